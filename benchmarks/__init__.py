@@ -1,0 +1,1 @@
+"""Speed benchmarks: the same scripted agent loop on Ampere and on its peers."""

@@ -1,0 +1,1 @@
+"""One module a contender, each run as `python -m benchmarks.contenders.<name> RUNS STEPS`."""
