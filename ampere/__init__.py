@@ -1,0 +1,58 @@
+"""Agents that can be watched, stopped, resumed and trusted.
+
+The public API is the `__all__` of this module and of `ampere.events`, `ampere.plugins`,
+`ampere.projections`, `ampere.surfaces` and `ampere.testing`. Everything else may change.
+"""
+
+from ampere.bus.attachment import Attachment
+from ampere.bus.event import Event
+from ampere.bus.messages import Message
+from ampere.bus.record import Record
+from ampere.errors import (
+    AmpereError,
+    DivergenceError,
+    LimitError,
+    ModelError,
+    StorageError,
+    ToolError,
+    UsageError,
+)
+from ampere.limits import Limits
+from ampere.plugins.tools import tool
+from ampere.projections.trace import ToolUse
+from ampere.propel.agent import Agent
+from ampere.propel.context import Context
+from ampere.propel.phases import Lesson, Observation, Outcome, Perception, Plan, Recollection
+from ampere.runtime.results import Question, Run
+from ampere.runtime.runtime import Runtime, run_sync
+from ampere.runtime.streaming import Text
+
+__all__ = [
+    "Agent",
+    "AmpereError",
+    "Attachment",
+    "Context",
+    "DivergenceError",
+    "Event",
+    "Lesson",
+    "LimitError",
+    "Limits",
+    "Message",
+    "ModelError",
+    "Observation",
+    "Outcome",
+    "Perception",
+    "Plan",
+    "Question",
+    "Recollection",
+    "Record",
+    "Run",
+    "Runtime",
+    "StorageError",
+    "Text",
+    "ToolError",
+    "ToolUse",
+    "UsageError",
+    "run_sync",
+    "tool",
+]

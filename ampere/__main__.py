@@ -1,0 +1,3 @@
+from ampere.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Events, their wire format, the log, and delivery to whoever listens."""

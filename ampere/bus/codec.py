@@ -1,0 +1,125 @@
+"""Events to payload bytes and back, within the limits."""
+
+import re
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from itertools import accumulate
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import PydanticSerializationError, from_json, to_json
+
+from ampere.bus.attachment import Mentioned, Sources
+from ampere.bus.builtin import AttachmentStored
+from ampere.bus.event import Builtin, Event, UnknownEvent
+from ampere.bus.record import ATTACHMENT, Record
+from ampere.bus.registry import Registry
+from ampere.bus.secrets import ApiKeys
+from ampere.errors import LimitError, StorageError, UsageError, describe
+from ampere.limits import Limits
+
+_STRINGS = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+
+
+class Codec:
+    def __init__(self, types: Iterable[type[Event]], limits: Limits) -> None:
+        self.registry = Registry(types)
+        self.limits = limits
+        self.keys = ApiKeys()
+        # Set by whoever holds the records: the log, or an exported file.
+        self.read_stream: Callable[[str], list[Record]] = lambda _: []
+
+    def record(
+        self, event: Event, stream: str, seq: int, time: datetime, mentioned: Mentioned, **more: Any
+    ) -> Record:
+        """Encode `event`, and collect its attachments in `mentioned`."""
+        kind = type(event)
+        payload = self.encode(event, mentioned)
+        hidden = self.keys.hide_bytes(payload)
+        name, version = kind.__wire_name__, kind.__schema_version__
+        if hidden != payload or not isinstance(event, Builtin):
+            # Readers now must get what readers will get after a restart.
+            self.registry.add(kind)
+            try:
+                event = self.decode(name, version, hidden, mentioned)
+            except StorageError as error:
+                raise UsageError(f"{name} would not read back: {error}") from None
+        return Record(stream, seq, name, version, time, hidden, self, event, **more)
+
+    def attachment_records(self, mentioned: Mentioned, time: datetime) -> list[Record]:
+        name = AttachmentStored.__wire_name__
+        payloads = {
+            digest: AttachmentStored(data=attachment.data).model_dump_json().encode()
+            for digest, attachment in mentioned.items()
+        }
+        return [Record(ATTACHMENT + d, 1, name, 1, time, p, self) for d, p in payloads.items()]
+
+    def encode(self, event: Event, mentioned: Mentioned) -> bytes:
+        name, limits = type(event).__wire_name__, self.limits
+        found = Mentioned()
+        try:
+            payload = event.__pydantic_serializer__.to_json(
+                event,
+                context=found,
+                by_alias=False,
+                round_trip=True,
+                exclude_none=isinstance(event, Builtin),
+            )
+        except PydanticSerializationError as error:
+            if "depth exceeded" in str(error):
+                raise self._too_deep(name) from None
+            raise UsageError(f"{name} cannot be stored as JSON: {error}") from None
+        if len(payload) > limits.event_bytes:
+            raise LimitError(
+                f"{name} takes {len(payload):,} bytes; Limits.event_bytes is {limits.event_bytes:,}"
+            )
+        if _nests_deeper(payload, limits.nesting):
+            raise self._too_deep(name)
+        for attachment in found.values():
+            if len(attachment.data) > limits.attachment_bytes:
+                raise LimitError(
+                    f"an attachment of {name} takes {len(attachment.data):,} bytes; "
+                    f"Limits.attachment_bytes is {limits.attachment_bytes:,}"
+                )
+        mentioned.update(found)
+        return payload
+
+    def decode(
+        self, name: str, version: int, payload: bytes | None, at_hand: Mentioned | None = None
+    ) -> Event:
+        kind = self.registry.get(name)
+        if kind is None or payload is None:
+            data = None if payload is None else from_json(payload)
+            return UnknownEvent.model_construct(type=name, data=data)
+        if version > kind.__schema_version__:
+            raise StorageError(
+                f"the log holds version {version} of {name}, "
+                f"and this code knows only version {kind.__schema_version__}"
+            )
+        if version < kind.__schema_version__:
+            data = from_json(payload)
+            for step in range(version, kind.__schema_version__):
+                data = kind.upcast(data, step)
+            payload = to_json(data)
+        sources = Sources(lambda d: at_hand[d].data) if at_hand else Sources(self._attachment)
+        try:
+            return kind.model_validate_json(payload, extra="ignore", context=sources)
+        except ValidationError as error:
+            raise StorageError(
+                f"a stored {name} does not fit its class: {describe(error)}"
+            ) from None
+
+    def _attachment(self, digest: str) -> bytes:
+        stored = self.read_stream(ATTACHMENT + digest)
+        return stored[0].expect(AttachmentStored).data if stored and stored[0].payload else b""
+
+    def _too_deep(self, name: str) -> LimitError:
+        return LimitError(f"{name} is nested too deeply; Limits.nesting is {self.limits.nesting}")
+
+
+def _nests_deeper(payload: bytes, limit: int) -> bool:
+    if payload.count(b"{") + payload.count(b"[") <= limit:
+        return False
+    brackets = _STRINGS.sub(b"", payload).translate(None, _NOT_BRACKETS)
+    return any(depth > limit for depth in accumulate(1 if b in b"[{" else -1 for b in brackets))

@@ -1,0 +1,88 @@
+"""Opens an SQLite file as a log, on eventsourcing's recorder."""
+
+import os
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from eventsourcing.persistence import Notification
+from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteDatastore
+
+from ampere.errors import StorageError
+
+TABLE = "ampere_events"
+LOCK_SECONDS = 30
+
+
+class Recorder(SQLiteApplicationRecorder):
+    """Adds the reads that the recorder lacks: streams with their positions, and stream names."""
+
+    def __init__(self, path: Path | None, connections: int) -> None:
+        store = SQLiteDatastore(
+            path.as_uri() if path else ":memory:",
+            lock_timeout=LOCK_SECONDS,
+            pool_size=connections,
+            max_overflow=0,
+            pool_timeout=2 * LOCK_SECONDS,
+            originator_id_type="text",
+        )
+        super().__init__(store, TABLE)
+
+    def commit_synchronously(self) -> None:
+        """Make commits survive power loss, whatever this build of SQLite defaults to."""
+        with self.datastore.get_connection(commit=True) as connection:
+            connection.cursor().execute("PRAGMA synchronous=FULL")
+            connection.cursor().execute("PRAGMA fullfsync=ON")
+
+    def select_stream(self, stream: str, first: int, last: int) -> Sequence[Notification]:
+        with self.datastore.transaction(commit=False) as cursor:
+            cursor.execute(
+                f"SELECT *, rowid FROM {TABLE} WHERE originator_id=? "
+                "AND originator_version BETWEEN ? AND ? ORDER BY originator_version",
+                (stream, first, last),
+            )
+            return [Notification(*row) for row in cursor.fetchall()]
+
+    def select_stream_names(self, prefix: str, limit: int) -> list[str]:
+        with self.datastore.transaction(commit=False) as cursor:
+            cursor.execute(
+                f"SELECT DISTINCT originator_id FROM {TABLE} "
+                "WHERE originator_id >= ? AND originator_id < ? LIMIT ?",
+                (prefix, prefix + "\U0010ffff", limit),
+            )
+            return [row[0] for row in cursor.fetchall()]
+
+
+def check_place(path: Path) -> None:
+    """Refuse a path that cannot hold a log, before anything is created beside it."""
+    if path.is_dir():
+        raise StorageError(f"{path} is a folder, not a log")
+    if not path.parent.is_dir():
+        raise StorageError(f"cannot open {path}: the folder {path.parent} does not exist")
+    for place in (path.parent, path):
+        if place.exists() and not os.access(place, os.W_OK):
+            raise StorageError(f"cannot open {path}: {place} is read-only")
+
+
+def peek(path: Path, stream: str) -> bytes | None:
+    """The last state in `stream`, read without changing the file. `None` for a new log."""
+    if not path.exists():
+        return None
+    try:
+        with closing(sqlite3.connect(path, timeout=LOCK_SECONDS)) as db:
+            tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
+            if not tables:
+                return None
+            if TABLE not in tables:
+                raise StorageError(f"{path} is not an Ampere log: it is another SQLite database")
+            row = db.execute(
+                f"SELECT state FROM {TABLE} WHERE originator_id=? "
+                "ORDER BY originator_version DESC LIMIT 1",
+                (stream,),
+            ).fetchone()
+    except sqlite3.OperationalError as error:
+        raise StorageError(f"cannot open {path}: {error}") from None
+    except sqlite3.DatabaseError as error:
+        raise StorageError(f"{path} is not an Ampere log: {error}") from None
+    return row[0] if row else None

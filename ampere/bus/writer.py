@@ -1,0 +1,118 @@
+"""The one thread that commits for every run together, and notices other processes' commits."""
+
+import asyncio
+import queue
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from ampere.bus.log import Log
+from ampere.bus.record import Record
+from ampere.errors import ConflictError, StorageError, describe
+
+
+@dataclass(slots=True)
+class Fate:
+    """Shared by one author's appends: once one fails, so do the rest, leaving no gap."""
+
+    error: StorageError | None = None
+
+
+@dataclass(slots=True)
+class Append:
+    records: list[Record]
+    attachments: list[Record]
+    fate: Fate
+    done: asyncio.Future[None] | None
+    error: StorageError | None = None
+
+
+class Writer:
+    """Calls `deliver` on the event loop with every new record, in log order, once stored."""
+
+    def __init__(self, log: Log, position: int, deliver: Callable[[list[Record]], None]) -> None:
+        self._log = log
+        self._position = position
+        self._deliver = deliver
+        self._loop = asyncio.get_running_loop()
+        self._queue: queue.SimpleQueue[Append | None] = queue.SimpleQueue()
+        self._closed = False
+        self._thread = threading.Thread(target=self._work, name="ampere-log", daemon=True)
+        self._thread.start()
+
+    def submit(self, append: Append) -> None:
+        if self._closed:
+            raise StorageError("the runtime is closed")
+        self._queue.put(append)
+
+    async def close(self) -> None:
+        self._closed = True
+        self._queue.put(None)
+        await asyncio.to_thread(self._thread.join)
+
+    def _work(self) -> None:
+        closing = False
+        while not closing:
+            taken = [self._queue.get()]
+            while not self._queue.empty():
+                taken.append(self._queue.get())
+            closing = taken[-1] is None
+            batch = [append for append in taken if append]
+            fresh = self._fresh(self._commit(batch), batch)
+            with suppress(RuntimeError):  # the loop was closed under us
+                self._loop.call_soon_threadsafe(self._finish, batch, fresh)
+
+    def _commit(self, batch: list[Append]) -> list[Record]:
+        live = [append for append in batch if append.fate.error is None]
+        records = [record for append in live for record in append.records]
+        try:
+            for append in live:
+                self._store_attachments(append.attachments)
+            if records:
+                self._log.append(records)
+        except Exception as error:
+            if len(batch) > 1:
+                # One conflict fails a whole commit, so halve it until the author stands alone.
+                half = len(batch) // 2
+                return self._commit(batch[:half]) + self._commit(batch[half:])
+            batch[0].fate.error = _as_storage_error(error)
+            records = []
+        for append in batch:
+            append.error = append.fate.error
+        return records
+
+    def _store_attachments(self, attachments: list[Record]) -> None:
+        for attachment in attachments:
+            with suppress(ConflictError):
+                self._log.append([attachment])
+
+    def _fresh(self, written: list[Record], batch: list[Append]) -> list[Record]:
+        """Everything after the last delivery: just `written`, unless others wrote too."""
+        fresh = written
+        if not written or written[-1].position != self._position + len(written):
+            fresh = []
+            ours = {record.position: record for record in written}
+            try:
+                head = self._log.head()
+                while (after := fresh[-1].position if fresh else self._position) < head:
+                    fresh += [ours.get(r.position, r) for r in self._log.read(after, head)]
+            except Exception as error:
+                for append in batch:
+                    append.error = append.error or _as_storage_error(error)
+        if fresh:
+            self._position = fresh[-1].position
+        return fresh
+
+    def _finish(self, batch: list[Append], fresh: list[Record]) -> None:
+        self._deliver(fresh)
+        for append in batch:
+            if append.done and not append.done.done():
+                if append.error:
+                    append.done.set_exception(append.error)
+                else:
+                    append.done.set_result(None)
+
+
+def _as_storage_error(error: Exception) -> StorageError:
+    return error if isinstance(error, StorageError) else StorageError(describe(error))

@@ -1,0 +1,63 @@
+"""The one exception tree. Every message is a single line that names the cause."""
+
+from collections.abc import Callable
+
+from pydantic import ValidationError
+
+
+class AmpereError(Exception):
+    """The base of everything Ampere raises."""
+
+
+class UsageError(AmpereError):
+    """A definition, argument or input is wrong."""
+
+
+class LimitError(AmpereError):
+    """Something went past one of the stated limits."""
+
+
+class StorageError(AmpereError):
+    """The log or its projections cannot be read or written."""
+
+
+class ConflictError(StorageError):
+    """Someone else wrote to the stream first."""
+
+
+class ModelError(AmpereError):
+    """A model gave no usable reply."""
+
+
+class ToolError(AmpereError):
+    """A tool or step failed, or was not allowed to run."""
+
+
+class DivergenceError(AmpereError):
+    """Today's code does not do what the record shows, first at `call`."""
+
+    def __init__(self, message: str, call: str, diff: str = "") -> None:
+        super().__init__(message)
+        self.call = call
+        self.diff = diff
+        if diff:
+            self.add_note(diff)
+
+
+def describe(error: BaseException, hide: Callable[[str], str] = str) -> str:
+    """Say what went wrong in one line of storable text. `hide` sees it before it is cut."""
+    if isinstance(error, ValidationError):
+        text = "; ".join(
+            ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"]]))
+            for fault in error.errors(include_input=False)
+        )
+    elif isinstance(error, AmpereError):
+        text = str(error)
+    else:
+        text = f"{type(error).__name__}: {error}".removesuffix(": ")
+    return storable(" ".join(hide(text)[:2000].split()))
+
+
+def storable(text: str) -> str:
+    """Spell out lone surrogates, which UTF-8 cannot hold."""
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,1 @@
+"""One run's record: serve a recorded result, or go live."""

@@ -1,0 +1,137 @@
+"""Writes one run's stream. Events are buffered, and share the next commit."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from ampere.bus import builtin
+from ampere.bus.attachment import Mentioned
+from ampere.bus.bus import Bus
+from ampere.bus.event import Event
+from ampere.bus.record import RUN, Record
+from ampere.bus.writer import Fate
+from ampere.errors import StorageError
+from ampere.journal.recording import Recording
+from ampere.journal.signals import Stopped, Unwritable
+
+
+class Pen:
+    def __init__(self, bus: Bus, recording: Recording) -> None:
+        self.bus = bus
+        self.recording = recording
+        self.stopping = False
+        self.unrepeatable = 0  # tools in flight whose outcome an interruption would leave unknown
+        first = recording.started
+        self._stream = first.stream
+        self._envelope = {
+            name: getattr(first, name) for name in ("agent", "key", "cause", "depth", "fork")
+        }
+        self._buffer = [record for record in recording.own if not record.position]
+        self._mentioned = Mentioned()
+        self._stored: set[str] = set()
+        self._open = {call: None for call, entry in recording.entries.items() if not entry.end}
+        self._last_result: Record | None = None
+        self._fate = Fate()
+
+    @classmethod
+    def start(
+        cls,
+        bus: Bus,
+        run_id: str,
+        agent: str,
+        trigger: Record,
+        key: str | None,
+        origin: builtin.Origin | None = None,
+        inherited: Sequence[Record] = (),
+    ) -> "Pen":
+        """Begin a run. Its first event is the claim, which only one process can store."""
+        first = bus.codec.record(
+            builtin.RunStarted(trigger=trigger.type, origin=origin),
+            RUN + run_id,
+            1,
+            bus.now(),
+            Mentioned(),
+            agent=agent,
+            key=key,
+            cause=trigger.id,
+            depth=trigger.depth + 1,
+            fork=origin is not None,
+        )
+        return cls(bus, Recording(trigger, [first], inherited))
+
+    def write(self, event: Event, call: str | None = None) -> Record:
+        record = self.bus.codec.record(
+            event,
+            self._stream,
+            len(self.recording.own) + 1,
+            self.bus.now(),
+            self._mentioned,
+            call=call,
+            **self._envelope,
+        )
+        self._buffer.append(record)
+        self.recording.add(record)
+        if call and isinstance(event, builtin.CallStarted):
+            self._open[call] = None
+        elif call and isinstance(event, builtin.CallEnded):
+            del self._open[call]
+            if not isinstance(event, builtin.PhaseExited):
+                self._last_result = record
+        return record
+
+    def abandon(self, reason: str, keep: str | None = None) -> None:
+        """Give every open call but `keep` its terminal event, innermost first."""
+        for call in reversed(list(self._open)):
+            if call != keep:
+                start = self.recording.entries[call].start.expect(builtin.CallStarted)
+                self.write(start.abandoned(reason), call)
+
+    def end(self, ending: builtin.RunEnded) -> None:
+        self.abandon(getattr(ending, "reason", "the run ended first"))
+        self.write(ending)
+
+    def flush(self) -> None:
+        """Start committing the buffer, without waiting."""
+        if self._buffer:
+            self.bus.submit(*self._take(), self._fate)
+
+    async def commit(self) -> None:
+        try:
+            await self.bus.commit(*self._take(), self._fate)
+        except StorageError as error:
+            raise Unwritable(error) from None
+
+    async def settle(self) -> None:
+        """Make every result durable, and let watchers see the rest."""
+        if self._last_result and not self._last_result.position:
+            await self.commit()
+        else:
+            self.flush()
+
+    def check_running(self) -> None:
+        """Call before announcing an effect."""
+        if self.stopping:
+            raise Stopped
+
+    @contextmanager
+    def effect(self, *, repeatable: bool) -> Iterator[None]:
+        self.unrepeatable += not repeatable
+        try:
+            yield
+        finally:
+            self.unrepeatable -= not repeatable
+
+    @property
+    def has_readers(self) -> bool:
+        return bool(self.bus.text_readers(self.recording.id, self.recording.started.fork))
+
+    def show_text(self, text: str, call: str) -> None:
+        self.bus.show_text(text, self._stream, call=call, **self._envelope)
+
+    def _take(self) -> tuple[list[Record], Mentioned | None]:
+        records, self._buffer = self._buffer, []
+        if not self._mentioned:
+            return records, None
+        new = Mentioned({d: a for d, a in self._mentioned.items() if d not in self._stored})
+        self._stored.update(new)
+        self._mentioned.clear()
+        return records, new

@@ -1,0 +1,163 @@
+"""What the log holds of one run, arranged by call."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from pydantic_core import to_json
+
+from ampere.bus import builtin
+from ampere.bus.log import Log
+from ampere.bus.messages import Message
+from ampere.bus.record import CONTROL, RUN, Record
+from ampere.errors import StorageError, UsageError
+from ampere.journal.calls import encloses, is_independent
+
+EFFECTS = (builtin.ModelCalled, builtin.ToolCalled, builtin.QuestionAsked)
+
+
+@dataclass(slots=True)
+class Entry:
+    """One call. An instant one, such as reading the time, is its own end."""
+
+    start: Record
+    end: Record | None
+    notes: list[Record] = field(default_factory=list)
+
+    @property
+    def finished(self) -> bool:
+        """Whether there is a result to serve."""
+        if self.end is None:
+            return False
+        return self.end is self.start or not self.end.expect(builtin.CallEnded).cut_short
+
+    @property
+    def dispatches(self) -> int:
+        """How often a tool may have begun to run."""
+        again = sum(note.is_a(builtin.ToolDispatched) for note in self.notes)
+        return again + (not self.start.expect(builtin.ToolCalled).held)
+
+    @property
+    def messages(self) -> Sequence[Message]:
+        """What this call added to the conversation."""
+        match self.end.event if self.end else None:
+            case builtin.ModelReplied(message=message):
+                return (message,)
+            case builtin.HistoryRecalled(messages=messages):
+                return messages
+            case builtin.ToolFinished(status=status, result=result, attachments=attachments):
+                text = result if isinstance(result, str) else to_json(result).decode()
+                text = text if status == "ok" else f"Error: {text}"
+                request = self.start.expect(builtin.ToolCalled).request
+                return (Message("tool", text, attachments, answers=request),)
+        return ()
+
+
+class Recording:
+    def __init__(
+        self,
+        trigger: Record,
+        own: Sequence[Record],
+        inherited: Sequence[Record] = (),
+        controls: Sequence[Record] = (),
+    ) -> None:
+        self.trigger = trigger
+        self.started = own[0]
+        self.id = self.started.stream.removeprefix(RUN)
+        self.inherited = inherited
+        self.controls = controls
+        self.own: list[Record] = []
+        self.entries: dict[str, Entry] = {}
+        self.steps = 0
+        for record in inherited:
+            self._file(record)
+        for record in own:
+            self.add(record)
+
+    @classmethod
+    def load(cls, log: Log, run_id: str, through: int = 2**31 - 1) -> "Recording":
+        own = log.stream(RUN + run_id, last=through)
+        if not own:
+            raise UsageError(f"there is no run {run_id!r}")
+        trigger = log.get(own[0].cause or "")
+        if trigger is None:
+            raise StorageError(f"the event that started run {run_id} is missing")
+        inherited: list[Record] = []
+        if own[0].fork and own[0].payload and (origin := own[0].expect(builtin.RunStarted).origin):
+            inherited = cls.load(log, origin.run, origin.through).before(origin.at)
+        return cls(trigger, own, inherited, log.stream(CONTROL + run_id))
+
+    @property
+    def records(self) -> list[Record]:
+        return [*self.inherited, *self.own]
+
+    @property
+    def ended(self) -> Record | None:
+        return self.own[-1] if self.own[-1].is_a(builtin.RunEnded) else None
+
+    @property
+    def cancel_reason(self) -> str | None:
+        requests = (r for r in self.controls if r.is_a(builtin.CancelRequested))
+        return next((r.expect(builtin.CancelRequested).reason for r in requests), None)
+
+    def verdict_on(self, question: str) -> Record | None:
+        """The answer or timeout that reached this question first."""
+        return next((record for record in self.controls if record.call == question), None)
+
+    def add(self, record: Record) -> None:
+        self.own.append(record)
+        self._file(record)
+
+    def _file(self, record: Record) -> None:
+        if record.call is None:
+            return
+        entry = self.entries.get(record.call)
+        if record.is_a(builtin.CallStarted):
+            self.entries[record.call] = Entry(record, None)
+            self.steps += entry is None and record.is_a(builtin.ModelCalled)
+        elif entry and record.is_a(builtin.CallEnded):
+            entry.end = record
+        elif record.is_a(builtin.CallNote):
+            if entry:
+                entry.notes.append(record)
+        else:
+            self.entries[record.call] = Entry(record, record)
+
+    def before(self, at: str) -> list[Record]:
+        """The records that a fork at the call `at` shares with this run."""
+        hidden = self.calls_inside(c for c, e in self.entries.items() if not e.finished)
+        shared = {
+            call
+            for call, entry in self.entries.items()
+            if entry.finished and call not in hidden and is_independent(call, at)
+        }
+        return [
+            record
+            for record in self.records
+            if record.call in shared
+            or (
+                record.call in self.entries
+                and encloses(record.call, at)
+                and record is self.entries[record.call].start
+            )
+        ]
+
+    def calls_inside(self, calls: Iterable[str]) -> set[str]:
+        """The calls made within any of these tool or model calls."""
+        opaque = (builtin.ToolCalled, builtin.ModelCalled)
+        outer = tuple(f"{call}." for call in calls if self.entries[call].start.is_a(opaque))
+        return {call for call in self.entries if call.startswith(outer)}
+
+    def prompt(self, call: str) -> tuple[builtin.Setup, list[Message]]:
+        """The exact request of a model call, put together from the calls it builds on."""
+        if call not in self.entries or not self.entries[call].start.is_a(builtin.ModelCalled):
+            raise UsageError(f"{call} is not a model call of run {self.id}")
+        chain = [self.entries[call].start.expect(builtin.ModelCalled)]
+        while base := chain[-1].base:
+            chain.append(self.entries[base].start.expect(builtin.ModelCalled))
+        messages: list[Message] = []
+        for called in reversed(chain):
+            messages[called.kept :] = [
+                item if isinstance(item, Message) else self.entries[item[0]].messages[item[1]]
+                for item in called.added
+            ]
+        return next(called.setup for called in chain if called.setup), messages

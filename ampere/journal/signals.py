@@ -1,0 +1,29 @@
+"""Ways in which a run leaves memory. They pass through an agent's `except Exception`."""
+
+from ampere.errors import DivergenceError, StorageError
+
+
+class Halt(BaseException):
+    pass
+
+
+class Suspended(Halt):
+    """The run waits for a person."""
+
+
+class Stopped(Halt):
+    """The runtime is closing, or a replay has reached the end of its record."""
+
+
+class Diverged(Halt):
+    """The code no longer fits the record."""
+
+    def __init__(self, error: DivergenceError) -> None:
+        self.error = error
+
+
+class Unwritable(Halt):
+    """The run's stream cannot be written: the disk failed, or another owner has claimed it."""
+
+    def __init__(self, error: StorageError) -> None:
+        self.error = error

@@ -1,0 +1,31 @@
+"""Every bound that Ampere enforces, in one place."""
+
+from dataclasses import dataclass, fields
+
+from ampere.errors import UsageError
+
+MIB = 1024 * 1024
+DEEPEST_JSON = 200  # pydantic's parser reads no deeper
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Pass as `Runtime(limits=Limits(steps=500))`. docs/limits.md explains each."""
+
+    event_bytes: int = 8 * MIB
+    attachment_bytes: int = 32 * MIB
+    nesting: int = DEEPEST_JSON
+    steps: int = 100
+    causal_depth: int = 100
+    reasks: int = 2
+    model_retries: int = 2
+    model_seconds: float = 300
+    tool_seconds: float = 300
+    shutdown_seconds: float = 10
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if not getattr(self, field.name) >= 0:
+                raise UsageError(f"Limits.{field.name} cannot be negative")
+        if self.nesting > DEEPEST_JSON:
+            raise UsageError(f"Limits.nesting can be at most {DEEPEST_JSON}")

@@ -1,0 +1,1 @@
+"""What agents remember: knowledge from earlier runs, and conversations."""

@@ -1,0 +1,89 @@
+"""Every run and how it stands."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from ampere.bus import builtin
+from ampere.bus.record import RUN, Record, locate
+from ampere.projections.base import Projection
+
+Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
+
+UNFINISHED = ("running", "waiting")
+ENDINGS: dict[str, Status] = {
+    builtin.RunCompleted.__wire_name__: "completed",
+    builtin.RunFailed.__wire_name__: "failed",
+    builtin.RunCancelled.__wire_name__: "cancelled",
+}
+
+runs = sa.Table(
+    "ampere_runs",
+    sa.MetaData(),
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("position", sa.BigInteger, index=True),
+    sa.Column("agent", sa.Text),
+    sa.Column("key", sa.Text),
+    sa.Column("trigger", sa.Text),
+    sa.Column("started", sa.Text),
+    sa.Column("caused_by", sa.Text, index=True),
+    sa.Column("fork_of", sa.Text),
+    sa.Column("status", sa.Text, index=True),
+    sa.Column("reason", sa.Text),
+    sa.Column("waits_for", sa.Text),
+    sa.Column("output", sa.Text),
+    sa.Column("controls", sa.Integer),
+)
+
+_this = runs.c.id == sa.bindparam("run")
+_insert = runs.insert()
+_update = runs.update().where(_this)
+# An answer may land between a run's question and its RunWaiting, and then it is not waiting.
+_wait = _update.where(runs.c.controls <= sa.bindparam("seen"))
+_wake = _update.where(runs.c.status.in_([sa.literal(status) for status in UNFINISHED]))
+
+_GOING = {"status": "running", "reason": None, "waits_for": None}
+
+
+class Runs(Projection):
+    metadata = runs.metadata
+    handles = (
+        builtin.RunStarted,
+        builtin.RunResumed,
+        builtin.RunWaiting,
+        builtin.RunEnded,
+        builtin.Control,
+    )
+    forks = True
+
+    def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
+        for record in records:
+            db.execute(*_change(record, record.data or {}))
+
+
+def _change(record: Record, data: dict[str, Any]) -> tuple[sa.Executable, dict[str, Any]]:
+    if record.is_a(builtin.RunStarted):
+        source = locate(record.cause or "")[0]
+        caused = source.startswith(RUN) and not record.fork
+        return _insert, {
+            "id": record.run,
+            "position": record.position,
+            "agent": record.agent,
+            "key": record.key,
+            "trigger": data.get("trigger", ""),
+            "started": record.time.isoformat(),
+            "caused_by": source.removeprefix(RUN) if caused else None,
+            "fork_of": data.get("origin", {}).get("run"),
+            "controls": 0,
+            **_GOING,
+        }
+    this = {"run": record.run}
+    if record.is_a(builtin.RunResumed):
+        return _update, this | _GOING
+    if record.is_a(builtin.Control):
+        return _wake, this | _GOING | {"controls": record.seq}
+    why = {"reason": data.get("reason"), "waits_for": data.get("waits_for")}
+    if record.is_a(builtin.RunWaiting):
+        return _wait, this | why | {"status": "waiting", "seen": data.get("controls", 0)}
+    return _update, this | why | {"status": ENDINGS[record.type], "output": data.get("output")}

@@ -1,0 +1,37 @@
+"""The timers that have yet to fire."""
+
+import sqlalchemy as sa
+
+from ampere.bus import builtin
+from ampere.bus.record import Record
+from ampere.projections.base import Projection
+
+timers = sa.Table(
+    "ampere_timers",
+    sa.MetaData(),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("set_by", sa.Text),
+    sa.Column("due", sa.Float, index=True),
+    sa.Column("fired", sa.Integer),
+)
+
+
+class Timers(Projection):
+    metadata = timers.metadata
+    handles = (builtin.TimerSet, builtin.TimerFired, builtin.TimerCancelled)
+
+    def apply(self, db: sa.Connection, record: Record) -> None:
+        match record.event:
+            case builtin.TimerSet(name=name, due=due):
+                db.execute(timers.delete().where(timers.c.name == name))
+                row = {"name": name, "set_by": record.id, "due": due.timestamp(), "fired": 0}
+                db.execute(timers.insert(), row)
+            case builtin.TimerFired(name=name, next_due=next_due):
+                this = (timers.c.name == name) & (timers.c.set_by == record.cause)
+                if next_due:
+                    moved = {"due": next_due.timestamp(), "fired": timers.c.fired + 1}
+                    db.execute(timers.update().where(this).values(moved))
+                else:
+                    db.execute(timers.delete().where(this))
+            case builtin.TimerCancelled(name=name):
+                db.execute(timers.delete().where(timers.c.name == name))

@@ -1,0 +1,127 @@
+"""What a run did, as data. `tracing.py` builds it."""
+
+from datetime import datetime
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, PrivateAttr
+
+from ampere.bus.builtin import Origin, Setup, ToolStatus
+from ampere.bus.messages import Message, Usage
+from ampere.journal.recording import Recording
+from ampere.projections.runs import Status
+
+T = TypeVar("T")
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class _Call(_Part):
+    call: str
+    time: datetime
+    inherited: bool = False  # served to a fork from its parent's record
+
+
+class ModelCall(_Call):
+    kind: Literal["model"] = "model"
+    model: str = ""
+    route: str = ""
+    offered: list[str] = []
+    status: Literal["ok", "error", "interrupted", "unfinished"] = "unfinished"
+    text: str = ""
+    incomplete: bool = False
+    requested: list[str] = []
+    error: str | None = None
+    retries: int = 0
+    usage: Usage = Usage()
+    seconds: float | None = None
+
+
+class ToolUse(_Call):
+    kind: Literal["tool"] = "tool"
+    name: str = ""
+    arguments: str = ""
+    status: ToolStatus | Literal["unfinished"] = "unfinished"
+    result: Any = None
+    supplied: bool = False
+    seconds: float | None = None
+
+
+class PersonCall(_Call):
+    kind: Literal["question"] = "question"
+    surface: dict[str, Any] = {}
+    status: Literal["answered", "dismissed", "timed_out", "abandoned", "unfinished"] = "unfinished"
+    value: Any = None
+    text: str | None = None
+    seconds: float | None = None
+
+
+class Denial(_Call):
+    kind: Literal["denial"] = "denial"
+    target: str = ""
+    permission: str = ""
+    reason: str = ""
+
+
+class EventNote(_Call):
+    """Any other event: a memory read or written, a value read, something emitted."""
+
+    kind: Literal["event"] = "event"
+    type: str
+    data: dict[str, Any] | None
+
+
+Call = ModelCall | ToolUse | PersonCall | Denial | EventNote
+
+
+class PhaseTrace(_Part):
+    name: str
+    time: datetime
+    seconds: float | None = None
+    error: str | None = None
+    calls: list[Call] = []
+
+
+class Trace(_Part):
+    """`usage` is what this run consumed itself, so a fork's leaves out what it inherited."""
+
+    id: str
+    agent: str
+    key: str | None
+    status: Status
+    reason: str | None
+    trigger: EventNote
+    output: Any
+    origin: Origin | None
+    started: datetime
+    seconds: float | None
+    resumes: int
+    usage: Usage
+    phases: list[PhaseTrace]
+    caused: list[str]
+
+    _recording: Recording = PrivateAttr()
+
+    @property
+    def calls(self) -> list[Call]:
+        return [call for phase in self.phases for call in phase.calls]
+
+    @property
+    def model_calls(self) -> list[ModelCall]:
+        return self._only(ModelCall)
+
+    @property
+    def tool_calls(self) -> list[ToolUse]:
+        return self._only(ToolUse)
+
+    @property
+    def denials(self) -> list[Denial]:
+        return self._only(Denial)
+
+    def prompt(self, call: str) -> tuple[Setup, list[Message]]:
+        """The exact instructions, tools, settings and messages that a model call was given."""
+        return self._recording.prompt(call)
+
+    def _only(self, kind: type[T]) -> list[T]:
+        return [call for call in self.calls if isinstance(call, kind)]

@@ -1,0 +1,152 @@
+"""Folds a run's records into its trace. It reads payloads as data, so erased ones do no harm."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ampere.bus import builtin
+from ampere.bus.messages import Usage
+from ampere.bus.record import Record
+from ampere.journal.calls import OUTPUT
+from ampere.journal.recording import Recording
+from ampere.projections.runs import ENDINGS, Status
+from ampere.projections.trace import (
+    Call,
+    Denial,
+    EventNote,
+    ModelCall,
+    PersonCall,
+    PhaseTrace,
+    ToolUse,
+    Trace,
+)
+
+
+class Tracer:
+    """Feed it one run's records in order; `phases` is the trace so far."""
+
+    def __init__(self) -> None:
+        self.phases: list[PhaseTrace] = []
+        self._open: dict[str, ModelCall | ToolUse | PersonCall] = {}
+        self._offered: dict[str, list[str]] = {}
+
+    def feed(self, record: Record, *, inherited: bool = False) -> Call | None:
+        """Returns the call that this record started or ended, if any."""
+        if record.call is None or record.phase is None or record.is_a(builtin.Control):
+            return None
+        data = record.data or {}
+        if record.is_a(builtin.PhaseEntered):
+            self.phases.append(PhaseTrace(name=record.phase, time=record.time))
+            return None
+        phase = self.phases[-1]
+        if record.is_a(builtin.PhaseExited):
+            phase.seconds, phase.error = _since(phase, record), data.get("error")
+            return None
+        if record.is_a(builtin.CallEnded):
+            return _end(self._open.pop(record.call), record, data)
+        if record.is_a(builtin.ModelRetried):
+            retried = self._open[record.call]
+            assert isinstance(retried, ModelCall)
+            retried.retries += 1
+            return None
+        if record.is_a((builtin.ToolDispatched, builtin.Branched)):
+            return None
+        call = self._start(record, record.call, data)
+        call.inherited = inherited
+        phase.calls.append(call)
+        if isinstance(call, ModelCall | ToolUse | PersonCall):
+            self._open[record.call] = call
+        return call
+
+    def _start(self, record: Record, call: str, data: dict[str, Any]) -> Call:
+        fields: dict[str, Any] = data | {"call": call, "time": record.time}
+        if record.is_a(builtin.ModelCalled):
+            if setup := data.get("setup"):
+                self._offered[call] = [tool["name"] for tool in setup["tools"]]
+            else:
+                self._offered[call] = self._offered.get(data.get("base", ""), [])
+            return ModelCall(**fields, offered=self._offered[call])
+        if record.is_a(builtin.ToolCalled):
+            return ToolUse(**fields)
+        if record.is_a(builtin.QuestionAsked):
+            return PersonCall(**fields)
+        return Denial(**fields) if record.is_a(builtin.PermissionDenied) else _note(record)
+
+
+def _end(call: ModelCall | ToolUse | PersonCall, record: Record, data: dict[str, Any]) -> Call:
+    call.seconds = _since(call, record)
+    if isinstance(call, ToolUse):
+        call.status, call.result = data.get("status", "ok"), data.get("result")
+        call.supplied = bool(data.get("supplied"))
+    elif isinstance(call, PersonCall):
+        call.status = data.get("status", "answered")
+        call.value, call.text = data.get("value"), data.get("text")
+    elif record.is_a(builtin.ModelFailed):
+        call.status = "interrupted" if data.get("interrupted") else "error"
+        call.error, call.text = data.get("error"), data.get("partial", "")
+        call.incomplete = bool(call.text)
+    else:
+        message = data.get("message", {})
+        call.status, call.text = "ok", message.get("text", "")
+        call.incomplete = data.get("finish") == "length"
+        call.requested = [request["name"] for request in message.get("calls", ())]
+        call.usage = Usage(**{"cost": None} | data.get("usage", {}))
+    return call
+
+
+def build_trace(recording: Recording, caused: Sequence[str] = ()) -> Trace:
+    tracer = Tracer()
+    for record in recording.inherited:
+        tracer.feed(record, inherited=True)
+    for record in recording.own:
+        tracer.feed(record)
+    first, ended = recording.started, recording.ended
+    status, reason = standing(recording)
+    output = recording.entries.get(OUTPUT)
+    trace = Trace(
+        id=recording.id,
+        agent=first.agent or "",
+        key=first.key,
+        status=status,
+        reason=reason,
+        trigger=_note(recording.trigger),
+        output=output_data(output.start) if output else None,
+        origin=(first.data or {}).get("origin"),
+        started=first.time,
+        seconds=(ended.time - first.time).total_seconds() if ended else None,
+        resumes=_count_resumes(recording),
+        usage=Usage(),
+        phases=tracer.phases,
+        caused=list(caused),
+    )
+    trace.usage = sum((call.usage for call in trace.model_calls if not call.inherited), Usage())
+    trace._recording = recording
+    return trace
+
+
+def standing(recording: Recording) -> tuple[Status, str | None]:
+    last = recording.own[-1]
+    data = last.data or {}
+    if recording.ended:
+        return ENDINGS[last.type], data.get("reason")
+    if last.is_a(builtin.RunWaiting) and data.get("controls", 0) >= len(recording.controls):
+        return "waiting", data.get("reason")
+    return "running", None
+
+
+def output_data(record: Record) -> Any:
+    data = record.data
+    return data["text"] if data and record.is_a(builtin.TextOutput) else data
+
+
+def _count_resumes(recording: Recording) -> int:
+    """A queued run is claimed when its turn comes, which is no resumption."""
+    begun = next((r.seq for r in recording.own if r.call), len(recording.own))
+    return sum(record.is_a(builtin.RunResumed) for record in recording.own[begun:])
+
+
+def _note(record: Record) -> EventNote:
+    return EventNote(call=record.call or "", time=record.time, type=record.type, data=record.data)
+
+
+def _since(started: Call | PhaseTrace, record: Record) -> float:
+    return max(0.0, (record.time - started.time).total_seconds())

@@ -1,0 +1,270 @@
+"""What a hook or tool may do that has to survive a restart."""
+
+import inspect
+import random
+import secrets
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, Generic, overload
+
+import sqlalchemy as sa
+from pydantic_core import to_json, to_jsonable_python
+from typing_extensions import TypeVar
+
+from ampere.bus import builtin
+from ampere.bus.attachment import Mentioned
+from ampere.bus.bus import check_publishable
+from ampere.bus.event import Event
+from ampere.bus.messages import Message
+from ampere.bus.timers import timer
+from ampere.errors import ToolError
+from ampere.journal.journal import Journal
+from ampere.plugins.tools import Policy, Step, ToolContext
+from ampere.projections.base import Projection
+from ampere.propel.acting import Wish, result_of
+from ampere.propel.people import current_tool
+from ampere.propel.surfaces import Answer, Surface
+from ampere.propel.thinking import Brief
+from ampere.propel.work import Work
+from ampere.propel.world import World
+from ampere.relay.model import Model
+from ampere.relay.shape import shape_of
+
+if TYPE_CHECKING:
+    from ampere.propel.blueprint import Blueprint
+
+T = TypeVar("T")
+Trigger_co = TypeVar("Trigger_co", covariant=True, default=Any)
+Deps_co = TypeVar("Deps_co", covariant=True, default=Any)
+
+Prompt = str | Sequence[Message]
+
+
+class Context(ToolContext, Generic[Trigger_co, Deps_co]):
+    """One run's view of the world. Each method is recorded, and served again after a restart."""
+
+    def __init__(self, blueprint: "Blueprint", journal: Journal, world: World) -> None:
+        agent = blueprint.agent
+        self._blueprint = blueprint
+        self._journal = journal
+        self._work = Work(journal, world, agent.max_steps or world.limits.steps, self)
+        self._brief = Brief(
+            self._instructions,
+            blueprint.tools,
+            blueprint.output,
+            agent.settings,
+            agent.model,
+            f"agent:{agent.name}",
+        )
+
+    @property
+    def trigger(self) -> Trigger_co:
+        event: Any = self._journal.recording.trigger.event
+        return event  # type: ignore[no-any-return]
+
+    @property
+    def deps(self) -> Deps_co:
+        """What was given to `Runtime(deps=...)`. It is never logged."""
+        return self._work.world.deps  # type: ignore[no-any-return]
+
+    @property
+    def run_id(self) -> str:
+        return self._journal.recording.id
+
+    @property
+    def key(self) -> str | None:
+        return self._journal.recording.started.key
+
+    @property
+    def idempotency_key(self) -> str:
+        """Inside a tool or step, the same on every attempt at that call and unique to it."""
+        tool = current_tool.get()
+        return f"{self.run_id}:{tool[0]}" if tool else self.run_id
+
+    @overload
+    async def ask(
+        self,
+        prompt: Prompt,
+        *,
+        instructions: str | None = None,
+        model: str | Model | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> str: ...
+    @overload
+    async def ask(
+        self,
+        prompt: Prompt,
+        output: type[T],
+        *,
+        instructions: str | None = None,
+        model: str | Model | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> T: ...
+    async def ask(
+        self,
+        prompt: Prompt,
+        output: Any = str,
+        *,
+        instructions: str | None = None,
+        model: str | Model | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """Ask a model, without tools. What is not given here is the agent's own."""
+
+        async def given() -> str:
+            return instructions or ""
+
+        # An agent's settings may hold its provider's key, which another model must not be sent.
+        inherited = {} if model else self._brief.settings
+        self._journal.codec.keys.learn(settings or {})
+        brief = replace(
+            self._brief,
+            instructions=self._instructions if instructions is None else given,
+            tools={},
+            output=shape_of(output),
+            settings={**inherited, **(settings or {})},
+            model=model or self._brief.model,
+            route="call" if model else self._brief.route,
+        )
+        messages = [Message("user", prompt)] if isinstance(prompt, str) else list(prompt)
+        return await self._settled(self._converse(messages, brief))
+
+    async def ask_person(self, surface: Surface, *, timeout: float | None = None) -> Answer:
+        """Put a question in the inbox. The run waits, out of memory, for an answer or timeout."""
+        return self._work.people.ask(surface, timeout)
+
+    async def use(self, tool: str | Callable[..., Any], /, **arguments: Any) -> Any:
+        """Call one of the agent's tools through the gate. Raises `ToolError` unless it succeeds."""
+        name = tool if isinstance(tool, str) else tool.__name__
+        files = Mentioned()
+        text = to_json(arguments, context=files).decode()
+        return await self._result(Wish(name, text, self._blueprint.tools.get(name), files=files))
+
+    @overload
+    async def step(
+        self,
+        function: Callable[[], Awaitable[T]],
+        *,
+        returns: type[T] | None = None,
+        idempotent: bool = False,
+        read_only: bool = False,
+    ) -> T: ...
+    @overload
+    async def step(
+        self,
+        function: Callable[[], T],
+        *,
+        returns: type[T] | None = None,
+        idempotent: bool = False,
+        read_only: bool = False,
+    ) -> T: ...
+    async def step(
+        self,
+        function: Callable[[], Any],
+        *,
+        returns: Any = None,
+        idempotent: bool = False,
+        read_only: bool = False,
+    ) -> Any:
+        """Do any other I/O, under a tool's guarantees.
+
+        The result is kept as JSON, and read back as `returns` or the function's annotation.
+        """
+        step = Step(function, Policy(idempotent=idempotent, read_only=read_only), returns)
+        return await self._result(Wish(step.name, "{}", step))
+
+    async def parallel(self, *branches: Awaitable[T]) -> list[T]:
+        """Await these together. If any fail, the rest finish, and the first error is raised."""
+        return await self._journal.parallel(branches)
+
+    async def emit(self, event: Event) -> None:
+        """Publish an event now, besides the run's output."""
+        check_publishable(event)
+        self._journal.note(event)
+        await self._journal.commit()
+
+    async def schedule(
+        self,
+        event: Event,
+        *,
+        after: float | timedelta | None = None,
+        every: float | timedelta | None = None,
+        name: str | None = None,
+    ) -> str:
+        """Publish an event later, as `Runtime.schedule` does."""
+        now = await self.now()
+        with self._journal.call() as call:
+            name = name or f"{self.run_id}:{call}"
+            planned = timer(self._journal.codec, event, now, after, every, name)
+            name = self._journal.state(planned, call).name
+        await self._journal.commit()
+        return name
+
+    async def unschedule(self, name: str) -> None:
+        self._journal.note(builtin.TimerCancelled(name=name))
+        await self._journal.commit()
+
+    async def now(self) -> datetime:
+        async def read() -> str:
+            return self._journal.pen.bus.now().isoformat()
+
+        return datetime.fromisoformat(await self._read("now", read))
+
+    async def random(self) -> random.Random:
+        """A generator whose seed is recorded."""
+
+        async def read() -> int:
+            return secrets.randbits(52)
+
+        return random.Random(await self._read("random", read))
+
+    async def query(
+        self, projection: type[Projection], statement: sa.Executable
+    ) -> list[dict[str, Any]]:
+        """Read a projection, up to date with all this run has done. Rows are JSON values."""
+
+        async def read() -> Any:
+            await self._journal.commit()
+            return to_jsonable_python(await self._work.world.projector.rows(projection, statement))
+
+        return list(await self._read(projection.__name__, read))
+
+    async def _read(self, source: str, read: Callable[[], Awaitable[Any]]) -> Any:
+        async def produce() -> builtin.ValueRead:
+            return builtin.ValueRead(source=source, value=await read())
+
+        call, recorded = await self._journal.read(builtin.ValueRead, produce)
+        if recorded.source != source:
+            self._journal.diverge(call, f"the record reads {recorded.source}, the code {source}")
+        return recorded.value
+
+    async def _instructions(self) -> str:
+        more = self._blueprint.agent.instructions(self)
+        more = await more if inspect.isawaitable(more) else more
+        return "\n\n".join(filter(None, [self._blueprint.docstring, more]))
+
+    async def _converse(self, messages: list[Message], brief: Brief) -> Any:
+        reply = await self._work.thinker.call(messages, brief)
+        return await self._work.conclude([*messages, reply], brief)
+
+    def _from_phase(self, phase: str, operation: Awaitable[T]) -> Awaitable[T]:
+        """A default phase returns to Ampere's code, unless an override called it."""
+        return self._settled(operation) if phase in self._blueprint.overridden else operation
+
+    async def _settled(self, operation: Awaitable[T]) -> T:
+        """What the agent's code has seen, error or result, must not be lost."""
+        try:
+            result = await operation
+        except Exception:
+            await self._journal.settle()
+            raise
+        await self._journal.settle()
+        return result
+
+    async def _result(self, wish: Wish) -> Any:
+        _, entry = await self._settled(self._work.actor.call(wish))
+        ending = result_of(entry)
+        if ending.status != "ok":
+            raise ToolError(ending.result)
+        return wish.tool.read_result(ending) if wish.tool else ending.result

@@ -1,0 +1,131 @@
+"""Perceive, Recall, Observe, Plan, Execute, Learn: one run, in that order."""
+
+import asyncio
+import inspect
+import logging
+from typing import Any, TypeVar
+
+from ampere.bus import builtin
+from ampere.bus.attachment import Mentioned
+from ampere.bus.event import Event
+from ampere.bus.messages import Message
+from ampere.errors import AmpereError, UsageError, describe
+from ampere.journal.journal import Journal
+from ampere.memory.history import turn
+from ampere.propel.blueprint import Blueprint
+from ampere.propel.context import Context
+from ampere.propel.escalation import review
+from ampere.propel.invoking import being_cancelled
+from ampere.propel.phases import (
+    Lesson,
+    Observation,
+    Outcome,
+    Perception,
+    Plan,
+    Recollection,
+    as_text,
+    clip,
+)
+from ampere.propel.world import World
+
+T = TypeVar("T")
+
+logger = logging.getLogger("ampere")
+
+
+class Cycle:
+    def __init__(self, blueprint: Blueprint, journal: Journal, world: World) -> None:
+        self._blueprint = blueprint
+        self._journal = journal
+        self._started = journal.recording.started
+        self._ctx: Context = Context(blueprint, journal, world)
+        self._perception: Perception | None = None
+
+    async def run(self) -> Outcome[Any]:
+        """A failure skips ahead to Learn."""
+        output, error = None, None
+        try:
+            output = await self._reach_output()
+        except Exception as failure:
+            error = self._describe(failure)
+        outcome = Outcome(self._perception, output, error, self._tools_used())
+        try:
+            await self._learn(outcome)
+        except Exception as failure:
+            return Outcome(self._perception, None, error or self._describe(failure), outcome.tools)
+        return outcome
+
+    async def _reach_output(self) -> Any:
+        self._perception = perception = await self._phase("perceive", Perception)
+        recollection = await self._phase("recall", Recollection, perception)
+        observation = await self._phase("observe", Observation, perception, recollection)
+        plan = await self._phase("plan", Plan, observation)
+        with self._journal.phase("execute"):
+            output = await self._hook("execute", plan)
+            _expect("execute", output, self._blueprint.outputs)
+            output = await review(self._ctx, self._blueprint, output)
+            if event := as_event(output):
+                # One that cannot be stored must fail the run before Learn calls it a success.
+                self._journal.codec.record(event, "", 0, self._started.time, Mentioned())
+        return output
+
+    async def _learn(self, outcome: Outcome[Any]) -> None:
+        journal, most = self._journal, self._blueprint.agent.max_history
+        answer = "" if outcome.output is None else as_text(outcome.output)
+        with journal.phase("learn"):
+            succeeded = outcome.error is None
+            summary = outcome.error or clip(answer)
+            journal.note(builtin.OutcomeRecorded(succeeded=succeeded, summary=summary))
+            if succeeded and self._perception and self._started.key is not None:
+                asked = Message("user", self._perception.text, self._perception.attachments)
+                messages = turn(asked, self._ctx._work.tool_use, answer or "Done.", most)
+                journal.note(builtin.HistoryExtended(messages=messages))
+            for lesson in await self._hook("learn", outcome) or ():
+                _expect("learn", lesson, (Lesson,))
+                journal.note(builtin.KnowledgeStored(**vars(lesson)))
+
+    async def _phase(self, name: str, returns: type[T], *arguments: object) -> T:
+        with self._journal.phase(name):
+            result: T = await self._hook(name, *arguments)
+            _expect(name, result, (returns,))
+            return result
+
+    async def _hook(self, name: str, *arguments: object) -> Any:
+        if name in self._blueprint.overridden:
+            await self._journal.settle()
+        try:
+            result = getattr(self._blueprint.agent, name)(self._ctx, *arguments)
+            return await result if inspect.isawaitable(result) else result
+        except (SystemExit, asyncio.CancelledError) as error:
+            if being_cancelled():
+                raise
+            raise AmpereError(f"{name} raised {describe(error)}") from error
+
+    def _tools_used(self) -> list[str]:
+        """Sorted, since parallel calls start in no fixed order."""
+        entries = self._journal.recording.entries.items()
+        return sorted(
+            {
+                entry.start.expect(builtin.ToolCalled).name
+                for call, entry in entries
+                if entry.end
+                and entry.end.is_a(builtin.ToolFinished)
+                and entry.end.expect(builtin.ToolFinished).status == "ok"
+                and not call.startswith("learn")
+            }
+        )
+
+    def _describe(self, failure: Exception) -> str:
+        if not isinstance(failure, AmpereError):
+            logger.debug("run %s failed", self._journal.recording.id, exc_info=failure)
+        return describe(failure, self._journal.codec.keys.hide)
+
+
+def as_event(output: Event | str | None) -> Event | None:
+    return builtin.TextOutput(text=output) if isinstance(output, str) else output
+
+
+def _expect(phase: str, value: object, kinds: tuple[type, ...]) -> None:
+    if not isinstance(value, kinds):
+        wanted = " or ".join(kind.__name__ for kind in kinds)
+        raise UsageError(f"{phase} gave {type(value).__name__} where {wanted} is expected")

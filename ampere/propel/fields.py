@@ -1,0 +1,133 @@
+"""The fields of a form. Each checks a value, given as itself or as the text a person typed."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter
+from pydantic.dataclasses import dataclass
+
+LAZY = ConfigDict(defer_build=True)
+
+
+def convert(value: object, kind: Any, **bounds: Any) -> Any:
+    return TypeAdapter(Annotated[kind, Field(**bounds)]).validate_python(value)
+
+
+@dataclass(frozen=True, config=LAZY)
+class Option:
+    """Choosing an option that `needs_text` takes some text as well."""
+
+    id: str
+    label: str = ""
+    enabled: bool = True
+    needs_text: bool = False
+
+
+def as_options(options: Sequence[Option | str]) -> list[Option]:
+    return [Option(option) if isinstance(option, str) else option for option in options]
+
+
+def select(
+    value: object, options: Sequence[Option | str], least: int, most: int
+) -> str | list[str]:
+    """One id if `most` is 1, and otherwise a list."""
+    known = [option.id for option in as_options(options) if option.enabled]
+    if isinstance(value, str):
+        value = [value] if value in known else [part.strip() for part in value.split(",") if part]
+    if not isinstance(value, list | tuple) or any(chosen not in known for chosen in value):
+        raise ValueError(f"choose from {', '.join(known)}")
+    chosen = list(dict.fromkeys(value))
+    if not least <= len(chosen) <= most:
+        raise ValueError(f"choose {least}" if least == most else f"choose {least} to {most}")
+    return "".join(chosen) if most == 1 else chosen
+
+
+@dataclass(frozen=True, config=LAZY)
+class _Field:
+    name: str
+    label: str = ""
+    _: dataclasses.KW_ONLY
+    required: bool = True
+
+
+@dataclass(frozen=True, kw_only=True, config=LAZY)
+class TextField(_Field):
+    min_length: int = 0
+    max_length: int = 10_000
+    pattern: str | None = None
+    kind: Literal["text"] = "text"
+
+    def check(self, value: object) -> str:
+        text: str = convert(value, str, min_length=self.min_length, max_length=self.max_length)
+        if self.pattern and not re.fullmatch(self.pattern, text):
+            raise ValueError(f"must match {self.pattern}")
+        return text
+
+
+@dataclass(frozen=True, kw_only=True, config=LAZY)
+class NumberField(_Field):
+    min: float | None = None
+    max: float | None = None
+    integer: bool = False
+    kind: Literal["number"] = "number"
+
+    def check(self, value: object) -> float:
+        number: float = convert(value, float, ge=self.min, le=self.max, allow_inf_nan=False)
+        return int(convert(value, int)) if self.integer else number
+
+
+@dataclass(frozen=True, kw_only=True, config=LAZY)
+class ToggleField(_Field):
+    """A required toggle must be switched on, as for accepting terms."""
+
+    required: bool = False
+    kind: Literal["toggle"] = "toggle"
+
+    def check(self, value: object) -> bool:
+        switched_on: bool = convert(value, bool)
+        if self.required and not switched_on:
+            raise ValueError("must be yes")
+        return switched_on
+
+
+@dataclass(frozen=True, kw_only=True, config=LAZY)
+class DateTimeField(_Field):
+    """Its value is ISO 8601 text. With bounds, an answer must name its time zone."""
+
+    earliest: AwareDatetime | None = None
+    latest: AwareDatetime | None = None
+    kind: Literal["datetime"] = "datetime"
+
+    def check(self, value: object) -> str:
+        kind = AwareDatetime if self.earliest or self.latest else datetime
+        moment: datetime = convert(value, kind, ge=self.earliest, le=self.latest)
+        return moment.isoformat()
+
+
+@dataclass(frozen=True, kw_only=True, config=LAZY)
+class SelectionField(_Field):
+    options: Sequence[Option | str]
+    min: int = 1
+    max: int = 1
+    kind: Literal["selection"] = "selection"
+
+    def check(self, value: object) -> str | list[str]:
+        return select(value, self.options, self.min, self.max)
+
+
+@dataclass(frozen=True, kw_only=True, config=LAZY)
+class SecretField(_Field):
+    """The agent gets a handle. A tool parameter of type `SecretStr` turns it into the value."""
+
+    min_length: int = 1
+    max_length: int = 10_000
+    kind: Literal["secret"] = "secret"
+
+    def check(self, value: object) -> str:
+        return str(convert(value, str, min_length=self.min_length, max_length=self.max_length))
+
+
+FormField = TextField | NumberField | ToggleField | DateTimeField | SelectionField | SecretField

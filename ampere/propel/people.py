@@ -1,0 +1,98 @@
+"""Journalled questions. A run with no answer yet leaves memory, and is run again when one comes."""
+
+import itertools
+from contextvars import ContextVar
+from datetime import timedelta
+
+from ampere.bus import builtin
+from ampere.errors import UsageError
+from ampere.journal.compare import diff
+from ampere.journal.journal import Journal
+from ampere.journal.signals import Suspended
+from ampere.plugins.tools import Policy
+from ampere.propel.fields import SecretField
+from ampere.propel.surfaces import SURFACES, Answer, Form, Surface
+from ampere.propel.vault import Vault
+
+# The call id and policy of the tool whose code is running.
+current_tool: ContextVar[tuple[str, Policy] | None] = ContextVar("ampere_tool", default=None)
+
+
+class People:
+    def __init__(self, journal: Journal, vault: Vault) -> None:
+        self._journal = journal
+        self._vault = vault
+
+    def ask(self, surface: Surface, timeout: float | None) -> Answer:
+        """A question of the agent's own. Its answer holds only for exactly what was shown."""
+        with self._journal.call() as call:
+            if entry := self._journal.find(call, builtin.QuestionAsked):
+                shown = entry.start.expect(builtin.QuestionAsked).surface
+                if shown != (today := SURFACES.dump_python(surface, mode="json")):
+                    self._journal.diverge(call, "the question differs", diff(shown, today))
+            return self.ask_at(call, surface, timeout)
+
+    def ask_at(self, call: str, surface: Surface, timeout: float | None = None) -> Answer:
+        entries = self._journal.recording.entries
+        if call not in entries:
+            self._announce(call, surface, timeout)
+        if not entries[call].finished:
+            self._close(call)
+        end = entries[call].end
+        assert end is not None
+        closed = end.expect(builtin.QuestionClosed)
+        assert closed.status != "abandoned"
+        return Answer(closed.status, closed.value, closed.text or "")
+
+    def _announce(self, call: str, surface: Surface, timeout: float | None) -> None:
+        if (tool := current_tool.get()) and not tool[1].repeatable:
+            raise UsageError(
+                "a tool that waits for a person runs again from its start, "
+                "so it must be idempotent; or give it approval=True"
+            )
+        pen = self._journal.pen
+        deadline = None if timeout is None else pen.bus.now() + timedelta(seconds=timeout)
+        shown = SURFACES.dump_python(surface, mode="json")
+        pen.write(builtin.QuestionAsked(surface=shown, deadline=deadline), call)
+
+    def _close(self, call: str) -> None:
+        recording, pen = self._journal.recording, self._journal.pen
+        verdict = recording.verdict_on(call)
+        match verdict.event if verdict else None:
+            case builtin.QuestionAnswered(value=value, text=text):
+                closed = builtin.QuestionClosed(status="answered", value=value, text=text)
+            case builtin.QuestionDismissed(text=text):
+                closed = builtin.QuestionClosed(status="dismissed", text=text)
+            case builtin.QuestionTimedOut():
+                closed = builtin.QuestionClosed(status="timed_out")
+            case _:
+                raise Suspended(self._surface_at(call).title)
+        pen.write(closed, call)
+
+    def reveal(self, handle: str, call: str) -> str:
+        """The secret behind a handle. If it went with another process, ask for it again."""
+        run = self._journal.recording.id
+        title, field = self._origin_of(handle)
+        attempts = itertools.count(1)
+        while (value := self._vault.resolve(run, handle)) is None:
+            again = Form(title, [field], "This secret is not available here. Enter it again.")
+            answer = self.ask_at(f"{call}{next(attempts)}", again)
+            if not answer or not answer.value[field.name]:
+                raise ValueError(f"the secret {field.name} was not given")
+            handle = answer.value[field.name]
+        return value
+
+    def _origin_of(self, handle: str) -> tuple[str, SecretField]:
+        """Only a handle that a person gave this run resolves, so a model cannot make one up."""
+        for call, entry in self._journal.recording.entries.items():
+            closed = entry.end.event if entry.end else None
+            if isinstance(closed, builtin.QuestionClosed) and isinstance(closed.value, dict):
+                form = self._surface_at(call)
+                for field in form.fields if isinstance(form, Form) else ():
+                    if isinstance(field, SecretField) and closed.value[field.name] == handle:
+                        return form.title, field
+        raise ValueError("a secret must be given as the handle that a form returned")
+
+    def _surface_at(self, call: str) -> Surface:
+        asked = self._journal.recording.entries[call].start.expect(builtin.QuestionAsked)
+        return SURFACES.validate_python(asked.surface)

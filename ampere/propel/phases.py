@@ -1,0 +1,106 @@
+"""What the phases hand one another."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from pydantic_core import to_json, to_jsonable_python
+
+from ampere.bus.attachment import Attachment, Mentioned
+from ampere.bus.builtin import Memory
+from ampere.bus.event import Event
+from ampere.bus.messages import Message
+
+Output_co = TypeVar("Output_co", covariant=True)
+
+
+@dataclass(frozen=True)
+class Perception:
+    """The trigger as the model will read it. Recall searches for `query`, or else `text`."""
+
+    text: str
+    attachments: tuple[Attachment, ...] = ()
+    query: str | None = None
+
+    @classmethod
+    def of(cls, event: Event) -> "Perception":
+        """A line for each field, under the event's name. A lone field `text` stands by itself."""
+        files = Mentioned()
+        fields = to_jsonable_python(event, context=files, by_alias=False)
+        lines = [f"{name}: {as_text(value)}" for name, value in fields.items()]
+        if list(fields) == ["text"]:
+            text = as_text(fields["text"])
+        else:
+            text = "\n".join([type(event).__wire_name__, *lines])
+        # Every trigger of a type has the same names, so only values can tell them apart.
+        return cls(text, tuple(files.values()), " ".join(_values(fields)))
+
+
+@dataclass(frozen=True)
+class Recollection:
+    memories: Sequence[Memory] = ()
+    history: Sequence[Message] = ()
+
+
+@dataclass(frozen=True)
+class Observation:
+    """All that Plan has to go on. `notes` are what Observe wants the model to know."""
+
+    perception: Perception
+    recollection: Recollection = Recollection()
+    notes: Sequence[str] = ()
+
+    def messages(self) -> list[Message]:
+        """The conversation to plan from.
+
+        Memories derive from users' words, so they go in the user's turn, not the instructions.
+        """
+        memories = [f"{m.situation} => {m.lesson}" for m in self.recollection.memories]
+        sections = [
+            "\n- ".join([heading, *lines])
+            for heading, lines in (("From earlier runs:", memories), ("Notes:", self.notes))
+            if lines
+        ]
+        text = "\n\n".join([*sections, self.perception.text])
+        return [*self.recollection.history, Message("user", text, self.perception.attachments)]
+
+
+@dataclass(frozen=True)
+class Plan(Generic[Output_co]):
+    """Either the `output` itself, or `messages` that end in the model's first reply."""
+
+    output: Output_co | None = None
+    messages: Sequence[Message] = ()
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[Output_co]):
+    """How the run went: its `output`, or the `error` that ended it."""
+
+    perception: Perception | None
+    output: Output_co | None
+    error: str | None
+    tools: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Lesson:
+    situation: str
+    lesson: str
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else to_json(value, context=Mentioned()).decode()
+
+
+def clip(text: str, length: int = 500) -> str:
+    line = " ".join(text[: 4 * length].split())
+    return line if len(line) <= length else line[: length - 1] + "…"
+
+
+def _values(data: object) -> Iterator[str]:
+    if isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _values(item)
+    elif data is not None and not isinstance(data, bool):
+        yield str(data)

@@ -1,0 +1,61 @@
+"""The machinery behind one run's context, and the model/tool loop."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ampere.bus.messages import Message, ToolRequest
+from ampere.errors import ModelError, describe
+from ampere.journal.journal import Journal
+from ampere.propel.acting import Actor, Wish
+from ampere.propel.people import People
+from ampere.propel.thinking import Brief, Thinker
+from ampere.propel.world import World
+
+
+class Work:
+    def __init__(self, journal: Journal, world: World, max_steps: int, context: object) -> None:
+        self.journal = journal
+        self.world = world
+        self.people = People(journal, world.vault)
+        self.thinker = Thinker(journal, world, max_steps)
+        self.actor = Actor(journal, world, self.people, context)
+        self.tool_use: list[Message] = []
+
+    async def conclude(self, messages: Sequence[Message], brief: Brief) -> Any:
+        """Carry on from the model's last reply, through its tool calls, to a valid output."""
+        messages = list(messages)
+        reasks = 0
+        while True:
+            reply = messages[-1]
+            if reply.calls:
+                results = await self._run_tools(reply.calls, brief)
+                self.tool_use += [reply, *results] if brief.tools else []
+                messages += results
+            elif reply.role == "assistant":
+                try:
+                    return brief.output.parse(reply.text)
+                except ValueError as error:
+                    fault = describe(error)
+                reasks += 1
+                if reasks > self.world.limits.reasks:
+                    raise ModelError(
+                        f"no valid output in {reasks} replies (Limits.reasks): {fault}"
+                    )
+                correction = f"That is not a valid final answer: {fault}. Answer again, as JSON."
+                messages.append(Message("user", correction))
+            messages.append(await self.thinker.call(messages, brief))
+
+    async def _run_tools(self, requests: Sequence[ToolRequest], brief: Brief) -> list[Message]:
+        skip = self.thinker.exhausted  # no step would be left to read the results
+
+        async def run(request: ToolRequest) -> Message:
+            tool = brief.tools.get(request.name)
+            wish = Wish(request.name, request.arguments, tool, request.id, skip=skip)
+            call, entry = await self.actor.call(wish)
+            result = entry.messages
+            self.thinker.prompts.recorded_at(call, result)
+            return result[0]
+
+        if len(requests) == 1:
+            return [await run(requests[0])]
+        return await self.journal.parallel([run(request) for request in requests])

@@ -1,0 +1,110 @@
+"""Every provider that litellm knows. Importing this takes seconds, so the relay does it lazily."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+# Without these, importing litellm downloads prices and tokenizers, and loads any .env file.
+os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+os.environ.setdefault("LITELLM_OFFLINE_MODE", "True")
+os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
+
+import litellm
+from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
+
+from ampere.errors import ModelError, describe
+from ampere.relay import chat
+from ampere.relay.model import ModelReply, ModelRequest, OnText, TransientModelError
+from ampere.relay.relay import CHOICES
+
+litellm.suppress_debug_info = True
+
+_RETRIED_STATUSES = (408, 409, 429)
+_api: Any = litellm  # its annotations are too loose to check against
+
+
+async def open_model(name: str) -> "HostedModel":
+    try:
+        await asyncio.to_thread(_api.get_llm_provider, name)
+    except _api.BadRequestError:
+        raise ModelError(f"no provider is known for this name; use {CHOICES}") from None
+    return HostedModel(name)
+
+
+class HostedModel:
+    # litellm's connections are shared by all its callers on a loop, so the last one closes them.
+    _open = 0
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        HostedModel._open += 1
+
+    async def complete(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
+        arguments = chat.arguments(request) | {"model": self.name, "max_retries": 0}
+        arguments.pop("num_retries", None)
+        with self._failures(request):
+            if on_text:
+                response = await _stream(arguments, on_text)
+            else:
+                response = await _api.acompletion(**arguments)
+        if not (response and response.choices):
+            raise TransientModelError("the reply was empty")
+        choice, usage = response.choices[0], response.usage
+        return ModelReply(
+            chat.read_reply(choice.message.model_dump(), request),
+            usage.prompt_tokens,
+            usage.completion_tokens,
+            self._cost(response),
+            choice.finish_reason,
+        )
+
+    def _cost(self, response: object) -> float | None:
+        try:
+            _api.get_model_info(self.name)
+            return float(_api.completion_cost(completion_response=response, model=self.name))
+        except Exception:  # litellm raises a bare Exception for a model it has no price for
+            return None
+
+    @contextmanager
+    def _failures(self, request: ModelRequest) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            status = getattr(error, "status_code", 0)
+            reason = describe(error).rpartition("Exception - ")[2]
+            if "api_key" not in request.settings and (status == 401 or "key" in reason.lower()):
+                missing = _api.validate_environment(self.name)["missing_keys"]
+                if keys := [name for name in missing if name.endswith("_KEY")]:
+                    raise ModelError(f"no API key; set {' or '.join(keys)}") from None
+            if status in _RETRIED_STATUSES or status >= 500:
+                headers = getattr(error, "litellm_response_headers", None) or {}
+                wait = str(headers.get("retry-after", ""))
+                if "connect" in reason.lower():
+                    reason = f"cannot reach the provider: {reason}"
+                raise TransientModelError(reason, float(wait) if wait.isdigit() else None) from None
+            raise ModelError(reason) from None
+
+    async def close(self) -> None:
+        HostedModel._open -= 1
+        if not HostedModel._open:
+            await GLOBAL_LOGGING_WORKER.flush()
+            await GLOBAL_LOGGING_WORKER.stop()
+            await _api.close_litellm_async_clients()
+            _api.in_memory_llm_clients_cache.flush_cache()
+
+
+async def _stream(arguments: dict[str, Any], on_text: OnText) -> Any:
+    chunks = []
+    stream = await _api.acompletion(
+        **arguments, stream=True, stream_options={"include_usage": True}
+    )
+    try:
+        async for chunk in stream:
+            chunks.append(chunk)
+            if chunk.choices and (text := chunk.choices[0].delta.content):
+                on_text(text)
+    finally:
+        await stream.aclose()
+    return _api.stream_chunk_builder(chunks, messages=arguments["messages"])

@@ -1,0 +1,92 @@
+"""Records each prompt as what is new since an earlier one, so a run's size grows linearly."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from ampere.bus.attachment import Mentioned
+from ampere.bus.builtin import Setup
+from ampere.bus.messages import Message
+
+_MESSAGES = TypeAdapter(Message)
+_SETUPS = TypeAdapter(Setup)
+
+
+@dataclass(slots=True)
+class Prompt:
+    call: str
+    messages: list[Message]
+    digests: list[bytes]  # of the first 0, 1, 2, … messages
+    base: "str | None"
+    kept: int
+    setup_digest: str = ""
+
+    @property
+    def digest(self) -> str:
+        return self.digests[-1].hex()
+
+
+class Prompts:
+    """One run's latest prompt in each scope, and where its messages are already recorded."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, Prompt] = {}
+        self._sources: dict[int, tuple[Message, tuple[str, int]]] = {}
+        self._setup: tuple[Setup, str] | None = None
+
+    def recorded_at(self, call: str, messages: Sequence[Message]) -> None:
+        for index, message in enumerate(messages):
+            self._sources[id(message)] = (message, (call, index))
+
+    def base_of(self, call: str) -> Prompt | None:
+        # Never another branch's, which a fork may not share.
+        return self._latest.get(_scope(call)) or self._latest.get("")
+
+    def compose(self, call: str, messages: Sequence[Message]) -> Prompt:
+        messages = list(messages)
+        base = self.base_of(call)
+        kept = _shared_length(base.messages, messages) if base else 0
+        digests = base.digests[: kept + 1] if base else [b""]
+        for message in messages[kept:]:
+            digests.append(_hash(digests[-1] + _MESSAGES.dump_json(message, context=Mentioned())))
+        return Prompt(call, messages, digests, base.call if base else None, kept)
+
+    def added(self, prompt: Prompt) -> list[Message | tuple[str, int]]:
+        new = prompt.messages[prompt.kept :]
+        return [self._sources.get(id(message), (None, message))[1] for message in new]
+
+    def digest_setup(self, setup: Setup) -> str:
+        if self._setup is None or self._setup[0] != setup:
+            self._setup = (setup, _hash(_SETUPS.dump_json(setup)).hex())
+        return self._setup[1]
+
+    def build_on(self, prompt: Prompt) -> None:
+        self._latest[_scope(prompt.call)] = prompt
+
+
+def as_data(setup: Setup, messages: Sequence[Message]) -> dict[str, Any]:
+    """A whole request as JSON values."""
+    shown = [
+        _MESSAGES.dump_python(m, mode="json", context=Mentioned(), exclude_defaults=True)
+        for m in messages
+    ]
+    return {**_SETUPS.dump_python(setup, mode="json"), "messages": shown}
+
+
+def _scope(call: str) -> str:
+    """The branch or tool that a call is in. All phases share the outermost scope, ""."""
+    return call.rpartition(".")[0] if call.count(".") > 1 else ""
+
+
+def _shared_length(before: list[Message], after: list[Message]) -> int:
+    if after[: len(before)] == before:  # the usual case, compared by identity in C
+        return len(before)
+    pairs = enumerate(zip(before, after, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), len(after))
+
+
+def _hash(data: bytes) -> bytes:
+    return hashlib.blake2b(data, digest_size=8).digest()

@@ -1,0 +1,1 @@
+"""Wiring: triggers to runs, recovery, replay and fork."""

@@ -1,0 +1,78 @@
+"""Answers, timeouts and cancellations. They go to a run's control stream, where the first wins."""
+
+import asyncio
+from typing import Any
+
+from ampere.bus import builtin
+from ampere.bus.bus import Bus
+from ampere.bus.record import CONTROL, RUN
+from ampere.errors import ConflictError, UsageError
+from ampere.journal.pen import Pen
+from ampere.journal.recording import Recording
+from ampere.projections.projector import Projector
+from ampere.projections.questions import Questions, questions
+from ampere.runtime.desk import fork_lock
+from ampere.runtime.execution import commit
+from ampere.runtime.post import agent_lock
+from ampere.runtime.results import only
+
+_TOO_LATE = {
+    builtin.QuestionAnswered: "it is already answered",
+    builtin.QuestionDismissed: "it was dismissed",
+    builtin.QuestionTimedOut: "it has timed out",
+    builtin.CancelRequested: "its run is cancelled",
+}
+
+
+class Controls:
+    def __init__(self, bus: Bus, projector: Projector) -> None:
+        self._bus = bus
+        self._projector = projector
+
+    async def question(self, prefix: str) -> Any:
+        """The row of the question whose id starts with `prefix`."""
+        starts = questions.c.id.between(prefix, prefix + "~" if prefix else "")
+        query = questions.select().where(starts).limit(2)
+        found = await self._projector.read(lambda db: db.execute(query).all(), Questions)
+        return only(found, "question", prefix)
+
+    async def decide(self, question: Any, verdict: builtin.Control) -> None:
+        """Raises `UsageError` if something else reached the question first."""
+        if question.deadline is not None and question.deadline <= self._bus.now().timestamp():
+            await self.send(question.run, question.call, builtin.QuestionTimedOut())
+        refusal = await self.send(question.run, question.call, verdict, is_open=question.open)
+        if refusal:
+            raise UsageError(f"question {question.id} is closed: {refusal}")
+
+    async def send(
+        self, run: str, call: str | None, event: builtin.Control, *, is_open: bool = True
+    ) -> str | None:
+        """Append `event`, or else say why it comes too late."""
+        (first,) = await asyncio.to_thread(self._bus.log.stream, RUN + run, 1, 1)
+        envelope = {"agent": first.agent, "key": first.key, "fork": first.fork, "call": call}
+        while True:
+            earlier = await self._bus.stream(CONTROL + run)
+            for record in earlier:
+                if record.call in (call, None):
+                    return _TOO_LATE.get(type(record.event), "it is already decided")
+            if not is_open:
+                return "its run has moved on"
+            try:
+                await self._bus.append(CONTROL + run, len(earlier) + 1, event, **envelope)
+            except ConflictError:
+                continue
+            return None
+
+    async def close_if_unserved(self, run: str, agent: str, *, fork: bool) -> None:
+        """Closing a cancelled run needs none of its code, so do it here if nobody else will."""
+        lock, log = fork_lock(run) if fork else agent_lock(agent), self._bus.log
+        if not log.locks.acquire(lock):
+            return
+        try:
+            recording = await asyncio.to_thread(Recording.load, log, run)
+            if not recording.ended and (reason := recording.cancel_reason):
+                pen = Pen(self._bus, recording)
+                pen.end(builtin.RunCancelled(reason=reason))
+                await commit(pen)
+        finally:
+            log.locks.release(lock)

@@ -1,0 +1,234 @@
+"""The parts of an open runtime, and the background work that keeps them going."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+
+import sqlalchemy as sa
+
+from ampere.bus import builtin
+from ampere.bus.bus import Bus
+from ampere.bus.record import Record
+from ampere.errors import AmpereError, ConflictError, StorageError, UsageError
+from ampere.plugins.grants import GRANTS
+from ampere.projections.questions import Questions
+from ampere.projections.runs import UNFINISHED, Runs
+from ampere.propel.blueprint import Blueprint
+from ampere.propel.surfaces import SURFACES, check_answer, secret_names
+from ampere.propel.vault import names_variable
+from ampere.propel.world import World
+from ampere.runtime.controls import Controls
+from ampere.runtime.desk import Desk
+from ampere.runtime.post import Post
+from ampere.runtime.results import Run, one_run, read_run
+from ampere.runtime.timekeeper import Timekeeper
+
+logger = logging.getLogger("ampere")
+
+POLL_SECONDS = 0.025  # SQLite cannot tell us of another process's commits
+_UPKEEP_SECONDS = 0.25
+
+
+class Engine:
+    def __init__(
+        self, bus: Bus, world: World, blueprints: Sequence[Blueprint], execute: bool
+    ) -> None:
+        self.bus = bus
+        self.world = world
+        self.projector = world.projector
+        self.controls = Controls(bus, self.projector)
+        self.timekeeper = Timekeeper(bus, self.projector, self.controls)
+        self.posts = {
+            blueprint.name: Post(Desk(blueprint, bus, world, self._notify), bus, self.projector)
+            for blueprint in blueprints
+        }
+        self._executes = execute and bool(blueprints)
+        self._watchers: dict[str, list[asyncio.Future[None]]] = {}
+        self._background: list[asyncio.Task[None]] = []
+        self._projected = 0
+        self._closed = False
+        bus.listen((builtin.RunWaiting, builtin.RunEnded), lambda r: self._notify(r.run or ""))
+
+    def load_grants(self) -> None:
+        # Read on the loop, so that no grant is dispatched between reading and listening.
+        for record in self.bus.log.stream(GRANTS):
+            self.world.grants.apply(record)
+        self.bus.listen(
+            (builtin.PermissionGranted, builtin.PermissionRevoked), self.world.grants.apply
+        )
+
+    async def start(self) -> None:
+        for post in self.posts.values():
+            await post.join()
+        await self._take_over()
+        self._background = [
+            asyncio.create_task(_repeat(self._poll, POLL_SECONDS)),
+            asyncio.create_task(_repeat(self._upkeep, _UPKEEP_SECONDS)),
+            asyncio.create_task(_repeat(self._project, _UPKEEP_SECONDS)),
+        ]
+
+    async def _take_over(self) -> None:
+        for post in self.posts.values() if self._executes else ():
+            await post.try_to_serve()
+
+    async def _poll(self) -> None:
+        await self.bus.refresh()
+        if self._executes:
+            await self.timekeeper.tick()
+
+    async def _upkeep(self) -> None:
+        await self._take_over()
+        for post in self.posts.values():
+            await post.advance()
+
+    async def _project(self) -> None:
+        if self._executes and self._projected < self.bus.position:
+            self._projected = self.bus.position
+            await self.projector.catch_up_all()
+
+    def post(self, agent: str) -> Post:
+        if agent not in self.posts:
+            known = ", ".join(self.posts) or "none"
+            raise UsageError(f"there is no agent named {agent} here; the agents are: {known}")
+        return self.posts[agent]
+
+    # Steering
+
+    async def answer(self, question_id: str, value: object, text: str) -> None:
+        question = await self.controls.question(question_id)
+        surface = SURFACES.validate_python(question.surface)
+        checked = check_answer(surface, value, text)
+        post = self.posts.get(question.agent)
+        runs_here = post is not None and (post.serving or question.run in post.desk.forks)
+        for name in secret_names(surface):
+            if (secret := checked[name]) is None:
+                continue
+            if not (runs_here or names_variable(secret)):
+                raise UsageError(
+                    f"{name} is a secret, and cannot pass through the log: answer in the process "
+                    f"that runs {question.agent}, or give env:NAME, a variable of that process"
+                )
+            checked[name] = self.world.vault.keep(question.run, secret)
+        verdict = builtin.QuestionAnswered(value=checked, text=text or None)
+        await self.controls.decide(question, verdict)
+
+    async def cancel(self, run: Run, reason: str) -> Run:
+        if run.status in UNFINISHED:
+            await self.controls.send(run.id, None, builtin.CancelRequested(reason=reason))
+        while run.status in UNFINISHED:
+            with suppress(ConflictError, TimeoutError):  # its process may die before it hears
+                await self.controls.close_if_unserved(run.id, run.agent, fork=bool(run.fork_of))
+                async with asyncio.timeout(_UPKEEP_SECONDS):
+                    run = await self.wait(run.id)
+        return run
+
+    # Waiting
+
+    async def find(self, run_id: str) -> Run | None:
+        log = self.bus.log
+
+        def read(db: sa.Connection) -> Run | None:
+            row = db.execute(one_run, {"id": run_id}).first()
+            return read_run(db, log, row) if row else None
+
+        return await self.projector.read(read, Runs, Questions)
+
+    async def wait(self, run_id: str, started_by: tuple[Post, Record] | None = None) -> Run:
+        desks = [post.desk for post in self.posts.values()]
+        for desk in desks:
+            if run_id in desk.broken:
+                desk.wake(run_id, desk.broken[run_id][0])
+        while True:
+            changed = asyncio.get_running_loop().create_future()
+            self._watchers.setdefault(run_id, []).append(changed)
+            try:
+                if run := await self._at_rest(run_id, desks, started_by):
+                    return run
+                await changed
+            finally:
+                self._watchers[run_id].remove(changed)
+                if not self._watchers[run_id]:
+                    del self._watchers[run_id]
+
+    async def _at_rest(
+        self, run_id: str, desks: Sequence[Desk], started_by: tuple[Post, Record] | None
+    ) -> Run | None:
+        if self._closed:
+            raise StorageError(f"the runtime closed before run {run_id} ended; it can be resumed")
+        for desk in desks:
+            if run_id in desk.broken:
+                raise desk.broken[run_id][1]
+            if desk.is_busy_with(run_id):
+                return None
+        run = await self.find(run_id)
+        if run is None and started_by and started_by[1].position <= started_by[0].checkpoint:
+            post, trigger = started_by
+            raise UsageError(f"event {trigger.id} was published before {post.name} listened for it")
+        return run if run and run.status != "running" else None
+
+    def _notify(self, run_id: str) -> None:
+        for watcher in self._watchers.get(run_id, ()):
+            if not watcher.done():
+                watcher.set_result(None)
+
+    async def idle(self) -> None:
+        while True:
+            await self._take_over()
+            await self._poll()
+            if tasks := self._tasks():
+                await asyncio.wait(tasks)
+            elif not (self._executes and self.timekeeper.seconds_to_next <= 0):
+                break
+        for post in self.posts.values():
+            for _, error in post.desk.broken.values():
+                raise error
+
+    def _tasks(self) -> list[asyncio.Task[None]]:
+        return [task for post in self.posts.values() for _, task in post.desk.active.values()]
+
+    # Closing
+
+    async def close(self) -> None:
+        self._closed = True
+        try:
+            for task in self._background:
+                task.cancel()
+            await self._stop_runs()
+            with suppress(StorageError):  # a checkpoint only saves the next start some reading
+                for post in self.posts.values():
+                    await post.advance(closing=True)
+            await self._project()
+        finally:
+            for run_id in self._watchers:
+                self._notify(run_id)
+            await self.bus.close()
+            await self.projector.close()
+            self.bus.log.close()
+            await self.world.relay.close()
+
+    async def _stop_runs(self) -> None:
+        """Interrupt every run, but first give tools that cannot be repeated time to finish."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + self.world.limits.shutdown_seconds
+        desks = [post.desk for post in self.posts.values()]
+        for desk in desks:
+            desk.stop()
+        while tasks := self._tasks():
+            for desk in desks:
+                for execution, _ in desk.active.values():
+                    if execution.stop() or loop.time() >= deadline:
+                        execution.interrupt()
+            await asyncio.wait(tasks, timeout=POLL_SECONDS)
+
+
+async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
+    last_failure = None
+    while True:
+        await asyncio.sleep(seconds)
+        try:
+            await chore()
+        except Exception as error:
+            if str(error) != last_failure:
+                logger.error("%s", error, exc_info=not isinstance(error, AmpereError))
+            last_failure = str(error)

@@ -1,0 +1,99 @@
+"""One run as a JSON Lines file: a header, then every event that replaying it needs."""
+
+import json
+import re
+from collections import defaultdict
+from datetime import datetime
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
+
+from ampere.bus.codec import Codec
+from ampere.bus.log import FORMAT, Log
+from ampere.bus.record import ATTACHMENT, RUN, Record, locate
+from ampere.errors import UsageError, describe
+from ampere.journal.recording import Recording
+
+_HASHES = re.compile(rb'"sha256":"([0-9a-f]{64})"')
+
+
+class _Header(BaseModel, defer_build=True):
+    ampere: Literal["run"]
+    format: int
+    run: str
+    events: int
+
+
+class _Line(BaseModel, defer_build=True):
+    id: str
+    type: str
+    version: int
+    time: datetime
+    data: dict[str, Any] | None
+    position: int
+    agent: str | None
+    key: str | None
+    call: str | None
+    cause: str | None
+    depth: int
+    fork: bool
+
+
+def export_run(log: Log, run_id: str) -> str:
+    recording = Recording.load(log, run_id)
+    records = [recording.trigger, *recording.records]
+    hashes = dict.fromkeys(h.decode() for r in records for h in _HASHES.findall(r.payload or b""))
+    records += [record for digest in hashes for record in log.stream(ATTACHMENT + digest)]
+    header = _Header(ampere="run", format=FORMAT, run=run_id, events=len(records))
+    return "".join(
+        json.dumps(line) + "\n" for line in [dict(header), *map(Record.as_dict, records)]
+    )
+
+
+def read_export(path: str | PathLike[str], codec: Codec) -> Recording:
+    header, lines = _read_lines(Path(path))
+    streams: dict[str, list[Record]] = defaultdict(list)
+    records = []
+    for line in lines:
+        envelope = dict(line)
+        data = envelope.pop("data")
+        stream, seq = locate(envelope.pop("id"))
+        payload = None if data is None else to_json(data)
+        records.append(Record(stream, seq, payload=payload, _codec=codec, **envelope))
+        streams[stream].append(records[-1])
+    codec.read_stream = streams.__getitem__
+    own = streams[RUN + header.run]
+    if not own:
+        raise UsageError(f"{path} holds no event of run {header.run}")
+    inherited = [r for r in records[1:] if r.run not in (None, header.run)]
+    return Recording(records[0], own, inherited)
+
+
+def _read_lines(path: Path) -> tuple[_Header, list[_Line]]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f"cannot read {path} as UTF-8 text: {describe(error)}") from None
+    header, lines = None, []
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            if line.strip() and header:
+                lines.append(_Line.model_validate(json.loads(line)))
+            elif line.strip():
+                header = _Header.model_validate_json(line)
+        except (ValidationError, ValueError) as error:
+            reason = describe(error)
+            raise UsageError(
+                f"{path}, line {number}, is not from `ampere export`: {reason}"
+            ) from None
+        if header and header.format > FORMAT:
+            raise UsageError(f"{path} is in format {header.format}; upgrade Ampere to read it")
+    if header is None or header.events != len(lines):
+        expected = f", and its header promises {header.events}" if header else ""
+        raise UsageError(
+            f"{path} is not a whole exported run: it has {len(lines)} events{expected}"
+        )
+    return header, lines

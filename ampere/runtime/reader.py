@@ -1,0 +1,156 @@
+"""The half of `Runtime` that only reads."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from datetime import datetime
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from ampere.bus.event import Event
+from ampere.bus.messages import Message
+from ampere.bus.record import CONTROL, RUN, Record
+from ampere.bus.subscription import Subscription
+from ampere.errors import UsageError
+from ampere.journal.recording import Recording
+from ampere.memory.history import History, read_history
+from ampere.projections.base import Projection
+from ampere.projections.questions import Questions
+from ampere.projections.runs import Runs, Status, runs
+from ampere.projections.trace import Trace
+from ampere.projections.tracing import build_trace
+from ampere.runtime.engine import POLL_SECONDS, Engine
+from ampere.runtime.exporting import export_run
+from ampere.runtime.results import Question, Run, read_questions, read_run, resolve_run
+
+
+class Reader:
+    """Wherever a run's id is taken, enough of its start will do."""
+
+    _open: Engine | None = None
+
+    @property
+    def _engine(self) -> Engine:
+        if self._open is None:
+            raise UsageError("the runtime is not open: use it inside `async with Runtime(...)`")
+        return self._open
+
+    async def _resolve(self, run_id: str) -> str:
+        return await asyncio.to_thread(resolve_run, self._engine.bus.log, run_id)
+
+    async def _recording(self, run_id: str) -> Recording:
+        log = self._engine.bus.log
+        return await asyncio.to_thread(lambda: Recording.load(log, resolve_run(log, run_id)))
+
+    async def get(self, run_id: str) -> Run:
+        """How a run stands now."""
+        run = await self._engine.find(await self._resolve(run_id))
+        assert run is not None
+        return run
+
+    async def runs(
+        self, *, agent: str | None = None, status: Status | None = None, limit: int | None = 100
+    ) -> list[Run]:
+        """The latest runs, oldest first."""
+        query = runs.select().order_by(runs.c.position.desc()).limit(limit)
+        for column, wanted in ((runs.c.agent, agent), (runs.c.status, status)):
+            query = query if wanted is None else query.where(column == wanted)
+        log = self._engine.bus.log
+        return await self._engine.projector.read(
+            lambda db: [read_run(db, log, row) for row in db.execute(query).all()[::-1]],
+            Runs,
+            Questions,
+        )
+
+    async def trace(self, run_id: str) -> Trace:
+        """Everything a run did, rebuilt from the log."""
+        recording = await self._recording(run_id)
+        query = (
+            sa.select(runs.c.id).where(runs.c.caused_by == recording.id).order_by(runs.c.position)
+        )
+        caused = await self._engine.projector.read(lambda db: db.scalars(query).all(), Runs)
+        return await asyncio.to_thread(build_trace, recording, caused)
+
+    async def inbox(self) -> list[Question]:
+        """The questions that wait for an answer, oldest first."""
+        found = await self._engine.projector.read(read_questions, Questions)
+        now = self._engine.bus.now()
+        return [q for q in found if q.deadline is None or q.deadline > now]
+
+    async def history(self, agent: str, key: str) -> list[Message]:
+        """The whole conversation between an agent and a key."""
+        log = self._engine.bus.log
+        return await self._engine.projector.read(
+            lambda db: list(read_history(db, log, agent, key, None)), History
+        )
+
+    async def query(
+        self, projection: type[Projection], statement: sa.Executable
+    ) -> list[dict[str, Any]]:
+        """Read a projection, once it has caught up with the log."""
+        return await self._engine.projector.rows(projection, statement)
+
+    async def rebuild(self, *projections: type[Projection]) -> None:
+        """Drop these projections, or all, and build them again from the log."""
+        await self._engine.projector.rebuild(*projections)
+
+    async def export(self, run_id: str, path: str | PathLike[str]) -> None:
+        """Write a run to a JSON Lines file, for `ampere.testing.replay`."""
+        text = await asyncio.to_thread(
+            export_run, self._engine.bus.log, await self._resolve(run_id)
+        )
+        await asyncio.to_thread(Path(path).write_text, text, "utf-8")
+
+    def subscribe(
+        self, *types: type[Event], run: str | None = None, buffer: int = 1000
+    ) -> Subscription:
+        """Records of these types or their subtypes, from now on. Forks show only by `run` id."""
+        return self._engine.bus.subscribe(types, run, buffer)
+
+    async def events(
+        self,
+        *types: type[Event] | str,
+        run: str | None = None,
+        agent: str | None = None,
+        after: int = 0,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        follow: bool = False,
+    ) -> AsyncIterator[Record]:
+        """The log after the position `after`, with nothing dropped. `follow` goes on for ever."""
+        bus = self._engine.bus
+        classes = [kind for kind in types if not isinstance(kind, str)]
+        names = [kind for kind in types if isinstance(kind, str)]
+        names = [] if Event in classes else names + bus.codec.registry.names(*classes)
+        run = run and await self._resolve(run)
+
+        def wanted(record: Record) -> bool:
+            return (
+                (not names or record.type in names)
+                and run in (None, record.run)
+                and agent in (None, record.agent)
+                and (since is None or record.time >= since)
+                and (until is None or record.time < until)
+            )
+
+        await bus.refresh()
+        if run:  # its own streams spare a scan of the whole log
+            head = bus.position
+            own = [*await bus.stream(RUN + run), *await bus.stream(CONTROL + run)]
+            for record in sorted(own, key=lambda record: record.position):
+                if after < record.position <= head and wanted(record):
+                    yield record
+            after = max(after, head)
+        while True:
+            head = bus.position
+            async for record in bus.read(after, head, names):
+                if wanted(record):
+                    yield record
+            after = max(after, head)
+            if not follow:
+                return
+            await asyncio.sleep(POLL_SECONDS)
+            if self._open is None:
+                return

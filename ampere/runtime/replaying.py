@@ -1,0 +1,77 @@
+"""Runs today's code against a record, with no model, tool, network or write."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any, NoReturn, cast
+
+from ampere.bus.codec import Codec
+from ampere.errors import DivergenceError, UsageError
+from ampere.journal.calls import OUTPUT
+from ampere.journal.journal import Journal
+from ampere.journal.recording import EFFECTS, Recording
+from ampere.journal.signals import Diverged, Stopped
+from ampere.limits import Limits
+from ampere.propel.agent import Agent
+from ampere.propel.blueprint import Blueprint
+from ampere.propel.cycle import Cycle, as_event
+from ampere.propel.world import World
+from ampere.runtime.exporting import read_export
+from ampere.runtime.opening import codec_for
+
+
+@dataclass(frozen=True)
+class Replay:
+    """The code matched the record. `whole` is false if the record stops before the run's end."""
+
+    run: str
+    calls: int
+    whole: bool
+    output: Any
+
+
+class _Unreachable:
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AssertionError("a replay must not go live")
+
+
+async def replay_file(
+    path: str | PathLike[str], agents: Sequence[Agent[Any, Any]], deps: object, limits: Limits
+) -> Replay:
+    blueprints = [Blueprint(agent) for agent in agents]
+    codec = codec_for(blueprints, limits)
+    return await replay(read_export(path, codec), blueprints, codec, deps)
+
+
+async def replay(
+    recording: Recording, blueprints: Sequence[Blueprint], codec: Codec, deps: object
+) -> Replay:
+    """Raises `DivergenceError` at the first difference."""
+    name = recording.started.agent
+    blueprint = next((blueprint for blueprint in blueprints if blueprint.name == name), None)
+    if blueprint is None:
+        raise UsageError(f"run {recording.id} belongs to {name}, and no such agent was given")
+    nothing = cast(Any, _Unreachable())
+    journal = Journal(recording, codec, None)
+    cycle = Cycle(blueprint, journal, World(codec.limits, nothing, nothing, deps))
+    calls = sum(
+        entry.finished and entry.start.is_a(EFFECTS) for entry in recording.entries.values()
+    )
+    try:
+        outcome = await asyncio.create_task(cycle.run())
+        _expect_same_output(journal, outcome.output)
+    except Diverged as halt:
+        raise halt.error from None
+    except Stopped:
+        return Replay(recording.id, calls, False, None)
+    return Replay(recording.id, calls, True, outcome.output)
+
+
+def _expect_same_output(journal: Journal, output: Any) -> None:
+    recorded, today = journal.recording.entries.get(OUTPUT), as_event(output)
+    if recorded and today:
+        journal.state(today, OUTPUT)
+    elif recorded or (today and journal.recording.ended):
+        what = "only the record has an output" if recorded else "the record has no output"
+        raise DivergenceError(f"at {OUTPUT}, {what}", OUTPUT)

@@ -1,0 +1,93 @@
+"""How runs and questions stand, as callers see them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Generic
+
+import sqlalchemy as sa
+from typing_extensions import TypeVar
+
+from ampere.bus.builtin import TextOutput
+from ampere.bus.log import Log
+from ampere.bus.record import RUN
+from ampere.errors import UsageError
+from ampere.projections.questions import is_open, questions
+from ampere.projections.runs import UNFINISHED, Status, runs
+from ampere.propel.surfaces import SURFACES, Surface
+
+T = TypeVar("T")
+Output_co = TypeVar("Output_co", covariant=True, default=Any)
+
+
+@dataclass(frozen=True)
+class Question:
+    """Something a run has asked a person. Give its `id` to `Runtime.answer`."""
+
+    id: str
+    run: str
+    agent: str
+    surface: Surface
+    deadline: datetime | None
+
+
+@dataclass(frozen=True)
+class Run(Generic[Output_co]):
+    """A run at one moment. `reason` says why it failed, was cancelled or waits."""
+
+    id: str
+    agent: str
+    status: Status
+    output: Output_co | None
+    reason: str | None
+    questions: Sequence[Question]
+    key: str | None
+    trigger: str
+    started: datetime
+    fork_of: str | None
+
+
+one_run = runs.select().where(runs.c.id == sa.bindparam("id"))
+
+
+def read_run(db: sa.Connection, log: Log, row: Any) -> Run:
+    record = log.get(row.output) if row.output else None
+    output = record.event if record else None
+    return Run(
+        row.id,
+        row.agent,
+        row.status,
+        output.text if isinstance(output, TextOutput) else output,
+        row.reason,
+        read_questions(db, row.id) if row.status in UNFINISHED else (),
+        row.key,
+        row.trigger,
+        datetime.fromisoformat(row.started),
+        row.fork_of,
+    )
+
+
+def read_questions(db: sa.Connection, run: str | None = None) -> list[Question]:
+    # Given both conditions, SQLite may walk every open question instead of one run's few.
+    which = questions.c.run == run if run else is_open
+    rows = db.execute(questions.select().where(which).order_by(questions.c.position))
+    return [_question(row) for row in rows if row.open]
+
+
+def _question(row: Any) -> Question:
+    deadline = datetime.fromtimestamp(row.deadline, UTC) if row.deadline else None
+    return Question(row.id, row.run, row.agent, SURFACES.validate_python(row.surface), deadline)
+
+
+def resolve_run(log: Log, prefix: str) -> str:
+    """A run's id, from all of it or enough of its start."""
+    found = [name.removeprefix(RUN) for name in log.stream_names(RUN + prefix, 2)] if prefix else []
+    return only(found, "run", prefix)
+
+
+def only(found: Sequence[T], noun: str, prefix: str) -> T:
+    if not found:
+        raise UsageError(f"there is no {noun} {prefix!r}")
+    if len(found) > 1:
+        raise UsageError(f"more than one {noun} starts with {prefix!r}; give more of its id")
+    return found[0]

@@ -1,0 +1,235 @@
+"""The object that users open."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequence
+from functools import partial
+from os import PathLike
+from typing import Any, Generic, Protocol, Self, overload
+
+from typing_extensions import TypeVar
+
+from ampere.bus import builtin
+from ampere.bus.bus import Clock, check_publishable, checked_id, system_clock
+from ampere.bus.event import Event
+from ampere.bus.record import Record
+from ampere.errors import UsageError
+from ampere.journal.calls import derive_id
+from ampere.limits import Limits
+from ampere.memory.importing import from_openai
+from ampere.plugins.grants import GRANTS
+from ampere.plugins.permissions import Permission
+from ampere.projections.base import Projection
+from ampere.relay.model import Model
+from ampere.runtime.desk import run_id_for
+from ampere.runtime.forking import KEEP, fork
+from ampere.runtime.opening import Options, open_engine
+from ampere.runtime.post import Post
+from ampere.runtime.reader import Reader
+from ampere.runtime.replaying import Replay, replay
+from ampere.runtime.results import Run
+from ampere.runtime.streaming import StreamItem, follow
+from ampere.runtime.timekeeper import Span
+
+T = TypeVar("T")
+Output_co = TypeVar("Output_co", covariant=True, default=Any)
+
+
+class Producing(Protocol[Output_co]):
+    """An agent as a type checker sees it from outside, so that a list of them has one type."""
+
+    name: str
+
+    def execute(self, ctx: Any, plan: Any) -> Awaitable[Output_co]: ...
+
+
+class Runtime(Reader, Generic[Output_co]):
+    """A log, and the agents that this process runs on it. Open it with `async with`.
+
+    Opening resumes the agents' unfinished runs. Leaving stops runs where they can be resumed,
+    so call `idle` first to let them finish.
+    """
+
+    def __init__(
+        self,
+        db: str | PathLike[str] = "ampere.db",
+        *,
+        agents: Sequence[Producing[Output_co]] = (),
+        model: str | Model | None = None,
+        deps: object = None,
+        grants: Mapping[str, Iterable[Permission | str]] | None = None,
+        projections: Iterable[Projection] = (),
+        limits: Limits | None = None,
+        clock: Clock = system_clock,
+        execute: bool = True,
+    ) -> None:
+        """`grants` are recorded once, so a later revocation stands.
+
+        With `execute=False` this process publishes, answers and reads, and another runs the agents.
+        """
+        self._options = Options(
+            db, agents, model, deps, grants or {}, projections, limits or Limits(), clock, execute
+        )
+
+    async def __aenter__(self) -> Self:
+        if self._open:
+            raise UsageError("the runtime is already open")
+        self._open = await open_engine(self._options)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            await self._engine.close()
+        finally:
+            self._open = None
+
+    # Starting work
+
+    async def publish(self, event: Event, *, id: str | None = None) -> Record:
+        """Store an event and wake whoever listens. Repeating an `id` does nothing more."""
+        return await self._engine.bus.publish(event, id)
+
+    @overload
+    async def run(self, event: Event, agent: Producing[T], *, id: str | None = None) -> Run[T]: ...
+    @overload
+    async def run(
+        self, event: Event, agent: str | None = None, *, id: str | None = None
+    ) -> Run[Output_co]: ...
+    async def run(
+        self, event: Event, agent: Producing[Any] | str | None = None, *, id: str | None = None
+    ) -> Run:
+        """Publish an event, and return its run when that ends or waits.
+
+        If the event wakes several agents, `agent` says whose run to return.
+        """
+        post = self._match(event, agent)
+        trigger = await self.publish(event, id=id)
+        return await self._engine.wait(run_id_for(post.name, trigger.id), (post, trigger))
+
+    async def stream(
+        self,
+        event_or_run: Event | str,
+        agent: Producing[Any] | str | None = None,
+        *,
+        id: str | None = None,
+    ) -> AsyncIterator[StreamItem]:
+        """Like `run`, but yield the run, its text, tools and questions, and then the run again.
+
+        Given a run's id, attach to it and start from its beginning. Leaving cancels nothing.
+        """
+        engine, started_by = self._engine, None
+        if isinstance(event_or_run, str):
+            run_id = await self._resolve(event_or_run)
+        else:
+            post, id = self._match(event_or_run, agent), checked_id(id)
+            run_id = run_id_for(post.name, id)
+        with engine.bus.subscribe((Event, builtin.TextStreamed), run_id) as live:
+            before = engine.bus.position
+            if not isinstance(event_or_run, str):
+                started_by = post, await self.publish(event_or_run, id=id)
+            new = started_by is not None and started_by[1].position > before
+            wait = partial(engine.wait, run_id, started_by)
+            async for item in follow(engine, run_id, live, wait, new=new):
+                yield item
+
+    async def schedule(
+        self, event: Event, *, after: Span = None, every: Span = None, name: str | None = None
+    ) -> str:
+        """Publish an event `after` some seconds, `every` so many, or both. Returns its name.
+
+        A timer replaces any other of its name; an identical repeating one keeps its rhythm.
+        """
+        return await self._engine.timekeeper.schedule(event, after, every, name)
+
+    async def unschedule(self, name: str) -> None:
+        await self._engine.timekeeper.unschedule(name)
+
+    # Steering it
+
+    async def wait(self, run_id: str) -> Run[Output_co]:
+        """Return a run once it has ended or waits."""
+        return await self._engine.wait(await self._resolve(run_id))
+
+    async def idle(self) -> None:
+        """Return once this process has no run to carry on and no timer is due."""
+        await self._engine.idle()
+
+    async def answer(self, question_id: str, value: object, text: str = "") -> None:
+        """Answer a question, and let its run go on. `text` is a reason, or what an option needs."""
+        await self._engine.answer(question_id, value, text)
+
+    async def dismiss(self, question_id: str, text: str = "") -> None:
+        """Decline to answer a question, and let its run go on."""
+        controls = self._engine.controls
+        verdict = builtin.QuestionDismissed(text=text or None)
+        await controls.decide(await controls.question(question_id), verdict)
+
+    async def cancel(self, run_id: str, reason: str = "cancelled by a person") -> Run[Output_co]:
+        """Stop a run for good, and return it once closed. One that has ended stays as it is."""
+        return await self._engine.cancel(await self.get(run_id), reason)
+
+    async def grant(self, subject: str, permission: Permission | str) -> None:
+        granted = str(Permission.parse(permission))
+        event = builtin.PermissionGranted(subject=subject, permission=granted)
+        await self._engine.bus.append_next(GRANTS, event)
+
+    async def revoke(self, subject: str, permission: Permission | str) -> None:
+        revoked = str(Permission.parse(permission))
+        event = builtin.PermissionRevoked(subject=subject, permission=revoked)
+        await self._engine.bus.append_next(GRANTS, event)
+
+    async def import_history(
+        self, agent: str, key: str, messages: Sequence[Mapping[str, Any]]
+    ) -> None:
+        """Add OpenAI-style messages to the conversation between an agent and a key."""
+        event = builtin.HistoryExtended(messages=from_openai(messages))
+        stream = f"history:{derive_id(agent, key)}"
+        await self._engine.bus.append_next(stream, event, agent=agent, key=key)
+
+    # Going back
+
+    async def replay(self, run_id: str) -> Replay:
+        """Run today's code against a run's record. Raises `DivergenceError` where they differ."""
+        options, recording = self._options, await self._recording(run_id)
+        return await replay(recording, options.blueprints, options.codec, options.deps)
+
+    async def fork(
+        self,
+        run_id: str,
+        at: str | None = None,
+        *,
+        model: str | Model | None = None,
+        result: object = KEEP,
+    ) -> Run[Output_co]:
+        """Run again from the call `at`, by default the first, with today's code.
+
+        `result` stands in for that call's own. Returns the new run when it ends or waits.
+        """
+        parent = await self._recording(run_id)
+        return await self._engine.wait(await fork(self._engine, parent, at, model, result))
+
+    def _match(self, event: Event, agent: Producing[Any] | str | None) -> Post:
+        check_publishable(event)
+        posts = list(self._engine.posts.values())
+        if agent is not None:
+            posts = [self._engine.post(agent if isinstance(agent, str) else agent.name)]
+        woken = [post for post in posts if isinstance(event, post.desk.blueprint.triggers)]
+        kind = type(event).__wire_name__
+        if not woken:
+            names = ", ".join(post.name for post in posts)
+            raise UsageError(f"{kind} wakes no agent" + (f" among {names}" if names else ""))
+        if len(woken) > 1:
+            names = ", ".join(post.name for post in woken)
+            raise UsageError(f"{kind} wakes {names}; choose an agent to follow, or use publish()")
+        return woken[0]
+
+
+def run_sync(
+    agent: Producing[T], event: Event, *, db: str | PathLike[str] = "ampere.db", **options: Any
+) -> Run[T]:
+    """For scripts: open a runtime, run one agent on one event, and close it."""
+
+    async def main() -> Run[T]:
+        async with Runtime(db, agents=[agent], **options) as runtime:
+            return await runtime.run(event, agent)
+
+    return asyncio.run(main())

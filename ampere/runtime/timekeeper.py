@@ -1,0 +1,120 @@
+"""Fires timers and times questions out. Any number of processes may try; one append wins."""
+
+import asyncio
+import math
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic_core import to_json
+
+from ampere.bus import builtin
+from ampere.bus.attachment import Mentioned
+from ampere.bus.bus import Bus, checked_id
+from ampere.bus.event import Event
+from ampere.bus.record import Record
+from ampere.bus.timers import next_due, timer
+from ampere.errors import ConflictError
+from ampere.journal.calls import derive_id
+from ampere.projections.projector import Projector
+from ampere.projections.questions import Questions, is_open, questions
+from ampere.projections.timers import Timers, timers
+from ampere.runtime.controls import Controls
+
+_BATCH = 100
+
+Span = float | timedelta | None
+
+
+class Timekeeper:
+    def __init__(self, bus: Bus, projector: Projector, controls: Controls) -> None:
+        self._bus = bus
+        self._projector = projector
+        self._controls = controls
+        self._soonest = -math.inf  # nothing falls due before this
+        self._ticking = asyncio.Lock()
+        bus.listen((builtin.TimerSet, builtin.TimerFired, builtin.QuestionAsked), self._on_record)
+
+    async def schedule(self, event: Event, after: Span, every: Span, name: str | None) -> str:
+        planned = timer(self._bus.codec, event, self._bus.now(), after, every, checked_id(name))
+        query = sa.select(timers.c.set_by).where(timers.c.name == planned.name)
+        set_by = await self._projector.read(lambda db: db.scalar(query), Timers)
+        # An app sets its repeating timers at every start, which must not put them off.
+        current = await self._setting(set_by) if planned.every and set_by else None
+        if current is None or current != planned.model_copy(update={"due": current.due}):
+            await self._bus.append_next(f"timer:{derive_id(planned.name)}", planned)
+        return planned.name
+
+    async def unschedule(self, name: str) -> None:
+        await self._bus.append_next(f"timer:{derive_id(name)}", builtin.TimerCancelled(name=name))
+
+    @property
+    def seconds_to_next(self) -> float:
+        return self._soonest - self._bus.now().timestamp()
+
+    async def tick(self) -> None:
+        async with self._ticking:
+            if self.seconds_to_next > 0:
+                return
+            self._soonest = math.inf
+            try:
+                await self._act_on_due()
+            except BaseException:
+                self._soonest = -math.inf
+                raise
+
+    async def _act_on_due(self) -> None:
+        now = self._bus.now()
+
+        def read(db: sa.Connection) -> tuple[list[Any], list[Any]]:
+            timed = questions.select().where(is_open, questions.c.deadline.is_not(None))
+            return (
+                list(db.execute(timers.select().order_by(timers.c.due).limit(_BATCH))),
+                list(db.execute(timed.order_by(questions.c.deadline).limit(_BATCH))),
+            )
+
+        upcoming, asked = await self._projector.read(read, Timers, Questions)
+        # What is acted on counts too, so the next tick looks beyond this batch.
+        self._expect(*(row.due for row in upcoming), *(row.deadline for row in asked))
+        await asyncio.gather(
+            *(self._fire(row, now) for row in upcoming if row.due <= now.timestamp()),
+            *(
+                self._controls.send(row.run, row.call, builtin.QuestionTimedOut())
+                for row in asked
+                if row.deadline <= now.timestamp()
+            ),
+        )
+
+    async def _fire(self, row: Any, now: datetime) -> None:
+        codec, planned = self._bus.codec, await self._setting(row.set_by)
+        if planned is None:
+            await self.unschedule(row.name)
+            return
+        due = next_due(datetime.fromtimestamp(row.due, UTC), planned.every, now)
+        stream, seq = f"fired:{derive_id(row.set_by)}", 2 * row.fired + 1
+        fired = builtin.TimerFired(name=planned.name, next_due=due)
+        # The event goes out as data, since this process need not know its class.
+        event = Record(
+            stream, seq + 1, planned.type, planned.version, now, to_json(planned.data), codec
+        )
+        event.cause = row.set_by
+        with suppress(ConflictError):
+            mark = codec.record(fired, stream, seq, now, Mentioned(), cause=row.set_by)
+            await self._bus.commit([mark, event])
+
+    async def _setting(self, event_id: str) -> builtin.TimerSet | None:
+        record = await asyncio.to_thread(self._bus.log.get, event_id)
+        return record.expect(builtin.TimerSet) if record and record.payload else None
+
+    def _on_record(self, record: Record) -> None:
+        match record.event:
+            case (
+                builtin.TimerSet(due=datetime() as due)
+                | builtin.TimerFired(next_due=datetime() as due)
+                | builtin.QuestionAsked(deadline=datetime() as due)
+            ):
+                self._expect(due.timestamp())
+
+    def _expect(self, *moments: float) -> None:
+        self._soonest = min((self._soonest, *moments))

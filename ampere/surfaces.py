@@ -1,0 +1,28 @@
+"""What an agent can put to a person, with `ctx.ask_person`."""
+
+from ampere.propel.fields import (
+    DateTimeField,
+    NumberField,
+    Option,
+    SecretField,
+    SelectionField,
+    TextField,
+    ToggleField,
+)
+from ampere.propel.surfaces import Answer, Card, Choice, Confirmation, Form, Slot
+
+__all__ = [
+    "Answer",
+    "Card",
+    "Choice",
+    "Confirmation",
+    "DateTimeField",
+    "Form",
+    "NumberField",
+    "Option",
+    "SecretField",
+    "SelectionField",
+    "Slot",
+    "TextField",
+    "ToggleField",
+]

@@ -1,0 +1,101 @@
+"""For testing agents: a scripted model, a clock to wind, and replay of exported runs."""
+
+import asyncio
+import inspect
+import json
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from os import PathLike
+from typing import Any
+
+from ampere.bus.event import Event
+from ampere.bus.messages import Message, ToolRequest
+from ampere.errors import ModelError, storable
+from ampere.limits import Limits
+from ampere.propel.agent import Agent
+from ampere.relay.model import ModelReply, ModelRequest, OnText
+from ampere.runtime.replaying import Replay, replay_file
+
+__all__ = ["ManualClock", "ModelRequest", "ScriptedModel", "ToolCall", "replay"]
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A reply that asks for a tool. Text as `arguments` is sent as it is, valid or not."""
+
+    name: str
+    arguments: Mapping[str, Any] | str = field(default_factory=dict)
+
+
+Reply = str | Event | ToolCall | Sequence[ToolCall] | Exception
+
+
+class ScriptedModel:
+    """Gives each run these replies from the start, or asks a function for each one.
+
+    A list of `ToolCall`s is one reply with parallel calls. An exception is raised.
+    """
+
+    name = "scripted"
+
+    def __init__(
+        self, replies: Sequence[Reply] | Callable[[ModelRequest], Reply | Awaitable[Reply]]
+    ) -> None:
+        self.requests: list[ModelRequest] = []
+        self._replies = [replies] if isinstance(replies, str) else replies
+
+    async def complete(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
+        self.requests.append(request)
+        reply = await self._next(request)
+        if isinstance(reply, Exception):
+            raise reply
+        if isinstance(reply, str | Event):
+            text = storable(reply) if isinstance(reply, str) else request.output.dump(reply)
+            if on_text:
+                for start in range(0, len(text), size := max(8, len(text) // 50)):
+                    on_text(text[start : start + size])
+            return ModelReply(Message("assistant", text))
+        calls = [reply] if isinstance(reply, ToolCall) else reply
+        requests = (_request(call, f"call_{request.step}_{n}") for n, call in enumerate(calls, 1))
+        return ModelReply(Message("assistant", calls=tuple(requests)), finish="tool_calls")
+
+    async def _next(self, request: ModelRequest) -> Reply:
+        if callable(self._replies):
+            reply = self._replies(request)
+            return await reply if inspect.isawaitable(reply) else reply
+        if request.step > len(self._replies):
+            raise ModelError(f"the script has no reply number {request.step}")
+        return self._replies[request.step - 1]
+
+
+def _request(call: ToolCall, call_id: str) -> ToolRequest:
+    raw = call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments)
+    return ToolRequest(call_id, call.name, raw)
+
+
+class ManualClock:
+    """A clock for `Runtime(clock=...)` that moves only when told. Await `idle()` after."""
+
+    def __init__(self, now: datetime = datetime(2030, 1, 1, tzinfo=UTC)) -> None:
+        self.now = now
+
+    def __call__(self) -> datetime:
+        return self.now
+
+    def advance(self, seconds: float | timedelta) -> None:
+        self.now += seconds if isinstance(seconds, timedelta) else timedelta(seconds=seconds)
+
+
+def replay(
+    path: str | PathLike[str],
+    agent: Agent[Any, Any],
+    *,
+    deps: object = None,
+    limits: Limits | None = None,
+) -> Replay:
+    """Check an agent against a file from `ampere export`. Raises `DivergenceError`, with a diff."""
+    replaying = replay_file(path, [agent], deps, limits or Limits())
+    with ThreadPoolExecutor(1) as thread:  # so that it works in async tests too
+        return thread.submit(asyncio.run, replaying).result()
