@@ -6,7 +6,7 @@ The public API is the `__all__` of this module and of `ampere.events`, `ampere.p
 
 from ampere.bus.attachment import Attachment
 from ampere.bus.event import Event
-from ampere.bus.messages import Message
+from ampere.bus.messages import Message, ToolRequest
 from ampere.bus.record import Record
 from ampere.errors import (
     AmpereError,
@@ -51,6 +51,7 @@ __all__ = [
     "StorageError",
     "Text",
     "ToolError",
+    "ToolRequest",
     "ToolUse",
     "UsageError",
     "run_sync",

@@ -130,7 +130,12 @@ class Bus:
         self._listeners_by_type.clear()
 
     def subscribe(
-        self, types: tuple[type[Event], ...], run: str | None = None, buffer: int = PAGE
+        self,
+        types: tuple[type[Event], ...],
+        run: str | None = None,
+        buffer: int = PAGE,
+        *,
+        forks: bool = False,
     ) -> Subscription:
         def forget(closed: Subscription) -> None:
             self._subscriptions[run].remove(closed)
@@ -140,7 +145,7 @@ class Bus:
         if buffer < 1:
             raise UsageError("a subscription's buffer must hold at least one record")
         self.codec.registry.add(*types)
-        subscription = Subscription(types, run, buffer, forget)
+        subscription = Subscription(types, forks or run is not None, buffer, forget)
         self._subscriptions.setdefault(run, []).append(subscription)
         return subscription
 

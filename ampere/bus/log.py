@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from eventsourcing.persistence import IntegrityError, Notification, PersistenceError, StoredEvent
+from eventsourcing.persistence import IntegrityError, Notification, PersistenceError
 from pydantic_core import from_json, to_json
 
 from ampere.bus import sqlite
@@ -72,8 +72,8 @@ class Log:
     def append(self, records: Sequence[Record]) -> None:
         """Commit all of `records` or none, and give them their positions."""
         with self._failures("write to"):
-            positions = self._writer.insert_events([_to_stored(record) for record in records])
-        for record, position in zip(records, positions or (), strict=True):
+            positions = self._writer.insert_rows([_to_row(record) for record in records])
+        for record, position in zip(records, positions, strict=True):
             record.position = position
 
     def head(self) -> int:
@@ -113,7 +113,7 @@ class Log:
     def _failures(self, action: str) -> Iterator[None]:
         try:
             yield
-        except IntegrityError:
+        except (IntegrityError, sqlite3.IntegrityError):
             raise ConflictError("another writer got to this stream first") from None
         except (PersistenceError, sqlite3.Error) as error:
             raise StorageError(f"cannot {action} {self.path or 'the log'}: {error}") from error
@@ -131,11 +131,11 @@ class Log:
         )
 
 
-def _to_stored(record: Record) -> StoredEvent:
+def _to_row(record: Record) -> tuple[str, int, str, bytes]:
     envelope: dict[str, Any] = {"v": record.version, "time": record.time}
     for name in ("agent", "key", "call", "cause", "depth", "fork"):
         if value := getattr(record, name):
             envelope[name] = value
     # Compact JSON holds no line break, so one keeps the payload apart and erasable.
     state = b"%s\n%s" % (to_json(envelope), record.payload or b"")
-    return StoredEvent(record.stream, record.seq, record.type, state)
+    return record.stream, record.seq, record.type, state

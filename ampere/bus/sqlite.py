@@ -4,15 +4,18 @@ import os
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 
 from eventsourcing.persistence import Notification
-from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteDatastore
+from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteCursor, SQLiteDatastore
 
 from ampere.errors import StorageError
 
 TABLE = "ampere_events"
 LOCK_SECONDS = 30
+
+_ROWS_A_STATEMENT = 2000
 
 
 class Recorder(SQLiteApplicationRecorder):
@@ -35,6 +38,22 @@ class Recorder(SQLiteApplicationRecorder):
             connection.cursor().execute("PRAGMA synchronous=FULL")
             connection.cursor().execute("PRAGMA fullfsync=ON")
 
+    def insert_rows(self, rows: Sequence[tuple[str, int, str, bytes]]) -> range:
+        """Commit the rows together, and return their positions.
+
+        The recorder's own insert runs a statement a row. Each gives up the GIL, and getting it
+        back from a busy event loop costs far more than the row does.
+        """
+        with self.datastore.get_connection(commit=True) as connection:
+            cursor = connection.cursor()
+            if len(rows) <= _ROWS_A_STATEMENT:
+                _insert(cursor, rows)
+            else:
+                with connection.transaction(commit=True) as cursor:
+                    for start in range(0, len(rows), _ROWS_A_STATEMENT):
+                        _insert(cursor, rows[start : start + _ROWS_A_STATEMENT])
+            return range(cursor.lastrowid - len(rows) + 1, cursor.lastrowid + 1)
+
     def select_stream(self, stream: str, first: int, last: int) -> Sequence[Notification]:
         with self.datastore.transaction(commit=False) as cursor:
             cursor.execute(
@@ -52,6 +71,11 @@ class Recorder(SQLiteApplicationRecorder):
                 (prefix, prefix + "\U0010ffff", limit),
             )
             return [row[0] for row in cursor.fetchall()]
+
+
+def _insert(cursor: SQLiteCursor, rows: Sequence[tuple[str, int, str, bytes]]) -> None:
+    marks = ",".join(["(?,?,?,?)"] * len(rows))
+    cursor.execute(f"INSERT INTO {TABLE} VALUES {marks}", [*chain.from_iterable(rows)])
 
 
 def check_place(path: Path) -> None:

@@ -19,13 +19,13 @@ class Subscription:
     def __init__(
         self,
         types: tuple[type[Event], ...],
-        run: str | None,
+        forks: bool,
         buffer: int,
         on_close: Callable[["Subscription"], None],
     ) -> None:
         self.dropped = 0
         self._types = types or (Event,)
-        self._run = run
+        self._forks = forks
         self._records: deque[Record] = deque(maxlen=buffer)
         self._arrived = asyncio.Event()
         self._on_close: Callable[[Subscription], None] | None = on_close
@@ -70,10 +70,10 @@ class Subscription:
         return taken
 
     def _wants_text(self, fork: bool) -> bool:
-        return TextStreamed in self._types and (self._run is not None or not fork)
+        return TextStreamed in self._types and (self._forks or not fork)
 
     def _offer(self, record: Record) -> None:
-        if record.is_a(self._types) and (self._run is not None or not record.fork):
+        if record.is_a(self._types) and (self._forks or not record.fork):
             self.dropped += len(self._records) == self._records.maxlen
             self._records.append(record)
             self._arrived.set()

@@ -36,7 +36,9 @@ class Writer:
         self._position = position
         self._deliver = deliver
         self._loop = asyncio.get_running_loop()
-        self._queue: queue.SimpleQueue[Append | None] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[list[Append] | None] = queue.SimpleQueue()
+        self._pending: list[Append] = []
+        self._in_flight = False
         self._closed = False
         self._thread = threading.Thread(target=self._work, name="ampere-log", daemon=True)
         self._thread.start()
@@ -44,21 +46,24 @@ class Writer:
     def submit(self, append: Append) -> None:
         if self._closed:
             raise StorageError("the runtime is closed")
-        self._queue.put(append)
+        if not (self._pending or self._in_flight):
+            # Not at once: every run that is ready in this turn of the loop can share the commit.
+            self._loop.call_soon(self._hand_over)
+        self._pending.append(append)
 
     async def close(self) -> None:
         self._closed = True
+        self._hand_over()
         self._queue.put(None)
         await asyncio.to_thread(self._thread.join)
 
+    def _hand_over(self) -> None:
+        if self._pending:
+            self._queue.put(self._pending)
+            self._pending, self._in_flight = [], True
+
     def _work(self) -> None:
-        closing = False
-        while not closing:
-            taken = [self._queue.get()]
-            while not self._queue.empty():
-                taken.append(self._queue.get())
-            closing = taken[-1] is None
-            batch = [append for append in taken if append]
+        while batch := self._queue.get():
             fresh = self._fresh(self._commit(batch), batch)
             with suppress(RuntimeError):  # the loop was closed under us
                 self._loop.call_soon_threadsafe(self._finish, batch, fresh)
@@ -112,6 +117,9 @@ class Writer:
                     append.done.set_exception(append.error)
                 else:
                     append.done.set_result(None)
+        self._in_flight = False
+        if self._pending:
+            self._loop.call_soon(self._hand_over)
 
 
 def _as_storage_error(error: Exception) -> StorageError:

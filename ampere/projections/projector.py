@@ -9,7 +9,9 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
 
@@ -36,6 +38,15 @@ _select_cursor = _cursors.select().where(_named)
 _move_cursor = _cursors.update().where(_named)
 
 
+@dataclass(slots=True)
+class _Read:
+    query: Callable[[sa.Connection], object]
+    kinds: tuple[type[Projection], ...]
+    done: asyncio.Future[None]
+    result: object = None
+    error: Exception | None = None
+
+
 class Projector:
     def __init__(self, log: Log, projections: Iterable[Projection]) -> None:
         self._log = log
@@ -45,6 +56,8 @@ class Projector:
         self._positions: dict[type[Projection], int] = {}
         self._reported: set[type[Projection]] = set()
         self._path = f"{log.path}-projections" if log.path else ":memory:"
+        self._reads: list[_Read] = []
+        self._serving: asyncio.Task[None] | None = None
         self._db: sa.Connection | None = None
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="ampere-projections")
 
@@ -63,15 +76,45 @@ class Projector:
 
     async def read(self, query: Callable[[sa.Connection], T], *kinds: type[Projection]) -> T:
         """Bring these projections up to the end of the log, then run `query`."""
+        loop = asyncio.get_running_loop()
+        read = _Read(query, kinds, loop.create_future())
+        self._reads.append(read)
+        if self._serving is None:
+            self._serving = loop.create_task(self._serve_reads())
+        await read.done
+        if read.error:
+            raise read.error
+        return cast(T, read.result)
 
-        def work() -> T:
-            head = self._log.head()
-            for kind in kinds:
-                self._catch_up(kind, head)
-            with self._transaction(write=False) as db:
-                return query(db)
+    async def _serve_reads(self) -> None:
+        """Reads that come together share one trip to the thread, and one catching up."""
+        while self._reads:
+            reads, self._reads = self._reads, []
+            try:
+                await self._in_thread(partial(self._answer, reads))
+            except Exception as error:
+                for read in reads:
+                    read.error = error
+            for read in reads:
+                if not read.done.done():
+                    read.done.set_result(None)
+        self._serving = None
 
-        return await self._in_thread(work)
+    def _answer(self, reads: list[_Read]) -> None:
+        head = self._log.head()
+        for read in reads:
+            try:
+                for kind in read.kinds:
+                    self._catch_up(kind, head)
+            except Exception as error:
+                read.error = error
+        with self._transaction(write=False) as db:
+            for read in reads:
+                try:
+                    with self._failures():
+                        read.result = None if read.error else read.query(db)
+                except Exception as error:
+                    read.error = error
 
     async def rows(self, kind: type[Projection], statement: sa.Executable) -> list[dict[str, Any]]:
         return await self.read(lambda db: [*map(dict, db.execute(statement).mappings())], kind)
@@ -103,6 +146,8 @@ class Projector:
             if self._db:
                 self._db.close()
 
+        if self._serving:
+            await self._serving
         await self._in_thread(disconnect)
         self._thread.shutdown()
 
@@ -112,8 +157,8 @@ class Projector:
     def _catch_up(self, kind: type[Projection], head: int) -> None:
         if kind not in self._projections:
             raise UsageError(f"pass projections=[{kind.__name__}()] to Runtime before reading it")
-        types = self._log.codec.registry.names(*kind.handles)
         while (known := self._positions.get(kind, 0)) < head:
+            types = self._log.codec.registry.names(*kind.handles)
             with self._transaction(write=True) as db:
                 position = self._claim(db, kind, trusted=known)
                 records = self._log.read(position, head, types)
@@ -153,7 +198,7 @@ class Projector:
 
     @contextmanager
     def _transaction(self, *, write: bool) -> Iterator[sa.Connection]:
-        try:
+        with self._failures():
             db = self._db = self._db or self._connect()
             try:
                 db.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
@@ -162,6 +207,11 @@ class Projector:
                     db.commit()
             finally:
                 db.rollback()
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
         except (sa.exc.DBAPIError, sqlite3.Error) as error:
             cause = getattr(error, "orig", error)
             advice = (

@@ -47,7 +47,7 @@ class Blueprint:
         agent, name = self.agent, self.name
         if not (isinstance(name, str) and name and name.isprintable()):
             raise UsageError(f"the name of {type(agent).__name__} must be printable text")
-        if not all(_is_event(kind) for kind in self.triggers):
+        if not names_its_trigger(type(agent)):
             raise UsageError(
                 f"{name} must say which events wake it: class {name}(Agent[SomeEvent, Output])"
             )
@@ -78,6 +78,11 @@ class Blueprint:
                 raise UsageError(f"the tool name {tool.name} is already taken in {self.name}")
             tools[tool.name] = tool
         return tools
+
+
+def names_its_trigger(kind: type) -> bool:
+    """False for a base class that leaves the trigger to its subclasses."""
+    return all(map(_is_event, members((_type_arguments(kind) or [None])[0])))
 
 
 def _is_event(kind: object) -> bool:

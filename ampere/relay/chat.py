@@ -28,9 +28,20 @@ def arguments(request: ModelRequest) -> dict[str, Any]:
     elif schema:
         described = {"name": "answer", "schema": schema}
         built["response_format"] = {"type": "json_schema", "json_schema": described}
+    built.pop("tool_choice", None)
     if tools:
         built["tools"] = [{"type": "function", "function": asdict(tool)} for tool in tools]
+        if choice := tool_choice(request):
+            built["tool_choice"] = choice
     return built
+
+
+def tool_choice(request: ModelRequest) -> Any:
+    """A demand for a tool lapses once one has answered, or the run could never end."""
+    choice = request.settings.get("tool_choice")
+    return (
+        "auto" if choice not in (None, "none") and request.messages[-1].role == "tool" else choice
+    )
 
 
 def write_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:

@@ -48,8 +48,11 @@ class Relay:
                 if model not in self._opened:
                     module = "embedded" if model.startswith(LOCAL) else "hosted"
                     path = f"{__package__}.{module}"
-                    provider = await asyncio.to_thread(importlib.import_module, path)
-                    self._opened[model] = await provider.open_model(model)
+                    try:
+                        provider = await asyncio.to_thread(importlib.import_module, path)
+                        self._opened[model] = await provider.open_model(model)
+                    except Exception as error:
+                        raise self._failure(model, error) from None
         return self._opened[model]
 
     async def complete(
@@ -60,19 +63,19 @@ class Relay:
         on_retry: Callable[[str], None],
     ) -> ModelReply:
         seconds = self._limits.model_seconds
-        deadline = None
+        opened = await self.open(model)
         try:
-            opened = await self.open(model)
             async with asyncio.timeout(seconds) as deadline:
                 return await self._attempts(
                     opened, request, on_text, on_retry, deadline.when() or 0
                 )
         except Exception as error:
-            reason = describe(error, self._keys.hide)
-            if deadline and deadline.expired():
-                reason = f"no reply within {seconds:g} s (Limits.model_seconds)"
+            late = ModelError(f"no reply within {seconds:g} s (Limits.model_seconds)")
             # Not chained: a provider's own error may hold a key.
-            raise ModelError(f"{name_of(model)}: {reason}") from None
+            raise self._failure(model, late if deadline.expired() else error) from None
+
+    def _failure(self, model: str | Model, error: Exception) -> ModelError:
+        return ModelError(f"{name_of(model)}: {describe(error, self._keys.hide)}")
 
     async def _attempts(
         self,

@@ -6,13 +6,14 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from ampere.bus import builtin
-from ampere.bus.event import Builtin
+from ampere.bus.event import Builtin, Event
 from ampere.bus.messages import Message, Usage
 from ampere.errors import UsageError
 from ampere.journal.calls import PHASES, derive_id
 from ampere.journal.pen import Pen
 from ampere.journal.recording import EFFECTS, Recording
 from ampere.propel.blueprint import Blueprint
+from ampere.propel.phases import as_text
 from ampere.relay.model import Model
 from ampere.relay.relay import no_model
 from ampere.runtime.desk import fork_lock
@@ -65,7 +66,7 @@ def _replacement(start: object, at: str, result: Any, blueprint: Blueprint) -> l
         ending = builtin.ToolFinished(status="ok", result=to_jsonable_python(result), supplied=True)
         return [start.model_copy(update={"held": True}), ending]
     if isinstance(start, builtin.ModelCalled):
-        text = result if isinstance(result, str) else blueprint.output.dump(result)
+        text = blueprint.output.dump(result) if isinstance(result, Event) else as_text(result)
         reply = builtin.ModelReplied(
             message=Message("assistant", text), usage=Usage(), finish="stop"
         )

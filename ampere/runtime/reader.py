@@ -104,10 +104,10 @@ class Reader:
         await asyncio.to_thread(Path(path).write_text, text, "utf-8")
 
     def subscribe(
-        self, *types: type[Event], run: str | None = None, buffer: int = 1000
+        self, *types: type[Event], run: str | None = None, forks: bool = False, buffer: int = 1000
     ) -> Subscription:
-        """Records of these types or their subtypes, from now on. Forks show only by `run` id."""
-        return self._engine.bus.subscribe(types, run, buffer)
+        """Records of these types or their subtypes, from now on."""
+        return self._engine.bus.subscribe(types, run, buffer, forks=forks)
 
     async def events(
         self,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Generic
+from typing import Any, Generic, Literal
 
 import sqlalchemy as sa
 from typing_extensions import TypeVar
@@ -39,12 +39,13 @@ class Run(Generic[Output_co]):
     agent: str
     status: Status
     output: Output_co | None
-    reason: str | None
-    questions: Sequence[Question]
-    key: str | None
     trigger: str
+    key: str | None
     started: datetime
     fork_of: str | None
+    reason: str | None = None
+    waits_for: Literal["person", "turn", "code"] | None = None
+    questions: Sequence[Question] = ()
 
 
 one_run = runs.select().where(runs.c.id == sa.bindparam("id"))
@@ -58,12 +59,13 @@ def read_run(db: sa.Connection, log: Log, row: Any) -> Run:
         row.agent,
         row.status,
         output.text if isinstance(output, TextOutput) else output,
-        row.reason,
-        read_questions(db, row.id) if row.status in UNFINISHED else (),
-        row.key,
         row.trigger,
+        row.key,
         datetime.fromisoformat(row.started),
         row.fork_of,
+        row.reason,
+        row.waits_for,
+        read_questions(db, row.id) if row.status in UNFINISHED else (),
     )
 
 

@@ -109,16 +109,7 @@ class _Narrator:
             case None if record.seq == 1 and isinstance(first := record.event, builtin.RunStarted):
                 parent = first.origin.run if first.origin else None
                 yield Run(
-                    run,
-                    agent,
-                    "running",
-                    None,
-                    None,
-                    (),
-                    record.key,
-                    first.trigger,
-                    record.time,
-                    parent,
+                    run, agent, "running", None, first.trigger, record.key, record.time, parent
                 )
 
     def _text(self, call: str, so_far: str) -> Iterator[Text]:

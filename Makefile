@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint installs bench kills
+
+demo: $(VENV)/.local
+	$(BIN)/ampere demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+installs: $(VENV)/.dev
+	PYTHON=$(BIN)/python bash .ci/installs
+
+bench: $(VENV)/.local .venv-peers/.ready
+	$(BIN)/python -m benchmarks --peers .venv-peers/bin/python
+
+kills: $(VENV)/.local
+	$(BIN)/python -m benchmarks.kills
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Ampere needs Python 3.11 or later: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.local: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into $(VENV). The first time takes a minute or two."
+	$(INSTALL) --editable ".[local]"
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.local
+	$(INSTALL) --editable ".[local,dev]"
+	@touch $@
+
+.venv-peers/.ready: benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet --requirement benchmarks/peers.txt
+	@touch $@

@@ -1,0 +1,107 @@
+"""Finds the agents in a Python file or module."""
+
+import importlib
+import importlib.util
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ampere.bus.attachment import Sources
+from ampere.bus.event import Builtin, Event
+from ampere.bus.registry import Registry
+from ampere.errors import UsageError, describe
+from ampere.limits import Limits
+from ampere.propel.agent import Agent
+from ampere.propel.blueprint import Blueprint, names_its_trigger
+from ampere.relay.model import Model
+from ampere.runtime.runtime import Runtime
+
+
+class App:
+    """The module may also set `agents`, `model`, `deps`, `projections` and `limits`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        try:
+            self._names = vars(_import(name))
+            self.agents = self._find_agents()
+        except UsageError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise UsageError(
+                f"cannot load {name}{_line_in(name, error)}: {describe(error)}"
+            ) from None
+        if not self.agents:
+            raise UsageError(f"{name} has no agent: define a subclass of Agent[Trigger, Output]")
+        self.blueprints = [Blueprint(agent) for agent in self.agents]
+        self.deps = self._names.get("deps")
+        self.limits = self._setting("limits", Limits) or Limits()
+        own = [kind for kind in self._classes(Event) if not issubclass(kind, Builtin)]
+        self._registry = Registry(
+            [*own, *(kind for b in self.blueprints for kind in b.event_types)]
+        )
+
+    def runtime(self, db: str, model: str | None, *, execute: bool = True) -> Runtime:
+        return Runtime(
+            db,
+            agents=self.agents,
+            model=model or self._setting("model", str | Model),
+            deps=self.deps,
+            projections=self._setting("projections", list | tuple) or (),
+            limits=self.limits,
+            execute=execute,
+        )
+
+    def event(self, name: str, text: str) -> Event:
+        known = self._registry.user_types()
+        kind = known.get(name) or {kind.__name__: kind for kind in known.values()}.get(name)
+        if kind is None:
+            raise UsageError(f"{self.name} has no event type {name}; it has {', '.join(known)}")
+        try:
+            return kind.model_validate_json(text, context=Sources(paths=True))
+        except ValueError as error:
+            raise UsageError(f"that is not a valid {name}: {describe(error)}") from None
+
+    def _find_agents(self) -> list[Agent[Any, Any]]:
+        if listed := self._setting("agents", list | tuple):
+            return list(listed)
+        made = {id(value): value for value in self._names.values() if isinstance(value, Agent)}
+        unmade = [
+            kind
+            for kind in self._classes(Agent)
+            if names_its_trigger(kind) and kind not in map(type, made.values())
+        ]
+        return [*made.values(), *(kind() for kind in unmade)]
+
+    def _classes(self, base: type) -> list[Any]:
+        public = (value for name, value in self._names.items() if not name.startswith("_"))
+        return [*dict.fromkeys(v for v in public if isinstance(v, type) and issubclass(v, base))]
+
+    def _setting(self, name: str, kind: Any) -> Any:
+        value = self._names.get(name)
+        return value if isinstance(value, kind) else None
+
+
+def _import(name: str) -> ModuleType:
+    path = Path(name)
+    if path.suffix != ".py":
+        sys.path.insert(0, str(Path.cwd()))
+        return importlib.import_module(name)
+    if not path.is_file():
+        raise UsageError(f"there is no file {name}")
+    sys.path.insert(0, str(path.resolve().parent))
+    # A file named like a module that is in use, such as queue.py, must not replace it.
+    module_name = f"{path.stem}_app" if path.stem in sys.modules else path.stem
+    spec = importlib.util.spec_from_file_location(module_name, path)
+    assert spec and spec.loader
+    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _line_in(name: str, error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename.endswith(Path(name).name)]
+    return f", line {lines[-1]}" if lines else ""

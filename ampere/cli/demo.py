@@ -1,0 +1,72 @@
+"""The README's first run."""
+
+import inspect
+import shutil
+import sys
+from typing import Annotated
+
+import typer
+
+from ampere.cli import mailroom
+from ampere.cli.live import shown_live
+from ampere.cli.reading import show_trace
+from ampere.cli.session import DEFAULT_DB, FAILED, Db, ModelName, db_option
+from ampere.cli.terminal import complain, say
+from ampere.relay.relay import TINY_MODEL
+from ampere.runtime.runtime import Runtime
+
+LETTERS = (
+    "Hi, the kettle in my order A17 arrived with a cracked lid.",
+    "Is there any news about my cracked kettle?",
+)
+TINY = "It is tiny (270 MB, fetched once): it can extract and route, but hardly reason."
+
+
+async def demo(
+    letters: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[LETTER]...", help="Your own, about order A17, B42, C08 or D63."),
+    ] = None,
+    db: Db = DEFAULT_DB,
+    model: ModelName = None,
+) -> int:
+    """Watch two agents handle a shop's letters."""
+    model = model or TINY_MODEL
+    say(
+        "A Clerk turns each letter into a Ticket, and a Writer answers it. The model is ",
+        (model, "bold"),
+        ".",
+    )
+    if model == TINY_MODEL:
+        say(
+            (
+                TINY,
+                "dim",
+            )
+        )
+    async with Runtime(db, agents=[mailroom.Clerk(), mailroom.Writer()], model=model) as runtime:
+        await runtime._engine.world.relay.open(model)  # fail, or download, before the first letter
+        for letter in letters or LETTERS:
+            say("\n", ("Letter: ", "bold"), letter)
+            async with shown_live(runtime):
+                run = await runtime.run(mailroom.Letter(text=letter))
+                await runtime.idle()
+            if run.status == "failed":
+                complain(f"run {run.id}: {run.reason}", "failed")
+                return FAILED
+        say("\n", ("The last run's trace, rebuilt from the log:", "bold"))
+        await show_trace(runtime, await runtime.trace(run.id))
+    program = "ampere" if shutil.which("ampere") else sys.argv[0]
+    if program.endswith(".py"):
+        program = f"{sys.executable} -m ampere"
+    say("\n", ("Next, try:", "bold"))
+    for command, purpose in (
+        ("demo 'The lamp from order B42 flickers.'", "a letter of your own"),
+        (f"trace {run.id} --prompt plan.1", "the exact prompt"),
+        (f"replay {mailroom.__name__} {run.id}", "the run again, with no model"),
+        ("grant Clerk native_action:refund", "offer the withheld tool"),
+        ("demo --model ollama_chat/qwen3", "a larger model"),
+    ):
+        say(f"  {program} {command}{db_option(db)}", (f"  # {purpose}", "dim"))
+    say((f"The two agents are in {inspect.getfile(mailroom)}", "dim"))
+    return 0

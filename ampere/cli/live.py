@@ -1,0 +1,121 @@
+"""Shows runs as they happen."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from rich.text import Text
+
+from ampere.bus import builtin
+from ampere.bus.event import Event
+from ampere.bus.record import RUN, Record
+from ampere.cli.render import call_line, status
+from ampere.cli.terminal import brief, say, styled
+from ampere.journal.calls import OUTPUT
+from ampere.projections.runs import ENDINGS
+from ampere.projections.trace import Call, Denial, EventNote, ModelCall
+from ampere.projections.tracing import Tracer, output_data
+from ampere.runtime.runtime import Runtime
+
+_BUFFER = 100_000
+_QUIET = {builtin.OutcomeRecorded.__wire_name__, builtin.HistoryExtended.__wire_name__}
+
+
+@asynccontextmanager
+async def shown_live(
+    runtime: Runtime, *, enabled: bool = True, forks: bool = False
+) -> AsyncIterator[None]:
+    if not enabled:
+        yield
+        return
+    view = _View(runtime)
+
+    async def show_all() -> None:
+        async for record in live:
+            await view.show(record)
+
+    with runtime.subscribe(Event, builtin.TextStreamed, forks=forks, buffer=_BUFFER) as live:
+        showing = asyncio.create_task(show_all())
+        try:
+            yield
+        finally:
+            live.close()
+            await showing
+            view.end_line()
+
+
+class _View:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._runs: dict[str, tuple[Tracer, int]] = {}
+        self._streamed: dict[tuple[str, str | None], str] = {}
+        self._writing: tuple[str, str | None] | None = None
+
+    async def show(self, record: Record) -> None:
+        if not (record.stream.startswith(RUN) and (run := record.run)):
+            return
+        if record.is_a(builtin.TextStreamed):
+            self._stream(record, (run, record.call))
+            return
+        tracer, seq = self._runs.get(run, (None, 0))
+        if tracer is None or record.seq != seq + 1:
+            tracer = await self._trace_up_to(record, run)
+        self._runs[run] = tracer, record.seq
+        call = tracer.feed(record)
+        if line := self._call_line(run, call) if call else _life_line(record):
+            self.end_line()
+            say(_margin(record), line)
+        if record.is_a((builtin.RunEnded, builtin.RunWaiting)):
+            del self._runs[run]
+
+    async def _trace_up_to(self, record: Record, run: str) -> Tracer:
+        tracer = Tracer()
+        if record.seq > 1 or record.fork:
+            recording = await self._runtime._recording(run)
+            for earlier in [*recording.inherited, *recording.own[: record.seq - 1]]:
+                tracer.feed(earlier)
+        return tracer
+
+    def _call_line(self, run: str, call: Call) -> Text | None:
+        if isinstance(call, EventNote):
+            return None if call.type in _QUIET else call_line(call)
+        if isinstance(call, Denial):
+            return call_line(call)
+        if call.status == "unfinished":
+            return None
+        streamed = isinstance(call, ModelCall) and self._streamed.pop((run, call.call), "")
+        return call_line(call, with_text=not streamed)
+
+    def _stream(self, record: Record, call: tuple[str, str | None]) -> None:
+        text, shown = record.expect(builtin.TextStreamed).text, self._streamed.get(call, "")
+        if not text.startswith(shown):
+            shown, self._writing = "", self._writing and ("", None)
+        if self._writing != call:
+            self.end_line()
+            say(_margin(record), end="")
+        self._writing, self._streamed[call] = call, text
+        say((text[len(shown) :], "italic"), end="")
+
+    def end_line(self) -> None:
+        if self._writing:
+            say()
+            self._writing = None
+
+
+def _margin(record: Record) -> Text:
+    return styled((f"{record.agent:<8} ", "bold"), (f"{record.phase or '':<9}", "dim"))
+
+
+def _life_line(record: Record) -> Text | None:
+    data = record.data or {}
+    if record.is_a(builtin.RunStarted):
+        return styled(f"woken by {data['trigger']}", (f"  run {record.run}", "dim"))
+    if record.is_a(builtin.RunResumed):
+        return styled("resumed", (f"  run {record.run}", "dim"))
+    if record.call == OUTPUT:
+        name = "" if record.is_a(builtin.TextOutput) else f"{record.type} "
+        return styled(("output ", "green"), name, brief(output_data(record), 2000))
+    if record.is_a((builtin.RunEnded, builtin.RunWaiting)):
+        reason = f": {data['reason']}" if "reason" in data else ""
+        return styled(status(ENDINGS.get(record.type, "waiting")), reason)
+    return None

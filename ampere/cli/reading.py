@@ -1,0 +1,189 @@
+"""Commands that read the log, and need no app."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.table import Table
+
+from ampere.bus.attachment import Mentioned
+from ampere.bus.builtin import Setup
+from ampere.bus.event import Event, UnknownEvent
+from ampere.bus.messages import Message
+from ampere.cli import comparing, render
+from ampere.cli.session import DEFAULT_DB, Db, Json, RunId, reading
+from ampere.cli.terminal import brief, out, say, say_json, styled
+from ampere.errors import UsageError, describe
+from ampere.projections.runs import Status
+from ampere.projections.trace import Trace
+from ampere.relay.prompts import as_data, messages_as_data
+from ampere.runtime.results import Run
+from ampere.runtime.runtime import Runtime
+
+_MOST_DESCENDANTS = 20
+
+AgentFilter = Annotated[str | None, typer.Option(help="Only this agent's.")]
+
+
+def run_json(run: Run) -> dict[str, Any]:
+    output = run.output
+    if isinstance(output, UnknownEvent):
+        output = output.data
+    elif isinstance(output, Event):
+        output = output.model_dump(mode="json", context=Mentioned())
+    return {"id": run.id, "status": run.status, "output": output}
+
+
+async def runs(
+    agent: AgentFilter = None,
+    status: Annotated[Status | None, typer.Option(help="Only those that stand so.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Only the latest so many.")] = None,
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """List runs, oldest first."""
+    async with reading(db) as runtime:
+        found = await runtime.runs(agent=agent, status=status, limit=limit)
+    if as_json:
+        for run in found:
+            say_json(run_json(run))
+        return
+    table = Table(box=None, header_style="dim", pad_edge=False)
+    for heading in ("run", "started", "agent", "status"):
+        table.add_column(heading, no_wrap=True)
+    table.add_column("output or reason", overflow="fold")
+    for run in found:
+        result = run.reason or run_json(run)["output"] or ""
+        agent = run.agent + " (fork)" * bool(run.fork_of)
+        started = f"{run.started.astimezone():%m-%d %H:%M}"
+        standing = styled(render.status(run.status))
+        table.add_row(run.id, started, styled(agent), standing, styled(brief(result, 70)))
+    out.print(table if found else "No runs.")
+
+
+async def trace(
+    run_id: RunId,
+    prompt: Annotated[
+        str | None, typer.Option(metavar="CALL", help="Show this model call's exact prompt.")
+    ] = None,
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """Show a run as a tree, with the runs it caused."""
+    async with reading(db) as runtime:
+        found = await runtime.trace(run_id)
+        if prompt and as_json:
+            say_json(as_data(*found.prompt(prompt)))
+        elif prompt:
+            _show_prompt(*found.prompt(prompt))
+        elif as_json:
+            say_json(found)
+        else:
+            await show_trace(runtime, found)
+
+
+async def show_trace(runtime: Runtime, root: Trace) -> None:
+    caused: dict[str, Trace] = {}
+    queue = list(root.caused)
+    while queue and len(caused) < _MOST_DESCENDANTS:
+        child = await runtime.trace(queue.pop(0))
+        caused[child.id] = child
+        queue += child.caused
+    out.print(render.trace_tree(root, caused))
+
+
+def _show_prompt(setup: Setup, messages: list[Message]) -> None:
+    for tool in setup.tools:
+        say(("tool offered ", "cyan"), json.dumps(asdict(tool), ensure_ascii=False))
+    for name, value in (("output ", setup.output), ("settings ", setup.settings)):
+        if value:
+            say((name, "cyan"), json.dumps(value, ensure_ascii=False))
+    _show_messages([Message("system", setup.instructions), *messages])
+
+
+def _show_messages(messages: list[Message]) -> None:
+    for message in messages:
+        calls = [f"{call.name} {call.arguments}" for call in message.calls]
+        files = [f"[{file.name or file.media_type}]" for file in message.attachments]
+        say((f"{message.role}: ", "bold"), "\n".join(filter(None, [message.text, *calls, *files])))
+
+
+async def events(
+    run_id: Annotated[str | None, typer.Option("--run", help="Only this run's.")] = None,
+    types: Annotated[list[str] | None, typer.Option("--type", help="Only this type.")] = None,
+    agent: AgentFilter = None,
+    after: Annotated[int, typer.Option(min=0, help="Start after this position.")] = 0,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing.")] = False,
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """Print the log."""
+    names = [name for given in types or () for name in (given, f"ampere.{given}")]
+    async with reading(db) as runtime:
+        async for record in runtime.events(
+            *names, run=run_id, agent=agent, after=after, follow=follow
+        ):
+            if as_json:
+                say_json(record.as_dict())
+                continue
+            where = " ".join(filter(None, [record.agent, (record.run or "")[:6], record.call]))
+            data = "(erased)" if record.payload is None else brief(record.data or "")
+            say(
+                (f"{record.position:>6} {record.time.astimezone():%H:%M:%S} ", "dim"),
+                (record.type.removeprefix("ampere."), "bold"),
+                (f" {where} " if where else " ", "cyan"),
+                data,
+            )
+
+
+async def history(
+    agent: Annotated[str, typer.Argument(help="The agent's name.")],
+    key: Annotated[str, typer.Argument(help="Whose conversation.")],
+    source: Annotated[
+        Path | None,
+        typer.Option("--import", help="First add a JSON list of OpenAI-style messages."),
+    ] = None,
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """List, or import, the conversation between an agent and a key."""
+    try:
+        imported = json.loads(source.read_bytes()) if source else None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{source} is not JSON: {describe(error)}") from None
+    async with Runtime(db) if source else reading(db) as runtime:
+        if source:
+            await runtime.import_history(agent, key, imported)  # type: ignore[arg-type]
+        messages = await runtime.history(agent, key)
+    if as_json:
+        for message in messages_as_data(messages):
+            say_json(message)
+    elif messages:
+        _show_messages(messages)
+    else:
+        say(f"{agent} has no conversation with {key}.")
+
+
+async def export(
+    run_id: RunId,
+    file: Annotated[Path | None, typer.Argument(help="By default RUN.jsonl.")] = None,
+    db: Db = DEFAULT_DB,
+) -> None:
+    """Write a run to a JSON Lines file, to replay in a test."""
+    async with reading(db) as runtime:
+        run = await runtime.get(run_id)
+        file = file or Path(f"{run.id}.jsonl")
+        await runtime.export(run.id, file)
+    say(f"Wrote {file}. In a test: ampere.testing.replay({str(file)!r}, {run.agent}())")
+
+
+async def diff(first: RunId, second: RunId, db: Db = DEFAULT_DB, as_json: Json = False) -> None:
+    """Set two runs side by side: decisions, tokens and cost."""
+    async with reading(db) as runtime:
+        pair = await runtime.trace(first), await runtime.trace(second)
+    if as_json:
+        say_json(comparing.as_data(*pair))
+    else:
+        out.print(comparing.as_table(*pair))

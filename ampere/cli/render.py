@@ -1,0 +1,130 @@
+"""Traces, as lines and trees."""
+
+from typing import Any
+
+from rich.text import Text
+from rich.tree import Tree
+
+from ampere.bus import builtin
+from ampere.bus.messages import Usage
+from ampere.cli.terminal import brief, styled
+from ampere.projections.trace import Call, Denial, EventNote, ModelCall, PersonCall, ToolUse, Trace
+
+_COLOURS = {"completed": "green", "ok": "green", "running": "cyan", "waiting": "yellow"}
+_DOT = " · "
+
+
+def status(name: str) -> tuple[str, str]:
+    return name, _COLOURS.get(name, "red")
+
+
+def seconds(span: float | None) -> str:
+    if span is None:
+        return ""
+    return f"{span:.1f} s" if span >= 1 else f"{span * 1000:.0f} ms"
+
+
+def cost(dollars: float | None) -> str:
+    if dollars is None:
+        return "cost unknown"
+    return f"${dollars:.6f}".rstrip("0").rstrip(".") if dollars < 1 else f"${dollars:.2f}"
+
+
+def usage(used: Usage) -> str:
+    tokens = f"{used.input_tokens:,} → {used.output_tokens:,} tokens"
+    return _DOT.join([tokens, cost(used.cost), f"{used.watts:.2f} W"])
+
+
+def aside(*facts: str) -> tuple[str, str]:
+    text = _DOT.join(filter(None, facts))
+    return text and f"  {text}", "dim"
+
+
+def call_line(call: Call, *, with_text: bool = True) -> Text:
+    """What happened, without the call's id."""
+    match call:
+        case ModelCall():
+            return _model_line(call, with_text)
+        case ToolUse():
+            asked = styled(("tool ", "cyan"), (f"{call.name} ", "bold"), brief(call.arguments, 80))
+            trouble = "" if call.status == "ok" else status(f"{call.status} ")
+            result = "" if call.status == "unfinished" else brief(call.result)
+            facts = aside("supplied" * call.supplied, seconds(call.seconds))
+            return styled(asked, " → ", trouble, result, facts)
+        case PersonCall():
+            answer = brief(call.value) if call.status == "answered" else call.status
+            answer = "no answer yet" if call.status == "unfinished" else answer
+            title = brief(call.surface.get("title", ""))
+            return styled(("person ", "yellow"), f"{title} → {answer} {brief(call.text or '')}")
+        case Denial():
+            why = f"{call.permission} is {call.reason}" if call.permission else "its check failed"
+            return styled(("gate ", "red"), "withholds ", (call.target, "bold"), f": {why}")
+        case EventNote():
+            return _note_line(call)
+
+
+def _model_line(call: ModelCall, with_text: bool) -> Text:
+    did = [f"asks for {', '.join(call.requested)}"] if call.requested else []
+    if call.text and with_text:
+        did.append(brief(call.text))
+    line = styled(("model ", "magenta"), " ".join(did) or "answers" * (call.status == "ok"))
+    if call.status != "ok":
+        line = styled(
+            line,
+            " " * bool(did),
+            status(call.status),
+            f": {brief(call.error, 200)}" * bool(call.error),
+        )
+    facts = ["incomplete" * call.incomplete, f"{call.retries} retries" * bool(call.retries)]
+    spent = usage(call.usage) if call.status == "ok" else ""
+    return styled(line, aside(*facts, spent, seconds(call.seconds)))
+
+
+def _note_line(note: EventNote) -> Text:
+    data: dict[str, Any] = note.data or {}
+    if note.data is None:
+        return styled((f"{note.type} (erased)", "dim"))
+    if note.type == builtin.KnowledgeRecalled.__wire_name__:
+        found = [f"from run {m['run']}: {brief(m['lesson'], 80)}" for m in data["memories"]]
+        return styled(("recalls ", "blue"), "\n        ".join(found) or ("nothing", "dim"))
+    if note.type == builtin.KnowledgeStored.__wire_name__:
+        return styled(("learns ", "blue"), brief(data["lesson"]))
+    if note.type == builtin.OutcomeRecorded.__wire_name__:
+        return styled(("outcome ", "blue"), "success" if data["succeeded"] else "failure")
+    if "messages" in data and note.type.startswith("ampere.History"):
+        verb = "recalls " if note.type == builtin.HistoryRecalled.__wire_name__ else "keeps "
+        return styled((verb, "blue"), f"{len(data['messages'])} messages of history")
+    return styled((f"{note.type.removeprefix('ampere.')} ", "bold"), brief(data))
+
+
+def trace_tree(trace: Trace, caused: dict[str, Trace]) -> Tree:
+    """`caused` holds the traces of the descendants to draw in full."""
+    resumed = f"resumed {trace.resumes}×" * bool(trace.resumes)  # noqa: RUF001
+    facts = aside(usage(trace.usage), seconds(trace.seconds), resumed)
+    name = (trace.agent, "bold"), f" {trace.id} ", status(trace.status)
+    tree = Tree(styled(*name, facts), guide_style="dim")
+    key = f"key {trace.key}" if trace.key else ""
+    tree.add(
+        styled(
+            ("woken by ", "dim"), f"{trace.trigger.type} {brief(trace.trigger.data)}", aside(key)
+        )
+    )
+    if trace.origin:
+        tree.add(styled(("fork of ", "dim"), f"{trace.origin.run} at {trace.origin.at}"))
+    route = None
+    for phase in trace.phases:
+        error = (f"  {brief(phase.error, 200)}", "red") if phase.error else ""
+        branch = tree.add(styled((phase.name, "bold"), aside(seconds(phase.seconds)), error))
+        for call in phase.calls:
+            if isinstance(call, ModelCall) and route != (call.model, call.route):
+                route = call.model, call.route
+                branch.add(styled(("route ", "magenta"), call.model, aside(call.route)))
+            inherited = aside("inherited") if call.inherited else ""
+            branch.add(styled((f"{call.call} ", "dim"), call_line(call), inherited))
+    if trace.reason:
+        tree.add(styled(status(trace.status), f": {trace.reason}"))
+    elif trace.output is not None:
+        tree.add(styled(("output ", "green"), brief(trace.output, 400)))
+    for run in trace.caused:
+        tree.add(trace_tree(caused[run], caused) if run in caused else styled(f"woke run {run}"))
+    return tree

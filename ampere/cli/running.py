@@ -1,0 +1,192 @@
+"""Commands that run an app's code."""
+
+import asyncio
+import json
+import sys
+from collections.abc import Awaitable, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ampere.bus.bus import checked_id, system_clock
+from ampere.bus.log import Log
+from ampere.cli import questions
+from ampere.cli.apps import App
+from ampere.cli.live import shown_live
+from ampere.cli.reading import run_json
+from ampere.cli.session import (
+    DEFAULT_DB,
+    FAILED,
+    AppName,
+    Db,
+    Json,
+    ModelName,
+    RunId,
+    db_option,
+    existing,
+)
+from ampere.cli.terminal import complain, say, say_json
+from ampere.errors import DivergenceError, UsageError
+from ampere.journal.recording import Recording
+from ampere.runtime import replaying
+from ampere.runtime.forking import KEEP
+from ampere.runtime.opening import codec_for
+from ampere.runtime.results import Run, resolve_run
+from ampere.runtime.runtime import Runtime
+
+
+async def run(
+    app: AppName,
+    type_name: Annotated[str, typer.Argument(metavar="TYPE", help="The event's type.")],
+    fields: Annotated[
+        str, typer.Argument(metavar="JSON", help="Its fields; - reads stdin.")
+    ] = "{}",
+    event_id: Annotated[
+        str | None, typer.Option("--id", help="Repeating an id attaches to the same run.")
+    ] = None,
+    db: Db = DEFAULT_DB,
+    model: ModelName = None,
+    as_json: Json = False,
+) -> int:
+    """Publish one event, and show its run."""
+    loaded = App(app)
+    if fields == "-":
+        fields = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
+    event, event_id = loaded.event(type_name, fields), checked_id(event_id)
+    woken = [b.name for b in loaded.blueprints if isinstance(event, b.triggers)]
+    if not woken:
+        raise UsageError(f"{type_name} wakes no agent of {app}")
+    async with loaded.runtime(db, model) as runtime:
+
+        async def start() -> list[Run]:
+            return [await runtime.run(event, agent, id=event_id) for agent in woken]
+
+        return await _see_through(runtime, start(), db, as_json=as_json)
+
+
+async def resume(
+    app: AppName, db: Db = DEFAULT_DB, model: ModelName = None, as_json: Json = False
+) -> int:
+    """Carry on every unfinished run that can go on."""
+    loaded = App(app)
+    names = {blueprint.name for blueprint in loaded.blueprints}
+    async with Runtime(existing(db)) as reader:
+        unfinished = await reader.runs(status="running", limit=None)
+        before = reader._engine.bus.position
+    async with loaded.runtime(db, model) as runtime:
+
+        async def carry_on() -> list[Run]:
+            await runtime.idle()
+            ids = [run.id for run in unfinished if run.agent in names]
+            starts = runtime.events("ampere.RunStarted", "ampere.RunResumed", after=before)
+            ids += [record.run or "" async for record in starts if record.agent in names]
+            runs = [await runtime.wait(run) for run in dict.fromkeys(ids)]
+            waiting = await runtime.runs(status="waiting", limit=None) if not as_json else []
+            return runs + [run for run in waiting if run.agent in names and run.id not in ids]
+
+        return await _see_through(runtime, carry_on(), db, as_json=as_json, forks=True)
+
+
+async def fork(
+    app: AppName,
+    run_id: RunId,
+    at: Annotated[
+        str | None, typer.Option(help="A call from `ampere trace`; by default the first.")
+    ] = None,
+    result: Annotated[
+        str | None, typer.Option(help="JSON or text to stand in for that call's result.")
+    ] = None,
+    db: Db = DEFAULT_DB,
+    model: ModelName = None,
+    as_json: Json = False,
+) -> int:
+    """Branch a run with another model, changed code or a replaced result."""
+    replacement: Any = KEEP if result is None else result
+    with suppress(ValueError):
+        replacement = KEEP if result is None else json.loads(result)
+    async with App(app).runtime(existing(db), None, execute=False) as runtime:
+
+        async def start() -> list[Run]:
+            return [await runtime.fork(run_id, at, model=model, result=replacement)]
+
+        return await _see_through(runtime, start(), db, as_json=as_json, forks=True)
+
+
+async def _see_through(
+    runtime: Runtime, start: Awaitable[list[Run]], db: str, *, as_json: bool, forks: bool = False
+) -> int:
+    """Show the runs and all they cause, and put their questions to whoever is at the keyboard."""
+    known = {question.id for question in await runtime.inbox()}
+    async with shown_live(runtime, enabled=not as_json, forks=forks):
+        ids = [run.id for run in await start]
+        await runtime.idle()
+    while True:
+        asked = [q for q in await runtime.inbox() if q.run in ids or q.id not in known]
+        if as_json or not (asked and questions.at_keyboard()):
+            break
+        async with shown_live(runtime, forks=forks):
+            if not await questions.ask_inline(runtime, asked[0]):
+                break
+            await runtime.wait(asked[0].run)
+            await runtime.idle()
+    for question in () if as_json else asked:
+        questions.show_with_command(question, db_option(db))
+    return _report([await runtime.get(run) for run in ids], db, as_json=as_json)
+
+
+def _report(runs: Sequence[Run], db: str, *, as_json: bool) -> int:
+    status = 0
+    for run in runs:
+        if as_json:
+            say_json(run_json(run))
+        else:
+            next_step = f"diff {run.fork_of} {run.id}" if run.fork_of else f"trace {run.id}"
+            say((f"{run.status}; see: ampere {next_step}{db_option(db)}", "dim"))
+        if run.status in ("failed", "cancelled") or run.waits_for == "code":
+            complain(f"run {run.id}: {run.reason}", run.status)
+            status = FAILED
+    if not (runs or as_json):
+        say("No run is unfinished.")
+    return status
+
+
+async def replay(
+    app: AppName,
+    run_id: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or an exported file.")],
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> int:
+    """Run today's code against a run's record, with no model, tool or write."""
+    loaded = App(app)
+    try:
+        matched = await _replay(loaded, run_id, db)
+    except DivergenceError as error:
+        if as_json:
+            say_json(
+                {"matches": False, "call": error.call, "reason": str(error), "diff": error.diff}
+            )
+            return FAILED
+        say(("Diverges ", "bold red"), str(error))
+        for line in error.diff.split("\n") if error.diff else ():
+            say((line, {"+": "green", "-": "red", "@": "dim"}.get(line[:1], "")))
+        return FAILED
+    if as_json:
+        say_json(
+            {"matches": True, "id": matched.run, "calls": matched.calls, "whole": matched.whole}
+        )
+    else:
+        extent = "to the end" if matched.whole else "as far as the record goes"
+        say(("Matches ", "bold green"), f"run {matched.run} {extent}: {matched.calls} calls.")
+    return 0
+
+
+async def _replay(app: App, source: str, db: str) -> replaying.Replay:
+    if Path(source).suffix or Path(source).is_file():
+        return await replaying.replay_file(source, app.agents, app.deps, app.limits)
+    codec = codec_for(app.blueprints, app.limits)
+    # The log alone, since a runtime would write its projections.
+    with closing(await asyncio.to_thread(Log, existing(db), codec, system_clock())) as log:
+        recording = Recording.load(log, resolve_run(log, source))
+        return await replaying.replay(recording, app.blueprints, codec, app.deps)

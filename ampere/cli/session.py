@@ -1,0 +1,77 @@
+"""What all commands share: their options, the way they open a log, and the way they fail."""
+
+import asyncio
+import functools
+import logging
+import shlex
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import redirect_stdout, suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ampere.cli import terminal
+from ampere.errors import AmpereError, UsageError, describe
+from ampere.runtime.runtime import Runtime
+
+DEFAULT_DB = "ampere.db"
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+Db = Annotated[str, typer.Option(envvar="AMPERE_DB", help="The log's file.")]
+ModelName = Annotated[
+    str | None,
+    typer.Option(envvar="AMPERE_MODEL", help="Any litellm name, or local/<hub id or folder>."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
+AppName = Annotated[str, typer.Argument(metavar="APP", help="A Python file or module with agents.")]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the start of it.")]
+
+
+def existing(db: str) -> str:
+    """A mistyped path must not look like an empty log."""
+    if "://" not in db and not Path(db).expanduser().exists():
+        raise UsageError(f"there is no log at {db}; choose one with --db, or try `ampere demo`")
+    return db
+
+
+def reading(db: str) -> Runtime:
+    return Runtime(existing(db))
+
+
+def db_option(db: str) -> str:
+    """What to add to a suggested command, so that it finds the same log."""
+    return "" if db == DEFAULT_DB else f" --db {shlex.quote(db)}"
+
+
+def command(function: Callable[..., Awaitable[int | None]]) -> Callable[..., None]:
+    """Run an async command, which returns its exit status."""
+
+    async def until_terminated(arguments: dict[str, Any]) -> int | None:
+        task = asyncio.current_task()
+        assert task is not None
+        with suppress(NotImplementedError, RuntimeError):  # on Windows, or off the main thread
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+        return await function(**arguments)
+
+    @functools.wraps(function)
+    def run(**arguments: Any) -> None:
+        terminal.attach()
+        logging.getLogger("ampere").handlers = [terminal.WarningHandler()]
+        try:
+            # What an app prints must not end up in the JSON.
+            with redirect_stdout(sys.stderr if arguments.get("as_json") else sys.stdout):
+                status = asyncio.run(until_terminated(arguments))
+        except BrokenPipeError:
+            raise
+        except (AmpereError, OSError) as error:
+            terminal.complain(describe(error))
+            status = BAD_INPUT
+        except (KeyboardInterrupt, asyncio.CancelledError):
+            terminal.complain("`ampere resume APP` carries on any unfinished run", label="stopped")
+            status = INTERRUPTED
+        raise typer.Exit(status or 0)
+
+    return run

@@ -1,0 +1,89 @@
+"""Commands that write to the log, and need no app."""
+
+from typing import Annotated
+
+import typer
+
+from ampere.cli import questions
+from ampere.cli.reading import run_json
+from ampere.cli.session import DEFAULT_DB, Db, Json, RunId, db_option, reading
+from ampere.cli.terminal import say, say_json
+from ampere.errors import UsageError
+from ampere.plugins.permissions import Permission
+from ampere.propel.surfaces import SURFACES
+from ampere.runtime.runtime import Runtime
+
+Subject = Annotated[str, typer.Argument(help="An agent's name.")]
+PermissionText = Annotated[
+    str, typer.Argument(metavar="KIND:VALUE", help="For example native_action:refund.")
+]
+
+
+async def grant(subject: Subject, permission: PermissionText, db: Db = DEFAULT_DB) -> None:
+    """Give an agent a permission."""
+    parsed = Permission.parse(permission)
+    async with Runtime(db) as runtime:
+        await runtime.grant(subject, parsed)
+    say(f"{subject} now holds {parsed}.")
+
+
+async def revoke(subject: Subject, permission: PermissionText, db: Db = DEFAULT_DB) -> None:
+    """Take a permission away, from the agent's next call on."""
+    parsed = Permission.parse(permission)
+    async with reading(db) as runtime:
+        await runtime.revoke(subject, parsed)
+    say(f"{subject} is now denied {parsed}.")
+
+
+async def inbox(db: Db = DEFAULT_DB, as_json: Json = False) -> None:
+    """List the questions that wait for a person."""
+    async with reading(db) as runtime:
+        waiting = await runtime.inbox()
+    for question in waiting:
+        if as_json:
+            say_json(
+                vars(question) | {"surface": SURFACES.dump_python(question.surface, mode="json")}
+            )
+        else:
+            questions.show_with_command(question, db_option(db))
+    if not (waiting or as_json):
+        say("Nothing waits for an answer.")
+
+
+async def answer(
+    question_id: Annotated[str, typer.Argument(metavar="QUESTION", help="From `ampere inbox`.")],
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="ANSWER", help="yes, no or an option, then any text; or NAME=VALUE…"
+        ),
+    ] = None,
+    dismiss: Annotated[bool, typer.Option("--dismiss", help="Decline to answer.")] = False,
+    db: Db = DEFAULT_DB,
+) -> None:
+    """Answer a question from the inbox."""
+    async with reading(db) as runtime:
+        asked = await runtime._engine.controls.question(question_id)
+        if dismiss:
+            await runtime.dismiss(asked.id, " ".join(words or ()))
+        else:
+            surface = SURFACES.validate_python(asked.surface)
+            await runtime.answer(asked.id, *questions.from_words(surface, words or ()))
+    say(f"Recorded. Run {asked.run} goes on in its agent's process, or with `ampere resume APP`.")
+
+
+async def cancel(
+    run_id: RunId,
+    reason: Annotated[str, typer.Option(help="Recorded with the run.")] = "cancelled by a person",
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """Stop a run for good."""
+    async with reading(db) as runtime:
+        run = await runtime.cancel(run_id, reason)
+    if run.status != "cancelled":
+        raise UsageError(f"run {run.id} had already {run.status}")
+    if as_json:
+        say_json(run_json(run))
+    else:
+        say(f"Run {run.id} is cancelled.")

@@ -1,0 +1,63 @@
+"""Printing. Text from users and models is never read as markup or as escape codes."""
+
+import json
+import logging
+import re
+import sys
+
+from pydantic_core import to_jsonable_python
+from rich.console import Console
+from rich.text import Text
+
+from ampere.errors import storable
+
+# Control characters but tab and newline, and the marks that reverse the direction of text.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+out = Console(markup=False, emoji=False, highlight=False)
+err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def attach() -> None:
+    """Hold on to the real standard output, before any redirection."""
+    out.file = sys.stdout
+
+
+def safe(text: str) -> str:
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], storable(text))
+
+
+def styled(*parts: str | tuple[str, str] | Text) -> Text:
+    """Join texts, each with or without a style."""
+    line = Text()
+    for part in parts:
+        if isinstance(part, Text):
+            line.append_text(part)
+        else:
+            text, style = (part, "") if isinstance(part, str) else part
+            line.append(safe(text), style)
+    return line
+
+
+def brief(value: object, length: int = 100) -> str:
+    """Any value, on one line."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    line = " ".join(text[: 4 * length].split())
+    return line if len(line) <= length else line[: length - 1] + "…"
+
+
+def say(*parts: str | tuple[str, str] | Text, end: str = "\n") -> None:
+    out.print(styled(*parts), soft_wrap=True, end=end)
+
+
+def say_json(value: object) -> None:
+    print(json.dumps(to_jsonable_python(value)), file=out.file, flush=True)
+
+
+def complain(message: str, label: str = "error") -> None:
+    err.print(styled((f"{label}: ", "bold red"), message), soft_wrap=True)
+
+
+class WarningHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        complain(self.format(record), "warning")

@@ -1,0 +1,116 @@
+"""Open models run in this process, by mistral.rs."""
+
+import asyncio
+import json
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ampere.errors import ModelError, describe
+from ampere.relay import constrained
+from ampere.relay.model import ModelReply, ModelRequest, OnText
+from ampere.relay.relay import LOCAL
+
+os.environ.setdefault("RUST_LOG", "error")  # or it logs to standard output
+
+try:
+    import huggingface_hub
+    import mistralrs
+except ImportError:
+    raise ModelError(
+        'embedded models need the extra "local": in a clone of Ampere, run pip install ".[local]"'
+    ) from None
+
+_FILES = ["*.json", "*.safetensors", "*.jinja", "*.model", "*.txt"]
+_SAMPLING = ("temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty")
+_MAX_TOKENS = 512
+
+# Loading takes seconds and much memory, so every runtime in the process shares a loaded model.
+_loaded: dict[Path, Any] = {}
+_loading = threading.Lock()
+
+
+async def open_model(name: str) -> "EmbeddedModel":
+    return EmbeddedModel(name, await asyncio.to_thread(_load, name.removeprefix(LOCAL)))
+
+
+def _load(source: str) -> Any:
+    with _loading:
+        folder = _fetch(source).resolve()
+        if folder not in _loaded:
+            which = mistralrs.Which.Plain(model_id=str(folder), dtype=mistralrs.ModelDType.F32)
+            _loaded[folder] = mistralrs.Runner(which, in_situ_quant="Q8_0", token_source="none")  # type: ignore[arg-type]
+        return _loaded[folder]
+
+
+def _fetch(source: str) -> Path:
+    folder = Path(source).expanduser()
+    if not (folder.is_dir() or source.startswith(("/", ".", "~"))):
+        download = partial(huggingface_hub.snapshot_download, source, allow_patterns=_FILES)
+        with suppress(OSError, ValueError):  # not all here yet
+            return Path(download(local_files_only=True))
+        try:
+            folder = Path(download())
+        except Exception as error:
+            raise ModelError(f"cannot download it from Hugging Face: {describe(error)}") from None
+    if not ((folder / "config.json").is_file() and any(folder.glob("*.safetensors"))):
+        raise ModelError(f"{folder} is not a model: it needs config.json and .safetensors weights")
+    return folder
+
+
+class EmbeddedModel:
+    def __init__(self, name: str, runner: Any) -> None:
+        self.name = name
+        self._runner = runner
+
+    async def complete(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
+        if any(message.attachments for message in request.messages):
+            raise ModelError("embedded models read only text, and this request has an attachment")
+        loop = asyncio.get_running_loop()
+        abandoned = threading.Event()
+        reader = constrained.ReplyReader(request)
+
+        def show(piece: str) -> None:
+            if not abandoned.is_set() and (text := reader.feed(piece)) and on_text:
+                on_text(text)
+
+        def on_piece(piece: str) -> bool:
+            loop.call_soon_threadsafe(show, piece)
+            return not abandoned.is_set()
+
+        try:
+            last = await asyncio.to_thread(self._generate, _translate(request), on_piece)
+        except ValueError as error:
+            raise ModelError(str(error)) from None
+        finally:
+            abandoned.set()
+        usage, finish = last.usage, last.choices[0].finish_reason
+        return ModelReply(
+            reader.message(), usage.prompt_tokens, usage.completion_tokens, 0.0, finish
+        )
+
+    def _generate(self, request: Any, on_piece: Callable[[str], bool]) -> Any:
+        chunk = None
+        for chunk in self._runner.send_chat_completion_request(request):
+            if not on_piece(chunk.choices[0].delta.content or ""):
+                break
+        return chunk
+
+
+def _translate(request: ModelRequest) -> Any:
+    settings, schema = request.settings, constrained.reply_schema(request)
+    stop = settings.get("stop")
+    return mistralrs.ChatCompletionRequest(
+        model="default",
+        messages=constrained.plain_messages(request),
+        stream=True,
+        max_tokens=settings.get("max_tokens", _MAX_TOKENS),
+        stop_seqs=[stop] if isinstance(stop, str) else stop,
+        grammar=json.dumps(schema) if schema else None,
+        grammar_type="json_schema" if schema else None,
+        **{name: settings[name] for name in _SAMPLING if name in settings},
+    )
