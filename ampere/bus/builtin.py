@@ -1,4 +1,7 @@
-"""The events that Ampere itself writes. Their names and fields are the stored format."""
+"""The events that Ampere itself writes. Their names and fields are the stored format.
+
+A field that is `None` is not stored, so every field that can be `None` defaults to it.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -150,8 +153,8 @@ class Setup:
     instructions: str
     tools: tuple[ToolSchema, ...]
     withheld: tuple[str, ...]
-    output: dict[str, Any] | None
     settings: dict[str, Any]
+    output: dict[str, Any] | None = None
 
 
 class ModelReplied(CallEnded):

@@ -8,7 +8,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from eventsourcing.persistence import IntegrityError, Notification, PersistenceError
+from eventsourcing.persistence import (
+    ConnectionPoolClosedError,
+    IntegrityError,
+    Notification,
+    PersistenceError,
+)
 from pydantic_core import from_json, to_json
 
 from ampere.bus import sqlite
@@ -115,6 +120,8 @@ class Log:
             yield
         except (IntegrityError, sqlite3.IntegrityError):
             raise ConflictError("another writer got to this stream first") from None
+        except ConnectionPoolClosedError:
+            raise StorageError(f"cannot {action} the log: the runtime is closed") from None
         except (PersistenceError, sqlite3.Error) as error:
             raise StorageError(f"cannot {action} {self.path or 'the log'}: {error}") from error
 

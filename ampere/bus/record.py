@@ -21,6 +21,7 @@ RUN = "run:"
 CONTROL = "control:"
 ATTACHMENT = "attachment:"
 
+_HASH = re.compile(rb'"sha256":"([0-9a-f]{64})"')
 PLACE = re.compile(r"([a-z]+:\S+)@(\d+)")
 
 
@@ -79,6 +80,11 @@ class Record:
     def data(self) -> dict[str, Any] | None:
         """The payload as stored, or `None` once erased."""
         return None if self.payload is None else from_json(self.payload)
+
+    @property
+    def attachments(self) -> list[str]:
+        """The hashes of the attachments that the payload mentions."""
+        return [digest.decode() for digest in _HASH.findall(self.payload or b"")]
 
     def is_a(self, parents: builtins.type[Event] | tuple[builtins.type[Event], ...]) -> bool:
         """Like `isinstance(self.event, parents)`, without decoding."""

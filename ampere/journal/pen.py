@@ -19,6 +19,7 @@ class Pen:
         self.bus = bus
         self.recording = recording
         self.stopping = False
+        self.sealed = False
         self.unrepeatable = 0  # tools in flight whose outcome an interruption would leave unknown
         first = recording.started
         self._stream = first.stream
@@ -59,6 +60,8 @@ class Pen:
         return cls(bus, Recording(trigger, [first], inherited))
 
     def write(self, event: Event, call: str | None = None) -> Record:
+        if self.sealed or (isinstance(event, builtin.CallEnded) and call not in self._open):
+            raise Stopped  # a task that the agent left behind
         record = self.bus.codec.record(
             event,
             self._stream,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ampere.bus import builtin
+from ampere.bus.event import Builtin
 from ampere.bus.messages import Usage
 from ampere.bus.record import Record
 from ampere.journal.calls import OUTPUT
@@ -120,6 +121,9 @@ def build_trace(recording: Recording, caused: Sequence[str] = ()) -> Trace:
     )
     trace.usage = sum((call.usage for call in trace.model_calls if not call.inherited), Usage())
     trace._recording = recording
+    for record in recording.records:
+        if record.attachments and record.is_a(Builtin):
+            _ = record.event  # fetches them now, since a trace may outlive its runtime
     return trace
 
 

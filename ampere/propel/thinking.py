@@ -84,7 +84,7 @@ class Thinker:
             if isinstance(value, int | float) or name in _LOGGED_SETTINGS
         }
         offered = tuple(tool.schema for tool in brief.tools.values() if tool.name not in withheld)
-        return builtin.Setup(instructions, offered, withheld, brief.output.schema, settings)
+        return builtin.Setup(instructions, offered, withheld, settings, brief.output.schema)
 
     async def _expect_same(self, prompt: Prompt, brief: Brief, called: builtin.ModelCalled) -> None:
         if called.setup:

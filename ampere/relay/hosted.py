@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -20,6 +21,8 @@ from ampere.relay.model import ModelReply, ModelRequest, OnText, TransientModelE
 from ampere.relay.relay import CHOICES
 
 litellm.suppress_debug_info = True
+# litellm's own types set this off at the first stream, in the middle of the user's output.
+warnings.filterwarnings("ignore", "Item '.*' on TypedDict class 'ChatCompletion")
 
 _RETRIED_STATUSES = (408, 409, 429)
 _api: Any = litellm  # its annotations are too loose to check against

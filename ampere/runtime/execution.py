@@ -35,6 +35,7 @@ class Execution:
                 self._conclude(pen, self._cycle)
         if self._cancel_reason and not pen.recording.ended:
             pen.end(builtin.RunCancelled(reason=self._cancel_reason))
+        pen.sealed = True
         await commit(pen)
 
     def _conclude(self, pen: Pen, cycle: asyncio.Task[Outcome[Any]]) -> None:

@@ -1,7 +1,6 @@
 """One run as a JSON Lines file: a header, then every event that replaying it needs."""
 
 import json
-import re
 from collections import defaultdict
 from datetime import datetime
 from os import PathLike
@@ -16,8 +15,6 @@ from ampere.bus.log import FORMAT, Log
 from ampere.bus.record import ATTACHMENT, RUN, Record, locate
 from ampere.errors import UsageError, describe
 from ampere.journal.recording import Recording
-
-_HASHES = re.compile(rb'"sha256":"([0-9a-f]{64})"')
 
 
 class _Header(BaseModel, defer_build=True):
@@ -45,7 +42,7 @@ class _Line(BaseModel, defer_build=True):
 def export_run(log: Log, run_id: str) -> str:
     recording = Recording.load(log, run_id)
     records = [recording.trigger, *recording.records]
-    hashes = dict.fromkeys(h.decode() for r in records for h in _HASHES.findall(r.payload or b""))
+    hashes = dict.fromkeys(digest for record in records for digest in record.attachments)
     records += [record for digest in hashes for record in log.stream(ATTACHMENT + digest)]
     header = _Header(ampere="run", format=FORMAT, run=run_id, events=len(records))
     return "".join(

@@ -102,11 +102,15 @@ class Post:
 
     def _wakes(self, record: Record) -> bool:
         triggers = self.desk.blueprint.triggers
-        if record.fork or not record.is_a(triggers):
+        # Past the limit lie only the runs refused for it, whose failure must wake no more.
+        too_deep = record.depth > self._bus.codec.limits.causal_depth
+        if record.fork or too_deep or not record.is_a(triggers):
             return False
-        # An agent for every event would otherwise be woken by the record of its own waking.
-        asked_for = tuple(kind for kind in triggers if issubclass(kind, Builtin))
-        return record.is_a(asked_for) or not record.type.startswith(BUILTIN_PREFIX)
+        if not record.type.startswith(BUILTIN_PREFIX):
+            return True
+        # Ampere's own events wake only an agent that names them, and never from its own runs.
+        named = tuple(kind for kind in triggers if issubclass(kind, Builtin))
+        return record.is_a(named) and record.agent != self.name
 
     def _on_record(self, record: Record) -> None:
         if self._backlog is not None:

@@ -1,0 +1,38 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.provider import Provider
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def no_outside_settings(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith("AMPERE_") or name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def db(tmp_path):
+    return tmp_path / "ampere.db"
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    """A loopback server that every `openai/...` model talks to."""
+    with Provider() as server:
+        monkeypatch.setenv("OPENAI_API_BASE", server.url)
+        monkeypatch.setenv("OPENAI_API_KEY", server.key)
+        yield server

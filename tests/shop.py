@@ -1,0 +1,124 @@
+"""Agents and helpers that many tests share."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from ampere import Agent, Event, Plan, Runtime, tool
+from ampere.plugins import NativeAction
+from ampere.testing import ScriptedModel, ToolCall
+
+ROOT = Path(__file__).parent.parent
+MAY_REFUND = {"Clerk": [NativeAction("refund")]}
+
+
+class RefundRequested(Event):
+    order: str
+
+
+class RefundDecided(Event):
+    approved: bool
+    reason: str
+
+
+class Said(Event):
+    text: str
+
+
+class Clerk(Agent[RefundRequested, RefundDecided]):
+    """Decide refunds under the shop's policy."""
+
+    def __init__(self):
+        self.done = []
+
+    @tool(read_only=True)
+    async def look_up(self, order: str) -> str:
+        """Fetch an order."""
+        self.done.append(("look_up", order))
+        return f"{order} is a kettle"
+
+    @tool(requires=[NativeAction("refund")])
+    def refund(self, order: str) -> str:
+        """Pay the money back."""
+        self.done.append(("refund", order))
+        return "paid"
+
+
+class Echo(Agent[Said, str]):
+    async def plan(self, ctx, observation):
+        return Plan(ctx.trigger.text)
+
+
+A17 = RefundRequested(order="A17")
+YES = RefundDecided(approved=True, reason="broken")
+LOOK_UP = ToolCall("look_up", {"order": "A17"})
+REFUND = ToolCall("refund", {"order": "A17"})
+
+
+def planning(function, **attributes):
+    """An agent whose Plan phase returns what `function(ctx)` does."""
+
+    class Planner(Agent[Said, str]):
+        async def plan(self, ctx, observation):
+            return Plan(str(await function(ctx)))
+
+    return type("Planner", (Planner,), attributes)()
+
+
+async def run_once(agent, replies=(), event=None, db=":memory:", **options):
+    """Returns the run, its trace, and what the model was asked."""
+    model = ScriptedModel(replies)
+    event = event or (A17 if isinstance(agent, Clerk) else Said(text="hello"))
+    async with Runtime(db, agents=[agent], model=model, **options) as runtime:
+        run = await runtime.run(event)
+        return run, await runtime.trace(run.id), model.requests
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.005)
+
+
+async def assert_every_call_ends_once(runtime, run_id):
+    starts = ("PhaseEntered", "ModelCalled", "ToolCalled", "QuestionAsked")
+    ends = ("PhaseExited", "ModelReplied", "ModelFailed", "ToolFinished", "QuestionClosed")
+    open_calls = set()
+    async for record in runtime.events(run=run_id):
+        if record.type.removeprefix("ampere.") in starts:
+            assert record.call not in open_calls
+            open_calls.add(record.call)
+        elif record.type.removeprefix("ampere.") in ends:
+            open_calls.remove(record.call)
+    assert open_calls == set()
+
+
+def stored_bytes(db):
+    return b"".join(path.read_bytes() for path in db.parent.glob(f"{db.name}*") if path.is_file())
+
+
+def start(*arguments, cwd, prefix=(), env=None, **options):
+    """`ampere ...` as a process of its own."""
+    return subprocess.Popen(
+        [*prefix, sys.executable, "-m", "ampere", *map(str, arguments)],
+        cwd=cwd,
+        env={**os.environ, "PYTHONPATH": str(ROOT), "COLUMNS": "200", **(env or {})},
+        **{
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+            "text": True,
+            **options,
+        },
+    )
+
+
+def ampere(*arguments, **options):
+    with start(*arguments, **options) as process:
+        try:
+            stdout, stderr = process.communicate(timeout=300)
+        finally:
+            process.kill()
+    return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)

@@ -1,0 +1,79 @@
+"""The real embedded model."""
+
+import importlib.util
+import json
+
+import pytest
+from pydantic import BaseModel, Field
+
+from ampere import Agent, Runtime, Text, tool
+from tests.shop import Said, ampere
+
+MODEL = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
+
+pytestmark = pytest.mark.skipif(
+    not importlib.util.find_spec("mistralrs"), reason='needs the extra "local"'
+)
+
+
+class Chat(Agent[Said, str]):
+    settings = {"temperature": 0, "max_tokens": 16}
+
+
+def test_the_demo_extracts_routes_withholds_and_recalls(tmp_path):
+    demo = ampere("demo", cwd=tmp_path)
+    assert demo.returncode == 0, demo.stderr
+    for expected in ("It is tiny", "gate withholds refund", "recalls from run", "Next, try"):
+        assert expected in demo.stdout
+
+    runs = [json.loads(line) for line in ampere("runs", "--json", cwd=tmp_path).stdout.splitlines()]
+    # The second letter names no order, so only recall can have supplied it.
+    assert (
+        runs[0]["output"]
+        == runs[2]["output"]
+        == {"order": "A17", "item": "kettle", "team": "kitchen"}
+    )
+    assert "kettle" in runs[3]["output"]
+    assert ampere("replay", "ampere.cli.mailroom", runs[2]["id"], cwd=tmp_path).returncode == 0
+
+
+async def test_it_streams_and_reports_usage():
+    async with Runtime(":memory:", agents=[Chat()], model=MODEL) as runtime:
+        items = [item async for item in runtime.stream(Said(text="What is the capital of France?"))]
+        usage = (await runtime.trace(items[0].id)).usage
+    pieces = [item.text for item in items if isinstance(item, Text)]
+    assert "Paris" in items[-1].output
+    assert len(pieces) > 1 and "".join(pieces) == items[-1].output
+    assert usage.input_tokens > 5 and usage.output_tokens > 1 and usage.cost == 0
+
+
+async def test_a_folder_serves_as_a_model_and_nested_arguments_are_held_to_their_schema():
+    from huggingface_hub import snapshot_download
+
+    class City(BaseModel):
+        name: str = Field(max_length=12)
+
+    class Traveller(Chat):
+        settings = {"temperature": 0, "tool_choice": "required"}
+        max_steps = 1
+
+        @tool
+        def visit(self, city: City) -> str:
+            """Go to a city."""
+
+    folder = snapshot_download(
+        MODEL.removeprefix("local/"), allow_patterns=["*.json", "*.safetensors"]
+    )
+    async with Runtime(":memory:", agents=[Traveller()], model=f"local/{folder}") as runtime:
+        run = await runtime.run(Said(text="Go to Paris."))
+        (call,) = (await runtime.trace(run.id)).tool_calls
+    assert json.loads(call.arguments) == {"city": {"name": "Paris"}}
+
+
+async def test_what_it_cannot_do_is_named(tmp_path):
+    for model, text, reason in (
+        (f"local/{tmp_path}", "hi", "is not a model"),
+        (MODEL, "hi " * 9000, "greater than 8192"),
+    ):
+        async with Runtime(":memory:", agents=[Chat()], model=model) as runtime:
+            assert reason in (await runtime.run(Said(text=text))).reason

@@ -1,0 +1,165 @@
+"""Cuts a log at each commit, as a crash would, and resumes from there."""
+
+import asyncio
+import random
+import shutil
+import sqlite3
+from collections import Counter
+from contextlib import closing
+
+import pytest
+
+from ampere import Agent, Event, Plan, Runtime, tool
+from ampere.bus.log import Log
+from ampere.events import ModelReplied, ToolCalled, ToolFinished
+from ampere.testing import ManualClock, ScriptedModel, ToolCall
+from tests.shop import assert_every_call_ends_once
+
+
+class Ordered(Event):
+    customer: str
+
+
+class Charged(Event):
+    receipts: str
+
+
+class Packed(Event):
+    parcel: str
+
+
+class Scenario:
+    """Three agents, with parallel calls, an approval, a step, an emit, a timer and a shared key."""
+
+    def __init__(self, seed):
+        self.effects = effects = []
+        self.clock = ManualClock()
+        chance = random.Random(seed)
+
+        async def act(ctx):
+            await asyncio.sleep(chance.random() / 300)  # shuffles the order of completion
+            effects.append(ctx.idempotency_key)
+            return "ok"
+
+        class Cashier(Agent[Ordered, Charged]):
+            def key(self, trigger):
+                return trigger.customer
+
+            @tool
+            async def charge(self, ctx) -> str:
+                return await act(ctx)
+
+            @tool(idempotent=True)
+            async def reserve(self, ctx) -> str:
+                return await act(ctx)
+
+        class Packer(Agent[Charged, str]):
+            @tool(approval=True)
+            async def ship(self, ctx) -> str:
+                return await act(ctx)
+
+            async def plan(self, ctx, observation):
+                done = await ctx.parallel(
+                    ctx.use(self.ship), ctx.step(lambda: act(ctx)), ctx.ask("Label?")
+                )
+                await ctx.emit(Packed(parcel="now"))
+                await ctx.schedule(Packed(parcel="later"), after=0)
+                return Plan(" ".join(done))
+
+        class Courier(Agent[Packed, str]):
+            async def plan(self, ctx, observation):
+                return Plan(ctx.trigger.parcel)
+
+        batches = [
+            [ToolCall(chance.choice(["charge", "reserve"])) for _ in range(chance.randint(1, 3))]
+            for _ in range(2)
+        ]
+
+        def reply(request):
+            if request.agent == "Packer":
+                return "label"
+            results = " ".join(m.text for m in request.messages if m.role == "tool")
+            return [*batches, Charged(receipts=results)][request.step - 1]
+
+        self.agents = [Cashier(), Packer(), Courier()]
+        self.model = ScriptedModel(reply)
+
+    async def play(self, db):
+        async with Runtime(db, agents=self.agents, model=self.model, clock=self.clock) as runtime:
+            for order in "12":
+                await runtime.publish(Ordered(customer="ann"), id=order)
+            await runtime.idle()
+            while questions := await runtime.inbox():
+                await runtime.answer(
+                    questions[0].id, *await self.truthful_answer(runtime, questions[0])
+                )
+                await runtime.idle()
+            runs = await runtime.runs()
+            for run in runs:
+                await assert_every_call_ends_once(runtime, run.id)
+                assert (await runtime.replay(run.id)).whole
+            records = [record async for record in runtime.events()]
+        return Counter((run.agent, run.status, str(run.output)) for run in runs), records
+
+    async def truthful_answer(self, runtime, question):
+        if question.surface.kind == "confirmation":
+            return (True,)
+        calls = (await runtime.trace(question.run)).calls
+        asked = next(
+            c.call
+            for c in calls
+            if c.kind == "question" and c.status == "unfinished" and "unknown" in c.call
+        )
+        happened = f"{question.run}:{asked.rpartition('.')[0]}" in self.effects
+        return ("supply", "ok") if happened else ("retry",)
+
+
+def key_of(record):
+    return f"{record.run}:{record.call}"
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+async def test_resuming_from_any_commit_gives_the_same_results_and_effects(
+    tmp_path, monkeypatch, seed
+):
+    boundaries, append = [], Log.append
+
+    def watched(log, records):
+        append(log, records)
+        boundaries.append(records[-1].position)
+
+    whole = Scenario(seed)
+    with monkeypatch.context() as patch:
+        patch.setattr(Log, "append", watched)
+        expected, records = await whole.play(tmp_path / "whole.db")
+    assert {status for _, status, _ in expected} == {"completed"}
+    assert (expected.total(), len(boundaries) > 30) == (8, True)
+
+    chance = random.Random(seed)
+    for cut in boundaries:
+        db = shutil.copy(tmp_path / "whole.db", tmp_path / f"{cut}.db")
+        with closing(sqlite3.connect(db)) as connection, connection:
+            connection.execute("DELETE FROM ampere_events WHERE rowid > ?", (cut,))
+        kept = records[:cut]
+        finished = {key_of(r) for r in kept if r.is_a(ToolFinished)}
+        begun = {
+            key_of(r)
+            for r in kept
+            if (r.is_a(ToolCalled) and not r.event.held) or r.type == "ampere.ToolDispatched"
+        }
+        landed = {key for key in sorted(begun - finished) if chance.random() < 0.5}
+        repeated = {
+            key_of(r) for r in kept if r.is_a(ToolCalled) and r.event.name == "reserve"
+        } & landed
+
+        resumed = Scenario(seed)
+        resumed.effects += [*finished, *landed]
+        results, _ = await resumed.play(db)
+
+        assert results == expected, cut
+        assert len(set(resumed.effects)) == len(whole.effects), cut
+        assert {key for key, count in Counter(resumed.effects).items() if count > 1} == repeated, (
+            cut
+        )
+        replies = sum(record.is_a(ModelReplied) for record in kept)
+        assert replies + len(resumed.model.requests) == len(whole.model.requests), cut
