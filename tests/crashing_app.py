@@ -16,6 +16,8 @@ def reach(point):
     fault = Path("fault")
     if fault.exists() and (words := fault.read_text().split())[0] == point:
         fault.unlink()
+        if words[1] == "SIGSTOP":
+            time.sleep(1)  # or a thread may freeze in mid-commit, holding SQLite's lock
         os.kill(os.getpid(), getattr(signal, words[1]))
         time.sleep(0.2 * (words[1] != "SIGSTOP"))  # lets the handler run while the tool does
 

@@ -28,7 +28,8 @@ class Clerk(Agent[Asked, str]):
     def refund(self, order: str) -> str:
         return "paid \\x1b]0;owned\\x07[bold red]:smile:"
 
-model = ScriptedModel(lambda r: ToolCall("refund", {"order": "A17"}) if r.step == 1 else r.messages[-1].text)
+refund = ToolCall("refund", {"order": "A17"})
+model = ScriptedModel(lambda request: refund if request.step == 1 else request.messages[-1].text)
 '''
 RUN = ("run", "app.py", "Asked", '{"order": "A17"}')
 MAY_REFUND = ("grant", "Clerk", "native_action:refund")

@@ -117,10 +117,8 @@ async def test_every_reader_tolerates_erased_payloads(db):
 
 async def test_a_log_in_a_newer_format_is_refused_and_left_untouched(db):
     await read(db)
-    edit(
-        db,
-        """UPDATE ampere_events SET state=CAST(replace(state, '"format":1', '"format":2') AS BLOB)""",
-    )
+    newer = """replace(state, '"format":1', '"format":2')"""
+    edit(db, f"UPDATE ampere_events SET state=CAST({newer} AS BLOB)")
     before = db.read_bytes()
 
     with pytest.raises(StorageError, match="log format 2"):

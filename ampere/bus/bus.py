@@ -5,10 +5,10 @@ import logging
 import secrets
 from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from ampere.bus.attachment import Mentioned
-from ampere.bus.builtin import TextStreamed
 from ampere.bus.event import Builtin, Event
 from ampere.bus.log import PAGE, Log
 from ampere.bus.record import PLACE, PUBLISHED, Record
@@ -24,8 +24,7 @@ Listener = Callable[[Record], None]
 MAX_ID_LENGTH = 500
 
 
-def system_clock() -> datetime:
-    return datetime.now(UTC)
+system_clock: Clock = partial(datetime.now, UTC)
 
 
 def check_publishable(event: object) -> None:
@@ -40,14 +39,11 @@ class Bus:
         self.log = log
         self.codec = log.codec
         self.position = log.head()  # everything up to here has been dispatched
-        self._clock = clock
+        self.now: Clock = clock if clock is system_clock else lambda: clock().astimezone(UTC)
         self._listeners: list[tuple[type[Event] | tuple[type[Event], ...], Listener]] = []
         self._listeners_by_type: dict[type[Event], list[Listener]] = {}
         self._subscriptions: dict[str | None, list[Subscription]] = {}
         self._writer = Writer(log, self.position, self._dispatch)
-
-    def now(self) -> datetime:
-        return self._clock().astimezone(UTC)
 
     async def close(self) -> None:
         await self._writer.close()
@@ -67,13 +63,13 @@ class Bus:
         attachments = self.codec.attachment_records(mentioned, self.now()) if mentioned else []
         self._writer.submit(Append(records, attachments, fate, done))
 
-    async def commit(
+    def commit(
         self, records: list[Record], mentioned: Mentioned | None = None, fate: Fate | None = None
-    ) -> None:
-        """Return once `records`, and all before them, are stored and dispatched."""
+    ) -> asyncio.Future[None]:
+        """Done once `records`, and all before them, are stored and dispatched."""
         done = asyncio.get_running_loop().create_future()
         self.submit(records, mentioned, fate or Fate(), done)
-        await done
+        return done
 
     async def refresh(self) -> None:
         """Dispatch whatever other processes have appended."""
@@ -153,16 +149,14 @@ class Bus:
         candidates = (*self._subscriptions.get(run, ()), *self._subscriptions.get(None, ()))
         return [subscription for subscription in candidates if subscription._wants_text(fork)]
 
-    def show_text(self, text: str, stream: str, **envelope: Any) -> None:
-        event = TextStreamed(text=text)
-        record = self.codec.record(event, stream, 0, self.now(), Mentioned(), **envelope)
+    def show_text(self, record: Record) -> None:
         for subscription in self.text_readers(record.run or "", record.fork):
             subscription._offer(record)
 
     def _dispatch(self, records: list[Record]) -> None:
         for record in records:
             self.position = record.position
-            for listener in self._listeners_of(self.codec.registry.get(record.type) or Event):
+            for listener in self._listeners_of(self.codec.registry[record.type]):
                 try:
                     listener(record)
                 except Exception:

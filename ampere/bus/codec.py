@@ -76,13 +76,13 @@ class Codec:
             )
         if _nests_deeper(payload, limits.nesting):
             raise self._too_deep(name)
-        for attachment in found.values():
+        for digest, attachment in found.items():
             if len(attachment.data) > limits.attachment_bytes:
                 raise LimitError(
                     f"an attachment of {name} takes {len(attachment.data):,} bytes; "
                     f"Limits.attachment_bytes is {limits.attachment_bytes:,}"
                 )
-        mentioned.update(found)
+            mentioned[digest] = attachment
         return payload
 
     def decode(
@@ -119,7 +119,7 @@ class Codec:
 
 
 def _nests_deeper(payload: bytes, limit: int) -> bool:
-    if payload.count(b"{") + payload.count(b"[") <= limit:
+    if len(payload) <= 2 * limit or payload.count(b"{") + payload.count(b"[") <= limit:
         return False
     brackets = _STRINGS.sub(b"", payload).translate(None, _NOT_BRACKETS)
     return any(depth > limit for depth in accumulate(1 if b in b"[{" else -1 for b in brackets))

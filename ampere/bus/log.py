@@ -73,6 +73,8 @@ class Log:
                 with suppress(ConflictError):
                     self.append([self.codec.record(first, _FORMAT_STREAM, 1, now, Mentioned())])
         self.locks.release("create")
+        if self._reader is not self._writer:
+            self._writer.keep_connection()
 
     def append(self, records: Sequence[Record]) -> None:
         """Commit all of `records` or none, and give them their positions."""

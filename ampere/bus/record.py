@@ -88,7 +88,7 @@ class Record:
 
     def is_a(self, parents: builtins.type[Event] | tuple[builtins.type[Event], ...]) -> bool:
         """Like `isinstance(self.event, parents)`, without decoding."""
-        return issubclass(self._codec.registry.get(self.type) or Event, parents)
+        return issubclass(self._codec.registry[self.type], parents)
 
     def expect(self, expected: builtins.type[E]) -> E:
         event = self.event

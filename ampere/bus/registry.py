@@ -7,9 +7,10 @@ from ampere.bus.event import Builtin, Event
 from ampere.errors import UsageError
 
 
-class Registry:
+class Registry(dict[str, type[Event]]):
+    """An unknown name reads as a bare `Event`."""
+
     def __init__(self, types: Iterable[type[Event]] = ()) -> None:
-        self._by_name: dict[str, type[Event]] = {}
         self._added: set[type[Event]] = set()
         self.add(Builtin, *types)
 
@@ -26,21 +27,21 @@ class Registry:
                     self._claim(member)
             self._added.add(root)
 
-    def get(self, name: str) -> type[Event] | None:
-        return self._by_name.get(name)
+    def __missing__(self, name: str) -> type[Event]:
+        return Event
 
     def names(self, *parents: type[Event]) -> list[str]:
         """The wire names of `parents` and their subclasses; none, meaning all, for `Event`."""
         if Event in parents:
             return []
         self.add(*parents)
-        return [name for name, member in self._by_name.items() if issubclass(member, parents)]
+        return [name for name, member in [*self.items()] if issubclass(member, parents)]
 
     def user_types(self) -> dict[str, type[Event]]:
-        return {n: member for n, member in self._by_name.items() if not issubclass(member, Builtin)}
+        return {n: member for n, member in self.items() if not issubclass(member, Builtin)}
 
     def _claim(self, member: type[Event]) -> None:
-        holder = self._by_name.get(member.__wire_name__, member)
+        holder = self.get(member.__wire_name__, member)
         # The same path twice is a reloaded module or a re-run notebook cell.
         if holder is not member and (_path(holder) != _path(member) or holder in self._added):
             raise UsageError(
@@ -48,7 +49,7 @@ class Registry:
                 f"{_path(holder)} and {_path(member)}; give one its own with "
                 f'class {member.__name__}(Event, name="...")'
             )
-        self._by_name[member.__wire_name__] = member
+        self[member.__wire_name__] = member
 
 
 def _descendants(parent: type[Event]) -> Iterator[type[Event]]:

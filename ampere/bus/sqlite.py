@@ -2,13 +2,19 @@
 
 import os
 import sqlite3
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 from eventsourcing.persistence import Notification
-from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteCursor, SQLiteDatastore
+from eventsourcing.sqlite import (
+    SQLiteApplicationRecorder,
+    SQLiteConnection,
+    SQLiteCursor,
+    SQLiteDatastore,
+)
 
 from ampere.errors import StorageError
 
@@ -31,12 +37,22 @@ class Recorder(SQLiteApplicationRecorder):
             originator_id_type="text",
         )
         super().__init__(store, TABLE)
+        self._writing: Callable[[], AbstractContextManager[SQLiteConnection]] = partial(
+            store.get_connection, commit=True
+        )
+
+    def keep_connection(self) -> None:
+        """For a recorder that one thread uses, only to insert: spare each commit the pool."""
+        with self._writing() as connection:
+            self._writing = lambda: nullcontext(connection)
 
     def commit_synchronously(self) -> None:
         """Make commits survive power loss, whatever this build of SQLite defaults to."""
         with self.datastore.get_connection(commit=True) as connection:
             connection.cursor().execute("PRAGMA synchronous=FULL")
             connection.cursor().execute("PRAGMA fullfsync=ON")
+            # A short write-ahead file is soon reused, and overwriting syncs faster than growing.
+            connection.cursor().execute("PRAGMA wal_autocheckpoint=128")
 
     def insert_rows(self, rows: Sequence[tuple[str, int, str, bytes]]) -> range:
         """Commit the rows together, and return their positions.
@@ -44,7 +60,7 @@ class Recorder(SQLiteApplicationRecorder):
         The recorder's own insert runs a statement a row. Each gives up the GIL, and getting it
         back from a busy event loop costs far more than the row does.
         """
-        with self.datastore.get_connection(commit=True) as connection:
+        with self._writing() as connection:
             cursor = connection.cursor()
             if len(rows) <= _ROWS_A_STATEMENT:
                 _insert(cursor, rows)

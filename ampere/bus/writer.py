@@ -39,6 +39,7 @@ class Writer:
         self._queue: queue.SimpleQueue[list[Append] | None] = queue.SimpleQueue()
         self._pending: list[Append] = []
         self._in_flight = False
+        self._alone = False  # whether the last commit had one author
         self._closed = False
         self._thread = threading.Thread(target=self._work, name="ampere-log", daemon=True)
         self._thread.start()
@@ -46,10 +47,13 @@ class Writer:
     def submit(self, append: Append) -> None:
         if self._closed:
             raise StorageError("the runtime is closed")
-        if not (self._pending or self._in_flight):
-            # Not at once: every run that is ready in this turn of the loop can share the commit.
-            self._loop.call_soon(self._hand_over)
         self._pending.append(append)
+        if self._in_flight or len(self._pending) > 1:
+            return
+        if self._alone and append.done:
+            self._hand_over()
+        else:  # every run that is ready in this turn of the loop can share the commit
+            self._loop.call_soon(self._hand_over)
 
     async def close(self) -> None:
         self._closed = True
@@ -118,6 +122,7 @@ class Writer:
                 else:
                     append.done.set_result(None)
         self._in_flight = False
+        self._alone = sum(bool(append.records) for append in batch) <= 1
         if self._pending:
             self._loop.call_soon(self._hand_over)
 

@@ -1,7 +1,6 @@
 """Writes one run's stream. Events are buffered, and share the next commit."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from ampere.bus import builtin
 from ampere.bus.attachment import Mentioned
@@ -10,7 +9,7 @@ from ampere.bus.event import Event
 from ampere.bus.record import RUN, Record
 from ampere.bus.writer import Fate
 from ampere.errors import StorageError
-from ampere.journal.recording import Recording
+from ampere.journal.recording import ENDS, STARTS, Recording
 from ampere.journal.signals import Stopped, Unwritable
 
 
@@ -21,11 +20,6 @@ class Pen:
         self.stopping = False
         self.sealed = False
         self.unrepeatable = 0  # tools in flight whose outcome an interruption would leave unknown
-        first = recording.started
-        self._stream = first.stream
-        self._envelope = {
-            name: getattr(first, name) for name in ("agent", "key", "cause", "depth", "fork")
-        }
         self._buffer = [record for record in recording.own if not record.position]
         self._mentioned = Mentioned()
         self._stored: set[str] = set()
@@ -60,22 +54,15 @@ class Pen:
         return cls(bus, Recording(trigger, [first], inherited))
 
     def write(self, event: Event, call: str | None = None) -> Record:
-        if self.sealed or (isinstance(event, builtin.CallEnded) and call not in self._open):
+        ends = event.__wire_name__ in ENDS
+        if self.sealed or (ends and call not in self._open):
             raise Stopped  # a task that the agent left behind
-        record = self.bus.codec.record(
-            event,
-            self._stream,
-            len(self.recording.own) + 1,
-            self.bus.now(),
-            self._mentioned,
-            call=call,
-            **self._envelope,
-        )
+        record = self._record(event, len(self.recording.own) + 1, call)
         self._buffer.append(record)
         self.recording.add(record)
-        if call and isinstance(event, builtin.CallStarted):
+        if call and record.type in STARTS:
             self._open[call] = None
-        elif call and isinstance(event, builtin.CallEnded):
+        elif call and ends:
             del self._open[call]
             if not isinstance(event, builtin.PhaseExited):
                 self._last_result = record
@@ -115,20 +102,19 @@ class Pen:
         if self.stopping:
             raise Stopped
 
-    @contextmanager
-    def effect(self, *, repeatable: bool) -> Iterator[None]:
-        self.unrepeatable += not repeatable
-        try:
-            yield
-        finally:
-            self.unrepeatable -= not repeatable
-
     @property
     def has_readers(self) -> bool:
         return bool(self.bus.text_readers(self.recording.id, self.recording.started.fork))
 
     def show_text(self, text: str, call: str) -> None:
-        self.bus.show_text(text, self._stream, call=call, **self._envelope)
+        self.bus.show_text(self._record(builtin.TextStreamed(text=text), 0, call))
+
+    def _record(self, event: Event, seq: int, call: str | None) -> Record:
+        first = self.recording.started
+        record = self.bus.codec.record(event, first.stream, seq, self.bus.now(), self._mentioned)
+        record.agent, record.key, record.call = first.agent, first.key, call
+        record.cause, record.depth, record.fork = first.cause, first.depth, first.fork
+        return record
 
     def _take(self) -> tuple[list[Record], Mentioned | None]:
         records, self._buffer = self._buffer, []

@@ -1,7 +1,7 @@
 """What the log holds of one run, arranged by call."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from pydantic_core import to_json
 
@@ -9,10 +9,15 @@ from ampere.bus import builtin
 from ampere.bus.log import Log
 from ampere.bus.messages import Message
 from ampere.bus.record import CONTROL, RUN, Record
+from ampere.bus.registry import Registry
 from ampere.errors import StorageError, UsageError
 from ampere.journal.calls import encloses, is_independent
 
 EFFECTS = (builtin.ModelCalled, builtin.ToolCalled, builtin.QuestionAsked)
+STARTS, ENDS, _NOTES = (
+    frozenset(Registry().names(kind))
+    for kind in (builtin.CallStarted, builtin.CallEnded, builtin.CallNote)
+)
 
 
 @dataclass(slots=True)
@@ -21,7 +26,7 @@ class Entry:
 
     start: Record
     end: Record | None
-    notes: list[Record] = field(default_factory=list)
+    notes: list[Record]
 
     @property
     def finished(self) -> bool:
@@ -111,16 +116,16 @@ class Recording:
         if record.call is None:
             return
         entry = self.entries.get(record.call)
-        if record.is_a(builtin.CallStarted):
-            self.entries[record.call] = Entry(record, None)
+        if record.type in STARTS:
+            self.entries[record.call] = Entry(record, None, [])
             self.steps += entry is None and record.is_a(builtin.ModelCalled)
-        elif entry and record.is_a(builtin.CallEnded):
+        elif entry and record.type in ENDS:
             entry.end = record
-        elif record.is_a(builtin.CallNote):
+        elif record.type in _NOTES:
             if entry:
                 entry.notes.append(record)
         else:
-            self.entries[record.call] = Entry(record, record)
+            self.entries[record.call] = Entry(record, record, [])
 
     def before(self, at: str) -> list[Record]:
         """The records that a fork at the call `at` shares with this run."""

@@ -10,22 +10,17 @@ def gate(
     target: str, required: Iterable[Permission], grants: Mapping[str, bool]
 ) -> PermissionDenied | None:
     """`None` allows. `grants` maps a permission to true if granted, and false if revoked."""
+    missing = None
     try:
-        standing = {
-            str(permission): grants.get(
-                str(permission), isinstance(permission, ModelAccess) or None
-            )
-            for permission in required
-        }
+        for permission in required:
+            granted = grants.get(name := str(permission), type(permission) is ModelAccess or None)
+            if granted is False:
+                return PermissionDenied(target=target, permission=name, reason="revoked")
+            if granted is not True and missing is None:
+                missing = PermissionDenied(target=target, permission=name, reason="missing")
     except Exception:
         return PermissionDenied(target=target, permission="", reason="error")
-    for permission, granted in standing.items():
-        if granted is False:
-            return PermissionDenied(target=target, permission=permission, reason="revoked")
-    for permission, granted in standing.items():
-        if granted is not True:
-            return PermissionDenied(target=target, permission=permission, reason="missing")
-    return None
+    return missing
 
 
 def explain(denial: PermissionDenied) -> str:

@@ -187,6 +187,10 @@ class Tool:
             raise ToolError(f"the result of {self.name} does not fit: {describe(error)}") from None
 
     @cached_property
+    def is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.function)
+
+    @cached_property
     def _returns(self) -> TypeAdapter[Any]:
         return TypeAdapter(_return_type(self.function))
 

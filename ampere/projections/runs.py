@@ -1,6 +1,7 @@
 """Every run and how it stands."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any, Literal
 
 import sqlalchemy as sa
@@ -58,8 +59,9 @@ class Runs(Projection):
     forks = True
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
-        for record in records:
-            db.execute(*_change(record, record.data or {}))
+        changes = (_change(record, record.data or {}) for record in records)
+        for (statement, _), alike in groupby(changes, lambda change: (change[0], len(change[1]))):
+            db.execute(statement, [values for _, values in alike])
 
 
 def _change(record: Record, data: dict[str, Any]) -> tuple[sa.Executable, dict[str, Any]]:

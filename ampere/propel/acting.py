@@ -119,11 +119,14 @@ class Actor:
         pen.check_running()
         if not self._announce(call, wish, held=False):
             pen.write(builtin.ToolDispatched(), call)
-        with pen.effect(repeatable=tool.policy.repeatable):
+        pen.unrepeatable += (unrepeatable := not tool.policy.repeatable)
+        try:
             await pen.commit()
             # The commit brought in every earlier revocation, from any process.
             self._gate(tool)
             return await invoke(tool, arguments, call, self._journal, self._world)
+        finally:
+            pen.unrepeatable -= unrepeatable
 
     def _announce(self, call: str, wish: Wish, *, held: bool) -> bool:
         if call in self._journal.recording.entries:

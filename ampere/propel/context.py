@@ -53,7 +53,7 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
             self._instructions,
             blueprint.tools,
             blueprint.output,
-            agent.settings,
+            dict(agent.settings),
             agent.model,
             f"agent:{agent.name}",
         )

@@ -32,7 +32,8 @@ async def invoke(
     try:
         with journal.inside(call):
             async with asyncio.timeout(seconds) as deadline:
-                value = await _run(partial(tool.function, **arguments), world)
+                bound = partial(tool.function, **arguments)
+                value = await (bound() if tool.is_async else _in_thread(bound, world))
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if being_cancelled():
             raise
@@ -61,10 +62,7 @@ def being_cancelled() -> bool:
     return task is not None and task.cancelling() > 0
 
 
-async def _run(function: Callable[[], Any], world: World) -> Any:
-    """Await an async function, and give any other a thread."""
-    if inspect.iscoroutinefunction(function):
-        return await function()
+async def _in_thread(function: Callable[[], Any], world: World) -> Any:
     value = await anyio.to_thread.run_sync(function, abandon_on_cancel=True, limiter=world.threads)
     return await value if inspect.isawaitable(value) else value
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -26,6 +27,8 @@ from ampere.relay.shape import Shape
 _LOGGED_SETTINGS = frozenset({"reasoning_effort", "stop", "thinking", "tool_choice", "verbosity"})
 _FREE_WATTS_FACTOR = 0.5
 
+_access_to = lru_cache(ModelAccess)
+
 
 @dataclass(frozen=True, slots=True)
 class Brief:
@@ -47,6 +50,7 @@ class Thinker:
         self._max_steps = max_steps
         self._agent = journal.recording.started.agent or ""
         self._withheld: dict[str, tuple[str, ...]] = {}
+        self._last_setup: tuple[object, builtin.Setup] | None = None
 
     @property
     def exhausted(self) -> str | None:
@@ -72,19 +76,23 @@ class Thinker:
         if called.digest == prompt.digest:  # not so once edited code words a served prompt anew
             prompt.setup_digest = called.setup_digest
             self.prompts.build_on(prompt)
-        self.prompts.recorded_at(call, entry.messages)
-        return entry.messages[0]
+        self.prompts.recorded_at(call, said := entry.messages)
+        return said[0]
 
     async def _setup(self, call: str, brief: Brief, withheld: tuple[str, ...]) -> builtin.Setup:
         with self._journal.inside(f"{call}.instructions"):
             instructions = await brief.instructions()
+        if self._last_setup and self._last_setup[0] == (brief, instructions, withheld):
+            return self._last_setup[1]
         settings = {
             name: to_jsonable_python(value)
             for name, value in brief.settings.items()
             if isinstance(value, int | float) or name in _LOGGED_SETTINGS
         }
         offered = tuple(tool.schema for tool in brief.tools.values() if tool.name not in withheld)
-        return builtin.Setup(instructions, offered, withheld, settings, brief.output.schema)
+        setup = builtin.Setup(instructions, offered, withheld, settings, brief.output.schema)
+        self._last_setup = (brief, instructions, withheld), setup
+        return setup
 
     async def _expect_same(self, prompt: Prompt, brief: Brief, called: builtin.ModelCalled) -> None:
         if called.setup:
@@ -152,8 +160,8 @@ class Thinker:
         raise no_model(self._agent)
 
     def _gate(self, call: str, model: str | Model) -> None:
-        name = name_of(model)
-        if denial := gate(self._agent, [ModelAccess(name)], self._world.grants.of(self._agent)):
+        required = [_access_to(name_of(model))]
+        if denial := gate(self._agent, required, self._world.grants.of(self._agent)):
             self._journal.pen.write(denial, call)
             raise ModelError(explain(denial))
 

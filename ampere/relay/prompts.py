@@ -12,6 +12,7 @@ from ampere.bus.builtin import Setup
 from ampere.bus.messages import Message
 
 _MESSAGES = TypeAdapter(Message)
+_dump = _MESSAGES.serializer.to_json
 _SETUPS = TypeAdapter(Setup)
 
 
@@ -51,7 +52,7 @@ class Prompts:
         kept = _shared_length(base.messages, messages) if base else 0
         digests = base.digests[: kept + 1] if base else [b""]
         for message in messages[kept:]:
-            digests.append(_hash(digests[-1] + _MESSAGES.dump_json(message, context=Mentioned())))
+            digests.append(_hash(digests[-1] + _dump(message, context=Mentioned())))
         return Prompt(call, messages, digests, base.call if base else None, kept)
 
     def added(self, prompt: Prompt) -> list[Message | tuple[str, int]]:
@@ -59,7 +60,7 @@ class Prompts:
         return [self._sources.get(id(message), (None, message))[1] for message in new]
 
     def digest_setup(self, setup: Setup) -> str:
-        if self._setup is None or self._setup[0] != setup:
+        if self._setup is None or self._setup[0] is not setup:
             self._setup = (setup, _hash(_SETUPS.dump_json(setup)).hex())
         return self._setup[1]
 

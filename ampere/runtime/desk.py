@@ -28,7 +28,11 @@ def run_id_for(agent: str, event_id: str) -> str:
 
 class Desk:
     def __init__(
-        self, blueprint: Blueprint, bus: Bus, world: World, on_rest: Callable[[str], None]
+        self,
+        blueprint: Blueprint,
+        bus: Bus,
+        world: World,
+        on_rest: Callable[[str, Recording | None], None],
     ) -> None:
         self.blueprint = blueprint
         self.unclaimed: dict[str, Record] = {}  # triggers whose RunStarted is not yet stored
@@ -157,7 +161,7 @@ class Desk:
         self.active[run] = execution, asyncio.create_task(drive, name=f"ampere-run-{run}")
 
     async def _drive(self, run: str, lane: str | None, execution: Execution) -> None:
-        waits = False
+        stored = None
         try:
             pen = self._pens.pop(run, None) or await self._claim(run)
             if pen.recording.ended:
@@ -167,16 +171,17 @@ class Desk:
                     execution.cancel(reason)
                 behind = None if self.is_first(run, lane) else self._lanes[lane or ""][0]
                 await execution.run(pen, self.blueprint, self._world_of(pen.recording), behind)
-                waits = not pen.recording.ended
+                stored = pen.recording
         except ConflictError:
             logger.warning("run %s was claimed by another process, and stops here", run)
         except Exception as error:
             failure = StorageError(f"run {run} stopped, and can be resumed: {describe(error)}")
+            failure.__cause__ = None if isinstance(error, AmpereError) else error
             self.broken[run] = lane, failure
-            logger.error("%s", failure, exc_info=not isinstance(error, AmpereError))
         finally:
             del self.active[run]
-            self._after(run, lane, waits=waits)
+            self._after(run, lane, waits=stored is not None and not stored.ended)
+            self._on_rest(run, stored)
 
     def _after(self, run: str, lane: str | None, *, waits: bool) -> None:
         if run in self._woken_again:
@@ -188,7 +193,6 @@ class Desk:
                 if follower in self._in_line:
                     self.wake(follower, lane)
         self._fill()
-        self._on_rest(run)
 
     async def _claim(self, run: str) -> Pen:
         await self._bus.refresh()

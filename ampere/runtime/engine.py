@@ -11,6 +11,7 @@ from ampere.bus import builtin
 from ampere.bus.bus import Bus
 from ampere.bus.record import Record
 from ampere.errors import AmpereError, ConflictError, StorageError, UsageError
+from ampere.journal.recording import Recording
 from ampere.plugins.grants import GRANTS
 from ampere.projections.questions import Questions
 from ampere.projections.runs import UNFINISHED, Runs
@@ -21,7 +22,7 @@ from ampere.propel.world import World
 from ampere.runtime.controls import Controls
 from ampere.runtime.desk import Desk
 from ampere.runtime.post import Post
-from ampere.runtime.results import Run, one_run, read_run
+from ampere.runtime.results import Run, ended_run, one_run, read_run
 from ampere.runtime.timekeeper import Timekeeper
 
 logger = logging.getLogger("ampere")
@@ -40,11 +41,11 @@ class Engine:
         self.controls = Controls(bus, self.projector)
         self.timekeeper = Timekeeper(bus, self.projector, self.controls)
         self.posts = {
-            blueprint.name: Post(Desk(blueprint, bus, world, self._notify), bus, self.projector)
+            blueprint.name: Post(Desk(blueprint, bus, world, self._on_rest), bus, self.projector)
             for blueprint in blueprints
         }
         self._executes = execute and bool(blueprints)
-        self._watchers: dict[str, list[asyncio.Future[None]]] = {}
+        self._watchers: dict[str, list[asyncio.Future[Recording | None]]] = {}
         self._background: list[asyncio.Task[None]] = []
         self._projected = 0
         self._closed = False
@@ -145,7 +146,8 @@ class Engine:
             try:
                 if run := await self._at_rest(run_id, desks, started_by):
                     return run
-                await changed
+                if (recording := await changed) and recording.ended:
+                    return ended_run(recording)  # which spares a trip to the projections
             finally:
                 self._watchers[run_id].remove(changed)
                 if not self._watchers[run_id]:
@@ -167,10 +169,16 @@ class Engine:
             raise UsageError(f"event {trigger.id} was published before {post.name} listened for it")
         return run if run and run.status != "running" else None
 
-    def _notify(self, run_id: str) -> None:
+    def _on_rest(self, run_id: str, recording: Recording | None) -> None:
+        for post in () if run_id in self._watchers else self.posts.values():
+            if broken := post.desk.broken.get(run_id):  # with nobody there to raise it to
+                logger.error("%s", broken[1], exc_info=broken[1].__cause__)
+        self._notify(run_id, recording)
+
+    def _notify(self, run_id: str, recording: Recording | None = None) -> None:
         for watcher in self._watchers.get(run_id, ()):
             if not watcher.done():
-                watcher.set_result(None)
+                watcher.set_result(recording)
 
     async def idle(self) -> None:
         while True:

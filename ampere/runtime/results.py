@@ -8,12 +8,15 @@ from typing import Any, Generic, Literal
 import sqlalchemy as sa
 from typing_extensions import TypeVar
 
-from ampere.bus.builtin import TextOutput
+from ampere.bus.builtin import RunStarted, TextOutput
 from ampere.bus.log import Log
-from ampere.bus.record import RUN
+from ampere.bus.record import RUN, Record
 from ampere.errors import UsageError
+from ampere.journal.calls import OUTPUT
+from ampere.journal.recording import Recording
 from ampere.projections.questions import is_open, questions
 from ampere.projections.runs import UNFINISHED, Status, runs
+from ampere.projections.tracing import standing
 from ampere.propel.surfaces import SURFACES, Surface
 
 T = TypeVar("T")
@@ -52,13 +55,11 @@ one_run = runs.select().where(runs.c.id == sa.bindparam("id"))
 
 
 def read_run(db: sa.Connection, log: Log, row: Any) -> Run:
-    record = log.get(row.output) if row.output else None
-    output = record.event if record else None
     return Run(
         row.id,
         row.agent,
         row.status,
-        output.text if isinstance(output, TextOutput) else output,
+        _output(log.get(row.output) if row.output else None),
         row.trigger,
         row.key,
         datetime.fromisoformat(row.started),
@@ -67,6 +68,27 @@ def read_run(db: sa.Connection, log: Log, row: Any) -> Run:
         row.waits_for,
         read_questions(db, row.id) if row.status in UNFINISHED else (),
     )
+
+
+def ended_run(recording: Recording) -> Run:
+    first, output = recording.started, recording.entries.get(OUTPUT)
+    started, (status, reason) = first.expect(RunStarted), standing(recording)
+    return Run(
+        recording.id,
+        first.agent or "",
+        status,
+        _output(output.start if output else None),
+        started.trigger,
+        first.key,
+        first.time,
+        started.origin.run if started.origin else None,
+        reason,
+    )
+
+
+def _output(record: Record | None) -> Any:
+    output = record.event if record else None
+    return output.text if isinstance(output, TextOutput) else output
 
 
 def read_questions(db: sa.Connection, run: str | None = None) -> list[Question]:
