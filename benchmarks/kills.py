@@ -1,0 +1,190 @@
+"""Kills a busy process with SIGKILL again and again, then audits its log against its effects.
+
+Each life is a fork of this process, so it pays for no imports, and dies at a random moment,
+start-up included. Every model call and tool appends a line to a file, which a kill cannot undo.
+"""
+
+import argparse
+import asyncio
+import itertools
+import os
+import random
+import signal
+import tempfile
+import time
+import traceback
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from ampere import Agent, Context, Event, Runtime, tool
+from ampere.testing import ModelRequest, ScriptedModel, ToolCall
+
+LONGEST_LIFE_SECONDS = 0.3
+ORDERS_AT_ONCE = 4
+EFFECTS = Path("effects.txt")
+
+
+def mark(kind: str, name: str) -> None:
+    with EFFECTS.open("a") as effects:
+        effects.write(f"{kind} {name} {time.time()}\n")
+
+
+def marks() -> dict[str, dict[str, list[float]]]:
+    found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for kind, name, moment in map(str.split, EFFECTS.read_text().splitlines()):
+        found[kind][name].append(float(moment))
+    return found
+
+
+async def effect(kind: str, name: str) -> str:
+    await asyncio.sleep(random.uniform(0, 0.002))
+    mark(kind, name)
+    await asyncio.sleep(random.uniform(0, 0.002))
+    return "done"
+
+
+class Ordered(Event):
+    customer: str
+
+
+class Paid(Event):
+    customer: str
+
+
+class Shop(Agent[Ordered, Paid]):
+    async def perceive(self, ctx: Context[Ordered]):
+        await ctx.step(lambda: effect("repeatable", ctx.idempotency_key), idempotent=True)
+        return await super().perceive(ctx)
+
+    @tool(idempotent=True)
+    async def reserve(self, ctx: Context) -> str:
+        return await effect("repeatable", ctx.idempotency_key)
+
+    @tool(approval=True)
+    async def charge(self, ctx: Context) -> str:
+        return await effect("once", ctx.idempotency_key)
+
+
+class Mailer(Agent[Paid, str]):
+    def key(self, trigger: Paid) -> str:
+        return trigger.customer
+
+    @tool
+    async def send(self, ctx: Context) -> str:
+        return await effect("once", ctx.idempotency_key)
+
+
+SCRIPTS = {
+    "Shop": [[ToolCall("reserve")] * 2, ToolCall("charge"), Paid(customer="Ada")],
+    "Mailer": [ToolCall("send"), "Sent."],
+}
+
+
+async def reply(request: ModelRequest):
+    await effect("model", f"{request.run}:{request.step}")
+    return SCRIPTS[request.agent][request.step - 1]
+
+
+def shop() -> Runtime:
+    return Runtime(agents=[Shop(), Mailer()], model=ScriptedModel(reply))
+
+
+async def finish_everything(runtime: Runtime) -> None:
+    """Plays the person: approves, and looks up what became of an interrupted tool."""
+    await runtime.idle()
+    while questions := await runtime.inbox():
+        for question in questions:
+            if question.surface.kind == "confirmation":
+                await runtime.answer(question.id, True)
+                continue
+            call = (await runtime.trace(question.run)).tool_calls[-1].call
+            took_effect = f"once {question.run}:{call} " in EFFECTS.read_text()
+            await runtime.answer(question.id, "supply" if took_effect else "retry", "done")
+        await runtime.idle()
+
+
+async def live(life: int) -> None:
+    async with shop() as runtime:
+        for number in itertools.count():
+            if number % ORDERS_AT_ONCE == 0:
+                await finish_everything(runtime)
+            record = await runtime.publish(Ordered(customer="Ada"), id=f"{life}-{number}")
+            mark("acknowledged", record.id)
+
+
+def live_and_die(life: int, seconds: float) -> None:
+    if not (child := os.fork()):
+        try:
+            asyncio.run(live(life))
+        except BaseException:
+            traceback.print_exc()
+        os._exit(1)
+    time.sleep(seconds)
+    os.kill(child, signal.SIGKILL)
+    if not os.WIFSIGNALED(os.waitpid(child, 0)[1]):
+        raise SystemExit(f"Life {life} ended by itself.")
+
+
+async def audit() -> tuple[Counter[str], Counter[str]]:
+    """What happened, and what should not have."""
+    async with shop() as runtime:
+        await finish_everything(runtime)
+        runs = await runtime.runs(limit=None)
+        records = [record async for record in runtime.events()]
+    made = marks()
+    orders = {record.id for record in records if record.type == "Ordered"}
+    steps, finished, open_calls = {}, defaultdict(list), Counter[str]()
+    for record in records:
+        name, kind = f"{record.run}:{record.call}", record.type.removeprefix("ampere.")
+        open_calls[name] += kind in ("ModelCalled", "ToolCalled")
+        open_calls[name] -= kind in ("ModelReplied", "ModelFailed", "ToolFinished")
+        if kind == "ModelCalled":
+            steps[name] = f"{record.run}:{record.data['step']}"
+        elif kind in ("ModelReplied", "ToolFinished"):
+            finished[steps.get(name, name)].append(record.time.timestamp())
+    calls = made["model"] | made["repeatable"] | made["once"]
+    facts = {
+        "orders": len(orders),
+        "events": len(records),
+        "model and tool calls": len(calls),
+        "unfinished calls made again": sum(len(moments) - 1 for moments in calls.values()),
+        "unknown outcomes put to a person": sum(
+            r.type == "ampere.QuestionAsked" and "unknown" in r.call for r in records
+        ),
+    }
+    completed = sum(run.status == "completed" for run in runs)
+    faults = {
+        "acknowledged orders lost": len(made["acknowledged"].keys() - orders),
+        "runs missing, surplus or not completed": abs(2 * len(orders) - completed)
+        + (len(runs) - completed),
+        "unrepeatable effects missing": abs(2 * len(orders) - len(made["once"])),
+        "unrepeatable effects repeated": sum(len(m) - 1 for m in made["once"].values()),
+        "finished calls made again": sum(
+            len(finished[name]) != 1 or moments[-1] > finished[name][0]
+            for name, moments in calls.items()
+        ),
+        "calls without exactly one ending": sum(map(bool, open_calls.values())),
+    }
+    return Counter(facts), Counter(faults)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    lifetimes = random.Random(arguments.seed)
+    with tempfile.TemporaryDirectory(prefix="ampere-kills-") as folder:
+        os.chdir(folder)
+        EFFECTS.touch()
+        for life in range(arguments.kills):
+            live_and_die(life, lifetimes.uniform(0, LONGEST_LIFE_SECONDS))
+        facts, faults = asyncio.run(audit())
+    for name, count in {"kills": arguments.kills, **facts, **faults}.items():
+        print(f"{count:>9,}  {name}")
+    if faults.total() or not facts["orders"]:
+        raise SystemExit("The audit failed.")
+
+
+if __name__ == "__main__":
+    main()
