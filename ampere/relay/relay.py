@@ -14,7 +14,7 @@ from ampere.relay.model import Model, ModelReply, ModelRequest, OnText, Transien
 LOCAL = "local/"
 TINY_MODEL = f"{LOCAL}HuggingFaceTB/SmolLM2-135M-Instruct"
 CHOICES = (
-    "a hosted model such as anthropic/claude-sonnet-4-5 or openai/gpt-5, "
+    "a hosted model such as anthropic/claude-sonnet-5-5 or openai/gpt-6-luna, "
     f"a local server's such as ollama_chat/qwen3, or an embedded one such as {TINY_MODEL}"
 )
 

@@ -1,0 +1,110 @@
+"""The manual, the concept pages and the examples say what is so."""
+
+import ast
+import dataclasses
+import json
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from ampere import Limits
+from tests.provider import calls
+from tests.shop import ROOT, ampere
+
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("concepts/*.md")])
+CONCEPTS = [page for page in ROOT.glob("concepts/*.md") if page.stem != "index"]
+AWAIT = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+DECISION = {"approved": True, "reason": "broken"}
+
+
+def snippets(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def name(path):
+    return str(path.relative_to(ROOT))
+
+
+@pytest.mark.parametrize("page", [p for p in ROOT.glob("docs/*.md") if snippets(p)], ids=name)
+def test_a_pages_examples_run(page, tmp_path):
+    script = ["import asyncio"]
+    for snippet in snippets(page):
+        # Each `async with` at the margin becomes a coroutine, and its names stay global.
+        script.append(
+            re.sub(
+                r"^async with .*\n(?:(?:    .*)?\n)+",
+                lambda found: f"asyncio.run(eval(compile({found[0]!r}, 'doc', 'exec', {AWAIT})))\n",
+                snippet,
+                flags=re.MULTILINE,
+            )
+        )
+    (tmp_path / "page.py").write_text("\n".join(script))
+    subprocess.run([sys.executable, "page.py"], cwd=tmp_path, check=True)
+
+
+def test_the_readmes_agent_runs(tmp_path, provider):
+    provider.replies += [
+        calls(("look_up", '{"order": "A17"}')),
+        calls(("final_answer", json.dumps(DECISION))),
+    ]
+    (tmp_path / "shop.py").write_text(snippets(ROOT / "README.md")[0])
+    printed = subprocess.check_output([sys.executable, "shop.py"], cwd=tmp_path, text=True)
+    assert "completed approved=True" in printed
+    assert ampere("replay", "shop.py", printed.split()[0], cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("example", "reply", "status"),
+    [
+        ("refunds", calls(("refund", '{"order": "A17", "dollars": 140}')), "waiting"),
+        ("chat", "Hello.", "completed"),
+        ("onboarding", None, "waiting"),
+    ],
+)
+def test_an_example_runs_as_its_docstring_says(example, reply, status, tmp_path, provider):
+    provider.replies.append(reply)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    source = (ROOT / "examples" / f"{example}.py").read_text()
+    for command in re.findall(r"^ampere (.*?)(?: --model .*)?$", source, re.MULTILINE):
+        done = ampere(*shlex.split(command), cwd=tmp_path, env={"AMPERE_MODEL": "openai/gpt-6-luna"})
+        assert done.returncode == 0, done.stderr
+    assert f"{status}; see" in done.stdout
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{name(page)}: {path}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+                assert anchor in slugs, f"{name(page)}: {path}#{anchor}"
+
+
+def test_concept_pages_name_real_code_and_tests():
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/test_*.py"))
+    for page in CONCEPTS:
+        _, header, body = page.read_text().split("---\n", 2)
+        assert f"({page.name})" in (ROOT / "concepts/index.md").read_text()
+        assert all((ROOT / source).exists() for source in re.findall(r"  - (.*)", header))
+        for related in re.search(r"related: \[(.*)\]", header)[1].split(", "):
+            assert page.with_stem(related).exists()
+        assert (named := re.findall(r"`(test_\w+)`", body))
+        assert [test for test in named if f"def {test}(" not in tests] == []
+
+
+def test_every_command_limit_and_stored_event_is_documented(tmp_path):
+    listed = ampere("--help", cwd=tmp_path).stdout.partition("Commands:")[2]
+    source = (ROOT / "ampere/bus/builtin.py").read_text()
+    parents = dict(re.findall(r"^class (\w+)\((\w+)\)", source, re.MULTILINE))
+    for page, wanted in {
+        "commands": [f"ampere {c}" for c in re.findall(r"^  (\w+)", listed, re.MULTILINE)],
+        "limits": [field.name for field in dataclasses.fields(Limits)],
+        "log": parents.keys() - parents.values(),
+    }.items():
+        text = (ROOT / "docs" / f"{page}.md").read_text()
+        assert wanted and [word for word in wanted if f"`{word}" not in text] == []

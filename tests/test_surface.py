@@ -1,0 +1,78 @@
+"""What users' programs are written against."""
+
+import importlib
+import subprocess
+import sys
+
+import pytest
+
+from tests.shop import ROOT
+
+PUBLIC = {
+    "ampere": """Agent AmpereError Attachment Context DivergenceError Event Lesson LimitError Limits
+        Message ModelError Observation Outcome Perception Plan Question Recollection Record Run
+        Runtime StorageError Text ToolError ToolRequest ToolUse UsageError run_sync tool""",
+    "ampere.events": """ModelCalled ModelFailed ModelReplied PermissionDenied PhaseEntered
+        PhaseExited QuestionAsked RunCancelled RunCompleted RunEnded RunFailed RunStarted RunWaiting
+        TextOutput TextStreamed ToolCalled ToolFinished UnknownEvent""",
+    "ampere.plugins": """KnowledgeQuery LinkAccess McpServer ModelAccess NativeAction NetworkDomain
+        Permission""",
+    "ampere.projections": """Denial EventNote ModelCall PersonCall PhaseTrace Projection ToolUse
+        Trace""",
+    "ampere.surfaces": """Answer Card Choice Confirmation DateTimeField Form NumberField Option
+        SecretField SelectionField Slot TextField ToggleField""",
+    "ampere.testing": "ManualClock ModelRequest ScriptedModel ToolCall replay",
+}
+
+TYPED = """
+from typing import assert_type
+
+from ampere import Agent, Context, Event, Observation, Plan, Runtime, run_sync, tool
+from ampere.testing import ScriptedModel
+
+class Asked(Event):
+    order: str
+
+class Decided(Event):
+    approved: bool
+
+class Clerk(Agent[Asked, Decided]):
+    @tool(idempotent=True)
+    async def look_up(self, ctx: Context[Asked, dict[str, int]], order: str) -> int:
+        assert_type(ctx.trigger, Asked)
+        return ctx.deps[order]
+
+    async def plan(self, ctx: Context[Asked], observation: Observation) -> Plan[Decided]:
+        assert_type(await self.look_up(ctx, "A17"), int)
+        assert_type(await ctx.ask("?", Decided), Decided)
+        assert_type(await ctx.step(lambda: 1.5), float)
+        return Plan("yes")  # type: ignore[arg-type]
+
+    def key(self, trigger: Decided) -> str:  # type: ignore[override]
+        return ""
+
+class Mailer(Agent[Decided, str]): ...
+
+async def main() -> None:
+    async with Runtime(agents=[Clerk()], model=ScriptedModel([])) as runtime:
+        assert_type((await runtime.run(Asked(order="A17"))).output, Decided | None)
+    async with Runtime(agents=[Clerk(), Mailer()], model="openai/gpt-5") as both:
+        assert_type((await both.run(Decided(approved=True), Mailer())).output, str | None)
+
+assert_type(run_sync(Clerk(), Asked(order="A17")).output, Decided | None)
+"""
+
+
+@pytest.mark.parametrize("module", PUBLIC)
+def test_the_public_names(module):
+    exported = importlib.import_module(module)
+    assert sorted(exported.__all__) == sorted(PUBLIC[module].split())
+    assert all(hasattr(exported, name) for name in exported.__all__)
+
+
+def test_a_type_checker_sees_the_real_types(tmp_path):
+    (tmp_path / "typed.py").write_text(TYPED)
+    # Strict mode reports an `ignore` that is not needed, so the two mistakes must be found.
+    command = [sys.executable, "-m", "mypy", "--strict", tmp_path / "typed.py", "examples"]
+    checked = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout
