@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint installs bench kills
+.PHONY: demo test lint installs bench recall kills
 
 demo: $(VENV)/.local
 	$(BIN)/ampere demo
@@ -20,8 +20,11 @@ lint: $(VENV)/.dev
 installs: $(VENV)/.dev
 	PYTHON=$(BIN)/python bash .ci/installs
 
-bench: $(VENV)/.local .venv-peers/.ready
+bench: $(VENV)/.dev .venv-peers/.ready
 	$(BIN)/python -m benchmarks --peers .venv-peers/bin/python
+
+recall: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.recall
 
 kills: $(VENV)/.local
 	$(BIN)/python -m benchmarks.kills
@@ -36,7 +39,7 @@ $(VENV)/.local: pyproject.toml constraints.txt | $(BIN)/python
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.local
-	$(INSTALL) --editable ".[local,dev]"
+	$(INSTALL) --editable ".[local,embeddings,mcp,dev]"
 	@touch $@
 
 .venv-peers/.ready: benchmarks/peers.txt

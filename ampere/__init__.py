@@ -1,10 +1,12 @@
 """Agents that can be watched, stopped, resumed and trusted.
 
-The public API is the `__all__` of this module and of `ampere.events`, `ampere.plugins`,
+The public API is the `__all__` of this module and of `ampere.config`, `ampere.events`,
+ `ampere.plugins`,
 `ampere.projections`, `ampere.surfaces` and `ampere.testing`. Everything else may change.
 """
 
 from ampere.bus.attachment import Attachment
+from ampere.bus.builtin import Memory
 from ampere.bus.event import Event
 from ampere.bus.messages import Message, ToolRequest
 from ampere.bus.record import Record
@@ -23,6 +25,7 @@ from ampere.projections.trace import ToolUse
 from ampere.propel.agent import Agent
 from ampere.propel.context import Context
 from ampere.propel.phases import Lesson, Observation, Outcome, Perception, Plan, Recollection
+from ampere.propel.sparks import Spark
 from ampere.runtime.results import Question, Run
 from ampere.runtime.runtime import Runtime, run_sync
 from ampere.runtime.streaming import Text
@@ -37,6 +40,7 @@ __all__ = [
     "Lesson",
     "LimitError",
     "Limits",
+    "Memory",
     "Message",
     "ModelError",
     "Observation",
@@ -48,6 +52,7 @@ __all__ = [
     "Record",
     "Run",
     "Runtime",
+    "Spark",
     "StorageError",
     "Text",
     "ToolError",

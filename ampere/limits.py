@@ -20,6 +20,7 @@ class Limits:
     reasks: int = 2
     model_retries: int = 2
     model_seconds: float = 300
+    budgeted_reply_tokens: int = 8192
     tool_seconds: float = 300
     shutdown_seconds: float = 10
 

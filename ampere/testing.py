@@ -36,15 +36,20 @@ class ScriptedModel:
     """Gives each run these replies from the start, or asks a function for each one.
 
     A list of `ToolCall`s is one reply with parallel calls. An exception is raised.
+    Each reply reports `tokens`, in and out, which cost nothing unless `name` is given a price.
     """
 
-    name = "scripted"
-
     def __init__(
-        self, replies: Sequence[Reply] | Callable[[ModelRequest], Reply | Awaitable[Reply]]
+        self,
+        replies: Sequence[Reply] | Callable[[ModelRequest], Reply | Awaitable[Reply]],
+        *,
+        name: str = "scripted",
+        tokens: tuple[int, int] = (0, 0),
     ) -> None:
+        self.name = name
         self.requests: list[ModelRequest] = []
         self._replies = [replies] if isinstance(replies, str) else replies
+        self._tokens = tokens
 
     async def complete(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
         self.requests.append(request)
@@ -56,10 +61,12 @@ class ScriptedModel:
             if on_text:
                 for start in range(0, len(text), size := max(8, len(text) // 50)):
                     on_text(text[start : start + size])
-            return ModelReply(Message("assistant", text))
+            return ModelReply(Message("assistant", text), *self._tokens)
         calls = [reply] if isinstance(reply, ToolCall) else reply
         requests = (_request(call, f"call_{request.step}_{n}") for n, call in enumerate(calls, 1))
-        return ModelReply(Message("assistant", calls=tuple(requests)), finish="tool_calls")
+        return ModelReply(
+            Message("assistant", calls=tuple(requests)), *self._tokens, finish="tool_calls"
+        )
 
     async def _next(self, request: ModelRequest) -> Reply:
         if callable(self._replies):

@@ -73,11 +73,17 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
-        fault = fault_in(request["messages"])
+        request["authorization"] = self.headers["Authorization"]
+        fault = fault_in(request.get("messages", ()))
         reply = Status(400, fault) if fault else self.server.replies.pop(0)
         reply = {"content": reply} if isinstance(reply, str) else reply
         if isinstance(reply, Status):
             self.send_json(reply.code, {"error": {"message": reply.message}}, reply.headers)
+        elif "input" in request:
+            data = [
+                {"index": n, "embedding": reply(text)} for n, text in enumerate(request["input"])
+            ]
+            self.send_json(200, {"data": data, "model": request["model"], "usage": USAGE})
         elif request.get("stream"):
             self.send_stream(request, reply)
         elif isinstance(reply, Pieces):

@@ -67,6 +67,22 @@ def planning(function, **attributes):
     return type("Planner", (Planner,), attributes)()
 
 
+def using(*listed, **attributes):
+    """An agent named User, with these plugins."""
+
+    class User(Agent[Said, str]):
+        plugins = listed
+
+    return type("User", (User,), attributes)()
+
+
+async def results_of(plugin, grants, *calls, **attributes):
+    """Each call's status and result, made one after another."""
+    agent = using(plugin, **attributes)
+    _, trace, _ = await run_once(agent, [*calls, "ok"], grants={"User": grants})
+    return [(call.status, call.result) for call in trace.tool_calls]
+
+
 async def run_once(agent, replies=(), event=None, db=":memory:", **options):
     """Returns the run, its trace, and what the model was asked."""
     model = ScriptedModel(replies)

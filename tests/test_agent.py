@@ -22,6 +22,8 @@ from ampere.testing import ScriptedModel, ToolCall
 from tests.shop import (
     A17,
     LOOK_UP,
+    MAY_REFUND,
+    REFUND,
     YES,
     Clerk,
     Echo,
@@ -229,3 +231,16 @@ def test_a_wrong_definition_is_refused_at_once(agents, message):
 
 def test_a_script_needs_one_line():
     assert run_sync(Clerk(), A17, db=":memory:", model=ScriptedModel([YES])).output == YES
+
+
+async def test_an_overridden_tool_keeps_its_parents_terms():
+    class Generous(Clerk):
+        def refund(self, order: str) -> str:
+            return "paid twice"
+
+    _, trace, _ = await run_once(Generous(), [REFUND, YES])
+    assert trace.denials[0].permission == "native_action:refund"
+    _, trace, _ = await run_once(
+        Generous(), [REFUND, YES], grants={"Generous": MAY_REFUND["Clerk"]}
+    )
+    assert trace.tool_calls[0].result == "paid twice"

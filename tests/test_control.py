@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from ampere import Agent, Limits, Plan, Runtime, UsageError
+from ampere import Agent, Event, Limits, Plan, Runtime, UsageError
 from ampere.surfaces import Confirmation
 from ampere.testing import ManualClock
 from tests.shop import Echo, Said, assert_every_call_ends_once, planning, run_once, until
@@ -211,3 +211,17 @@ async def test_a_senseless_timer_is_refused(when):
     async with Runtime(":memory:") as runtime:
         with pytest.raises(UsageError):
             await runtime.schedule(Said(text="never"), **when)
+
+
+async def test_an_agent_that_sets_its_repeating_timer_again_does_not_put_it_off():
+    class Tick(Event):
+        pass
+
+    clock = ManualClock()
+    agent = planning(lambda ctx: ctx.schedule(Tick(), every=100, name="tick"))
+    async with Runtime(":memory:", agents=[agent], clock=clock) as runtime:
+        for _ in range(5):
+            await runtime.run(Said(text="again"))
+            clock.advance(60)
+            await runtime.idle()
+        assert len([record async for record in runtime.events(Tick)]) == 3

@@ -69,7 +69,9 @@ def test_an_example_runs_as_its_docstring_says(example, reply, status, tmp_path,
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     source = (ROOT / "examples" / f"{example}.py").read_text()
     for command in re.findall(r"^ampere (.*?)(?: --model .*)?$", source, re.MULTILINE):
-        done = ampere(*shlex.split(command), cwd=tmp_path, env={"AMPERE_MODEL": "openai/gpt-6-luna"})
+        done = ampere(
+            *shlex.split(command), cwd=tmp_path, env={"AMPERE_MODEL": "openai/gpt-6-luna"}
+        )
         assert done.returncode == 0, done.stderr
     assert f"{status}; see" in done.stdout
 

@@ -7,6 +7,7 @@ from typing import Any
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import SecretStr
 
 from ampere import Agent, Event, LimitError, Limits, Runtime, StorageError, UsageError
 from ampere.events import RunCompleted, UnknownEvent
@@ -181,3 +182,30 @@ async def test_only_a_users_own_storable_event_can_be_published(event):
     async with Runtime(":memory:") as runtime:
         with pytest.raises(UsageError):
             await runtime.publish(event)
+
+
+async def test_a_secret_field_is_refused_rather_than_stored_as_stars():
+    class LoggedIn(Event):
+        password: SecretStr
+
+    async with Runtime(":memory:") as runtime:
+        with pytest.raises(UsageError, match="secret field"):
+            await runtime.publish(LoggedIn(password="swordfish"))
+
+
+async def test_an_export_never_overwrites_the_log(db):
+    run, _, _ = await run_once(Clerk(), [YES], db=db)
+    async with Runtime(db) as runtime:
+        with pytest.raises(UsageError, match="exists"):
+            await runtime.export(run.id, db)
+        assert (await runtime.get(run.id)).status == "completed"
+
+
+async def test_an_output_whose_class_has_changed_is_listed_as_data(db):
+    class Changed(Event, name="RefundDecided"):
+        amount: int
+
+    await run_once(Clerk(), [YES], db=db)
+    async with Runtime(db) as runtime:
+        runtime.subscribe(Changed).close()
+        assert [run.output.data for run in await runtime.runs()] == [YES.model_dump()]

@@ -31,7 +31,8 @@ async def test_the_next_plan_sees_what_was_learned_even_after_a_restart(db):
 
 async def test_a_failure_is_recorded_as_an_outcome():
     _, trace, _ = await run_once(Helper(), [RuntimeError("down")])
-    assert trace.calls[-1].data == {"succeeded": False, "summary": "scripted: RuntimeError: down"}
+    outcome = trace.calls[-1].data
+    assert (outcome["succeeded"], outcome["summary"]) == (False, "scripted: RuntimeError: down")
 
 
 async def test_one_keys_or_agents_memory_never_reaches_anothers_prompt(db):

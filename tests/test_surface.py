@@ -10,13 +10,15 @@ from tests.shop import ROOT
 
 PUBLIC = {
     "ampere": """Agent AmpereError Attachment Context DivergenceError Event Lesson LimitError Limits
-        Message ModelError Observation Outcome Perception Plan Question Recollection Record Run
-        Runtime StorageError Text ToolError ToolRequest ToolUse UsageError run_sync tool""",
+        Memory Message ModelError Observation Outcome Perception Plan Question Recollection Record
+        Run Runtime Spark StorageError Text ToolError ToolRequest ToolUse UsageError run_sync
+        tool""",
+    "ampere.config": "Budget Config ModelInfo Needs ProviderLimit Route",
     "ampere.events": """ModelCalled ModelFailed ModelReplied PermissionDenied PhaseEntered
         PhaseExited QuestionAsked RunCancelled RunCompleted RunEnded RunFailed RunStarted RunWaiting
         TextOutput TextStreamed ToolCalled ToolFinished UnknownEvent""",
-    "ampere.plugins": """KnowledgeQuery LinkAccess McpServer ModelAccess NativeAction NetworkDomain
-        Permission""",
+    "ampere.plugins": """Fetch FileRead FileWrite Files KnowledgeQuery LinkAccess Manifest Mcp
+        McpServer ModelAccess NativeAction NetworkDomain Permission Plugin Terminal""",
     "ampere.projections": """Denial EventNote ModelCall PersonCall PhaseTrace Projection ToolUse
         Trace""",
     "ampere.surfaces": """Answer Card Choice Confirmation DateTimeField Form NumberField Option
@@ -24,6 +26,7 @@ PUBLIC = {
     "ampere.testing": "ManualClock ModelRequest ScriptedModel ToolCall replay",
 }
 
+EXAMPLES = [*ROOT.glob("examples/*.py"), *ROOT.glob("examples/*/*.py")]
 TYPED = """
 from typing import assert_type
 
@@ -73,6 +76,6 @@ def test_the_public_names(module):
 def test_a_type_checker_sees_the_real_types(tmp_path):
     (tmp_path / "typed.py").write_text(TYPED)
     # Strict mode reports an `ignore` that is not needed, so the two mistakes must be found.
-    command = [sys.executable, "-m", "mypy", "--strict", tmp_path / "typed.py", "examples"]
+    command = [sys.executable, "-m", "mypy", "--strict", tmp_path / "typed.py", *EXAMPLES]
     checked = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout

@@ -3,13 +3,15 @@
 A field that is `None` is not stored, so every field that can be `None` defaults to it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from pydantic import JsonValue
+
 from ampere.bus.attachment import Attachment
 from ampere.bus.event import Builtin
-from ampere.bus.messages import Message, ToolSchema, Usage
+from ampere.bus.messages import Message, ToolSchema, Trim, Usage
 
 # The log
 
@@ -48,7 +50,7 @@ class Origin:
     run: str
     at: str
     through: int
-    model: str | None = None
+    models: tuple[str, ...] = ()
 
 
 class RunStarted(Builtin):
@@ -118,6 +120,10 @@ class CallRefused(Builtin):
     error: str
 
 
+class CallGivenUp(Builtin):
+    """The agent's own code stopped waiting for a call, by a timeout or the like."""
+
+
 class PhaseExited(CallEnded):
     error: str | None = None
     abandoned: bool | None = None
@@ -155,31 +161,68 @@ class Setup:
     withheld: tuple[str, ...]
     settings: dict[str, Any]
     output: dict[str, Any] | None = None
+    sparks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Amount:
+    """What budgets count."""
+
+    calls: int = 0
+    tokens: int = 0
+    dollars: float = 0.0
+
+    def __add__(self, other: "Amount") -> "Amount":
+        dollars = round(self.dollars + other.dollars, 12)
+        return Amount(self.calls + other.calls, self.tokens + other.tokens, dollars)
+
+    def __sub__(self, other: "Amount") -> "Amount":
+        return self + Amount(-other.calls, -other.tokens, -other.dollars)
+
+    def __str__(self) -> str:
+        calls = f"{self.calls:,} call{'s' * (self.calls != 1)}"
+        return f"{calls}, {self.tokens:,} tokens and ${self.dollars:.4f}"
+
+
+class BudgetCharged(Builtin):
+    """A reservation, or its correction to what the call consumed."""
+
+    budget: str
+    run: str | None = None
+    change: Amount
+    total: Amount
+
+
+class TextEmbedded(Builtin):
+    model: str
+    usage: Usage
 
 
 class ModelReplied(CallEnded):
+    model: str | None = None  # none for a reply that a fork was given
     message: Message
     usage: Usage
     finish: str
 
 
 class ModelFailed(CallEnded):
-    """`partial` is the incomplete text that had been streamed."""
+    """`partial` is the incomplete text that had been streamed. `passed_on` is to another try."""
 
     error: str
     partial: str | None = None
     interrupted: bool | None = None
+    passed_on: bool | None = None
 
     @property
     def cut_short(self) -> bool:
-        return bool(self.interrupted)
+        return bool(self.interrupted or self.passed_on)
 
 
 class ModelCalled(CallStarted):
     """The prompt is the first `kept` messages of the call `base`, then `added`.
 
     An added message that the run has already recorded is given as (call, index).
-    `setup` is absent when it equals that of `base`.
+    `setup` is absent when it equals that of `base`. `trim` is how it was cut down to be sent.
     """
 
     model: str
@@ -191,6 +234,9 @@ class ModelCalled(CallStarted):
     setup: Setup | None = None
     digest: str
     setup_digest: str
+    trim: Trim | None = None
+    reserved: Amount | None = None
+    queued: float | None = None  # seconds, for the provider's limits
 
     def abandoned(self, reason: str) -> CallEnded:
         return ModelFailed(error=reason, interrupted=True)
@@ -245,8 +291,9 @@ class PermissionDenied(CallNote):
     """The gate said no: to a tool or model call, or to offering a tool at all."""
 
     target: str
-    permission: str
-    reason: Literal["missing", "revoked", "error"]
+    permission: str = ""
+    reason: Literal["missing", "revoked", "spark", "budget", "error"]
+    detail: str | None = None
 
 
 # People
@@ -303,26 +350,73 @@ class CancelRequested(Control):
 class OutcomeRecorded(Builtin):
     succeeded: bool
     summary: str
+    situation: str = ""
+    task: str | None = None
+    tags: tuple[str, ...] = ()
 
 
 class KnowledgeStored(Builtin):
     situation: str
     lesson: str
+    scope: str
+    task: str | None = None
+    tags: tuple[str, ...] = ()
+    facts: dict[str, JsonValue] = {}
+    corrects: str | None = None
+
+
+class KnowledgeRetracted(Builtin):
+    entry: str
+    reason: str
+
+
+class KnowledgeEmbedded(Builtin):
+    """`vector` has unit length, in little-endian half precision."""
+
+    entry: str
+    model: str
+    vector: bytes
 
 
 @dataclass(frozen=True, slots=True)
 class Memory:
-    """Recalled knowledge. `id` is the event that stored it, in the run `run`."""
+    """An entry of memory: a lesson, or a run's `failure`. It was first learned in `run`."""
 
     id: str
-    run: str
     situation: str
     lesson: str
+    scope: str = "agent"
+    run: str | None = None
+    failure: bool = False
+    times: int = 1
+    facts: dict[str, Any] = field(default_factory=dict)
+    score: float | None = None
 
 
 class KnowledgeRecalled(Builtin):
+    """`degraded` says why the embedding model was not used."""
+
     query: str
     memories: tuple[Memory, ...]
+    embeddings: str | None = None
+    degraded: str | None = None
+
+
+class MemoryContradicted(Builtin):
+    entry: str
+    subject: str
+    remembered: Any = None
+    present: Any = None
+
+
+class KeyForgotten(Builtin):
+    """`digest` stands for the key. `spend` keeps the totals of the model calls that were erased."""
+
+    digest: str
+    runs: int
+    events: int
+    attachments: int
+    spend: list[dict[str, Any]]
 
 
 class HistoryExtended(Builtin):

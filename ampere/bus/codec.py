@@ -18,6 +18,7 @@ from ampere.bus.secrets import ApiKeys
 from ampere.errors import LimitError, StorageError, UsageError, describe
 from ampere.limits import Limits
 
+_MASKED = b'"**********"'  # how pydantic writes a SecretStr
 _STRINGS = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
@@ -42,9 +43,11 @@ class Codec:
             # Readers now must get what readers will get after a restart.
             self.registry.add(kind)
             try:
-                event = self.decode(name, version, hidden, mentioned)
+                given, event = event, self.decode(name, version, hidden, mentioned)
             except StorageError as error:
                 raise UsageError(f"{name} would not read back: {error}") from None
+            if _MASKED in payload and given != event:
+                raise UsageError(f"{name} has a secret field, and no secret is ever stored")
         return Record(stream, seq, name, version, time, hidden, self, event, **more)
 
     def attachment_records(self, mentioned: Mentioned, time: datetime) -> list[Record]:
@@ -107,12 +110,13 @@ class Codec:
             return kind.model_validate_json(payload, extra="ignore", context=sources)
         except ValidationError as error:
             raise StorageError(
-                f"a stored {name} does not fit its class: {describe(error)}"
+                f"a stored {name} does not fit its class: {describe(error)}; "
+                "a changed class needs a new version and `upcast`"
             ) from None
 
     def _attachment(self, digest: str) -> bytes:
         stored = self.read_stream(ATTACHMENT + digest)
-        return stored[0].expect(AttachmentStored).data if stored and stored[0].payload else b""
+        return stored[-1].expect(AttachmentStored).data if stored and stored[-1].payload else b""
 
     def _too_deep(self, name: str) -> LimitError:
         return LimitError(f"{name} is nested too deeply; Limits.nesting is {self.limits.nesting}")

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
@@ -110,6 +111,23 @@ class Log:
     def stream_names(self, prefix: str, limit: int) -> list[str]:
         with self._failures("read"):
             return self._reader.select_stream_names(prefix, limit)
+
+    def holding(self, name: str, value: str | None = None) -> list[Record]:
+        """Every record with this JSON field, in its envelope or its payload. It scans the log."""
+        needle = b"%s:%s" % (to_json(name), b"" if value is None else to_json(value))
+        with self._failures("read"):
+            return [self._to_record(row) for row in self._reader.select_holding(needle)]
+
+    def erase(self, records: Sequence[Record], key: str, mark: Record) -> None:
+        """Drop these payloads, and `key` from their envelopes, in one commit with `mark`."""
+        bare = (replace(r, payload=None, key=None if r.key == key else r.key) for r in records)
+        with self._failures("erase from"):
+            self._reader.rewrite([(_to_row(r)[3], r.position) for r in bare], _to_row(mark))
+
+    def scrub(self) -> None:
+        with self._failures("erase from"):
+            if not self._reader.scrub():
+                raise StorageError(f"a reader keeps erased text in {self.path}-wal; forget again")
 
     def close(self) -> None:
         self._reader.datastore.close()

@@ -1,6 +1,7 @@
 """A conversation with a model, in no provider's format."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from ampere.bus.attachment import Attachment
@@ -26,6 +27,32 @@ class Message:
     calls: tuple[ToolRequest, ...] = ()
     answers: str | None = None  # the id of the request that a tool message answers
     opaque: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Trim:
+    """Keeps the messages from `first` to `task` and from `resume` on, `clip` characters of each."""
+
+    first: int
+    task: int
+    resume: int
+    clip: int | None = None
+
+    @property
+    def dropped(self) -> int:
+        return self.first + self.resume - self.task - 1
+
+    def apply(self, messages: Sequence[Message]) -> list[Message]:
+        kept = [*messages[self.first : self.task + 1], *messages[self.resume :]]
+        for index, message in enumerate(kept):
+            text = message.text
+            if self.clip and len(text) > self.clip:
+                half, gap = self.clip // 2, f"[{len(text) - self.clip} characters left out]"
+                text = f"{text[:half]}\n{gap}\n{text[-half:]}"
+            if index == self.task - self.first and (skipped := self.resume - self.task - 1):
+                text += f"\n\n[The next {skipped} messages are left out, for lack of room.]"
+            kept[index] = replace(message, text=text)
+        return kept
 
 
 @dataclass(frozen=True, slots=True)

@@ -79,6 +79,29 @@ class Recorder(SQLiteApplicationRecorder):
             )
             return [Notification(*row) for row in cursor.fetchall()]
 
+    def select_holding(self, needle: bytes) -> Sequence[Notification]:
+        with self.datastore.transaction(commit=False) as cursor:
+            cursor.execute(f"SELECT *, rowid FROM {TABLE} WHERE instr(state, ?)", (needle,))
+            return [Notification(*row) for row in cursor.fetchall()]
+
+    def rewrite(
+        self, states: Sequence[tuple[bytes, int]], new: tuple[str, int, str, bytes]
+    ) -> None:
+        with self.datastore.transaction(commit=True) as cursor:
+            _insert(cursor, [new])
+            cursor.executemany(f"UPDATE {TABLE} SET state=? WHERE rowid=?", states)
+
+    def scrub(self) -> bool:
+        """Leave no old bytes in free space or the write-ahead file. False if a reader holds it.
+
+        No row is ever deleted, so the row ids, which are positions, come through unchanged.
+        """
+        with self.datastore.get_connection(commit=True) as connection:
+            cursor = connection.cursor()
+            cursor.execute("VACUUM")
+            cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            return not cursor.fetchall()[0][0]
+
     def select_stream_names(self, prefix: str, limit: int) -> list[str]:
         with self.datastore.transaction(commit=False) as cursor:
             cursor.execute(

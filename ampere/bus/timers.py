@@ -52,6 +52,8 @@ def next_due(due: datetime, every: float | None, now: datetime) -> datetime | No
 
 def _seconds(name: str, span: float | timedelta, least: float) -> float:
     seconds = span.total_seconds() if isinstance(span, timedelta) else span
+    if not isinstance(seconds, int | float):
+        raise UsageError(f"`{name}` is a number of seconds or a timedelta, not {span!r}")
     if not least <= seconds <= _LONGEST_SECONDS:
         raise UsageError(f"`{name}` must be from {least:g} s to 1,000 years, not {span}")
     return seconds

@@ -93,8 +93,11 @@ class Writer:
 
     def _store_attachments(self, attachments: list[Record]) -> None:
         for attachment in attachments:
-            with suppress(ConflictError):
-                self._log.append([attachment])
+            last = self._log.last(attachment.stream)
+            if last is None or last.payload is None:  # it may have been erased with a key
+                attachment.seq = last.seq + 1 if last else 1
+                with suppress(ConflictError):
+                    self._log.append([attachment])
 
     def _fresh(self, written: list[Record], batch: list[Append]) -> list[Record]:
         """Everything after the last delivery: just `written`, unless others wrote too."""

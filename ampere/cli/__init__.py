@@ -1,8 +1,11 @@
 """The `ampere` command."""
 
+from importlib.metadata import version
+from typing import Annotated
+
 import typer
 
-from ampere.cli import demo, reading, running, steering
+from ampere.cli import demo, permitting, reading, remembering, running, spending, steering
 from ampere.cli.session import command
 
 app = typer.Typer(
@@ -24,14 +27,46 @@ for function in (
     steering.inbox,
     steering.answer,
     steering.cancel,
-    steering.grant,
-    steering.revoke,
+    permitting.grant,
+    permitting.revoke,
+    permitting.grants,
+    permitting.plugins,
     running.replay,
     reading.export,
     running.fork,
     reading.diff,
+    remembering.outcomes,
+    remembering.forget,
+    spending.spend,
+    running.mcp,
 ):
     app.command()(command(function))
+
+knowledge = typer.Typer(help="Search, trace and amend memory.", no_args_is_help=True)
+app.add_typer(knowledge, name="knowledge")
+for subcommand in (
+    remembering.search,
+    remembering.show,
+    remembering.why,
+    remembering.correct,
+    remembering.retract,
+):
+    knowledge.command()(command(subcommand))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"ampere {version('ampere')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -11,16 +11,18 @@ from typing import Any
 from ampere.bus.attachment import Sources
 from ampere.bus.event import Builtin, Event
 from ampere.bus.registry import Registry
+from ampere.cli.session import default_config
 from ampere.errors import UsageError, describe
 from ampere.limits import Limits
 from ampere.propel.agent import Agent
 from ampere.propel.blueprint import Blueprint, names_its_trigger
+from ampere.relay.config import Config
 from ampere.relay.model import Model
 from ampere.runtime.runtime import Runtime
 
 
 class App:
-    """The module may also set `agents`, `model`, `deps`, `projections` and `limits`."""
+    """The module may also set `agents`, `model`, `config`, `deps`, `projections` and `limits`."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -43,11 +45,14 @@ class App:
             [*own, *(kind for b in self.blueprints for kind in b.event_types)]
         )
 
-    def runtime(self, db: str, model: str | None, *, execute: bool = True) -> Runtime:
+    def runtime(
+        self, db: str, model: str | None, config: Path | None, *, execute: bool = True
+    ) -> Runtime:
         return Runtime(
             db,
             agents=self.agents,
-            model=model or self._setting("model", str | Model),
+            model=model or self._setting("model", str | Model | list | tuple),
+            config=config or self._setting("config", Config | str | Path) or default_config(),
             deps=self.deps,
             projections=self._setting("projections", list | tuple) or (),
             limits=self.limits,

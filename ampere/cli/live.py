@@ -23,14 +23,18 @@ _QUIET = {builtin.OutcomeRecorded.__wire_name__, builtin.HistoryExtended.__wire_
 
 @asynccontextmanager
 async def shown_live(
-    runtime: Runtime, *, enabled: bool = True, forks: bool = False
+    runtime: Runtime, *, enabled: bool = True, forks: bool = False, after: int | None = None
 ) -> AsyncIterator[None]:
+    """With `after`, begin with what has happened since that position."""
     if not enabled:
         yield
         return
-    view = _View(runtime)
+    view, bus = _View(runtime), runtime._engine.bus
+    now = bus.position
 
     async def show_all() -> None:
+        async for record in bus.read(now if after is None else after, now):
+            await view.show(record)
         async for record in live:
             await view.show(record)
 
@@ -49,6 +53,7 @@ class _View:
         self._runtime = runtime
         self._runs: dict[str, tuple[Tracer, int]] = {}
         self._streamed: dict[tuple[str, str | None], str] = {}
+        self._last_run: dict[str | None, str] = {}
         self._writing: tuple[str, str | None] | None = None
 
     async def show(self, record: Record) -> None:
@@ -62,9 +67,14 @@ class _View:
             tracer = await self._trace_up_to(record, run)
         self._runs[run] = tracer, record.seq
         call = tracer.feed(record)
+        if record.fork and record.phase == "learn":  # nothing of it is kept
+            return
         if line := self._call_line(run, call) if call else _life_line(record):
             self.end_line()
-            say(_margin(record), line)
+            is_news = record.is_a((builtin.RunStarted, builtin.RunResumed))
+            switched = is_news or self._last_run.get(record.agent) != run
+            self._last_run[record.agent] = run
+            say(_margin(record), line, (f"  run {run}" * switched, "dim"))
         if record.is_a((builtin.RunEnded, builtin.RunWaiting)):
             del self._runs[run]
 
@@ -109,9 +119,9 @@ def _margin(record: Record) -> Text:
 def _life_line(record: Record) -> Text | None:
     data = record.data or {}
     if record.is_a(builtin.RunStarted):
-        return styled(f"woken by {data['trigger']}", (f"  run {record.run}", "dim"))
+        return styled(f"woken by {data['trigger']}")
     if record.is_a(builtin.RunResumed):
-        return styled("resumed", (f"  run {record.run}", "dim"))
+        return styled("resumed")
     if record.call == OUTPUT:
         name = "" if record.is_a(builtin.TextOutput) else f"{record.type} "
         return styled(("output ", "green"), name, brief(output_data(record), 2000))

@@ -1,16 +1,19 @@
 """Questions on a terminal: showing them, and reading their answers."""
 
+import asyncio
 import json
+import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 from ampere.cli.render import aside
 from ampere.cli.terminal import complain, safe, say
 from ampere.errors import UsageError
 from ampere.propel.fields import FormField, SecretField, SelectionField, as_options
-from ampere.propel.surfaces import Card, Confirmation, Form, Surface, options_of
+from ampere.propel.surfaces import Card, Choice, Confirmation, Form, Surface, options_of
 from ampere.runtime.results import Question
 from ampere.runtime.runtime import Runtime
 
@@ -57,7 +60,9 @@ def usage(surface: Surface) -> str:
         return " ".join(
             f"{f.name}={'env:NAME' if isinstance(f, SecretField) else '…'}" for f in surface.fields
         )
-    ids = [option.id for option in options_of(surface) if option.enabled]
+    ids = [shlex.quote(option.id) for option in options_of(surface) if option.enabled]
+    if isinstance(surface, Choice) and surface.max > 1:
+        return f"[{surface.min} to {surface.max} of: {' '.join(ids)}]"
     return "yes|no" if isinstance(surface, Confirmation) else "|".join(ids)
 
 
@@ -66,6 +71,12 @@ def from_words(surface: Surface, words: Sequence[str]) -> tuple[Any, str]:
     if not words:
         raise UsageError(f"give an answer: {usage(surface)}")
     if not isinstance(surface, Form):
+        ids = [option.id for option in options_of(surface)]
+        if " ".join(words) in ids:
+            return " ".join(words), ""
+        chosen = [*takewhile(ids.__contains__, words)]
+        if isinstance(surface, Choice) and surface.max > 1 and chosen:
+            return chosen, " ".join(words[len(chosen) :])
         return words[0], " ".join(words[1:])
     with suppress(ValueError):
         if isinstance(values := json.loads(words[0]), dict):
@@ -85,8 +96,10 @@ async def ask_inline(runtime: Runtime, question: Question) -> bool:
     while any(open_one.id == question.id for open_one in await runtime.inbox()):
         try:
             await runtime.answer(question.id, *await _read_answer(question.surface))
-        except (EOFError, KeyboardInterrupt):
+        except EOFError:
             return False
+        except KeyboardInterrupt:
+            raise asyncio.CancelledError from None
         except UsageError as error:
             complain(str(error))
     return True
@@ -98,15 +111,20 @@ async def _read_answer(surface: Surface) -> tuple[Any, str]:
     async def read(label: str, *, hidden: bool = False) -> str:
         return await PromptSession[str]().prompt_async(safe(f"  {label}: "), is_password=hidden)
 
+    async def fill(field: FormField) -> str:
+        while True:
+            value = await read(field.name, hidden=isinstance(field, SecretField))
+            try:
+                Form(surface.title, [field]).check({field.name: value})
+            except ValueError as error:
+                complain(str(error))
+            else:
+                return value
+
     if isinstance(surface, Form):
-        values = {
-            field.name: await read(field.name, hidden=isinstance(field, SecretField))
-            for field in surface.fields
-        }
-        return values, ""
-    line = (await read(f"{usage(surface)} (Enter to leave it for later)")).strip()
-    if not line:
+        return {field.name: await fill(field) for field in surface.fields}, ""
+    if not (line := (await read(f"{usage(surface)} (Enter to leave it for later)")).strip()):
         raise EOFError
-    is_whole_id = line in [option.id for option in options_of(surface)]
-    value, _, text = (line, "", "") if is_whole_id else line.partition(" ")
-    return value, text
+    with suppress(ValueError):  # an apostrophe is no quotation mark
+        return from_words(surface, shlex.split(line))
+    return from_words(surface, line.split())

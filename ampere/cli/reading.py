@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.table import Table
 
 from ampere.bus.attachment import Mentioned
 from ampere.bus.builtin import Setup
 from ampere.bus.event import Event, UnknownEvent
 from ampere.bus.messages import Message
 from ampere.cli import comparing, render
-from ampere.cli.session import DEFAULT_DB, Db, Json, RunId, reading
-from ampere.cli.terminal import brief, out, say, say_json, styled
+from ampere.cli.session import DEFAULT_DB, MOST, Db, Json, RunId, reading
+from ampere.cli.terminal import brief, out, say, say_json, show_table, styled
 from ampere.errors import UsageError, describe
 from ampere.projections.runs import Status
 from ampere.projections.trace import Trace
-from ampere.relay.prompts import as_data, messages_as_data
+from ampere.relay.chat import write_messages
+from ampere.relay.prompts import as_data
 from ampere.runtime.results import Run
 from ampere.runtime.runtime import Runtime
 
@@ -39,7 +39,9 @@ def run_json(run: Run) -> dict[str, Any]:
 async def runs(
     agent: AgentFilter = None,
     status: Annotated[Status | None, typer.Option(help="Only those that stand so.")] = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="Only the latest so many.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, max=MOST, help="Only the latest so many.")
+    ] = None,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
@@ -50,17 +52,17 @@ async def runs(
         for run in found:
             say_json(run_json(run))
         return
-    table = Table(box=None, header_style="dim", pad_edge=False)
-    for heading in ("run", "started", "agent", "status"):
-        table.add_column(heading, no_wrap=True)
-    table.add_column("output or reason", overflow="fold")
-    for run in found:
-        result = run.reason or run_json(run)["output"] or ""
-        agent = run.agent + " (fork)" * bool(run.fork_of)
-        started = f"{run.started.astimezone():%m-%d %H:%M}"
-        standing = styled(render.status(run.status))
-        table.add_row(run.id, started, styled(agent), standing, styled(brief(result, 70)))
-    out.print(table if found else "No runs.")
+    rows = [
+        (
+            run.id,
+            f"{run.started.astimezone():%m-%d %H:%M}",
+            run.agent + " (fork)" * bool(run.fork_of),
+            styled(render.status(run.status)),
+            brief(run.reason or run_json(run)["output"] or "", 70),
+        )
+        for run in found
+    ]
+    show_table(("run", "started", "agent", "status", "output or reason"), rows, "No runs.")
 
 
 async def trace(
@@ -114,7 +116,7 @@ async def events(
     run_id: Annotated[str | None, typer.Option("--run", help="Only this run's.")] = None,
     types: Annotated[list[str] | None, typer.Option("--type", help="Only this type.")] = None,
     agent: AgentFilter = None,
-    after: Annotated[int, typer.Option(min=0, help="Start after this position.")] = 0,
+    after: Annotated[int, typer.Option(min=0, max=2**62, help="Start after this position.")] = 0,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing.")] = False,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
@@ -158,8 +160,7 @@ async def history(
             await runtime.import_history(agent, key, imported)  # type: ignore[arg-type]
         messages = await runtime.history(agent, key)
     if as_json:
-        for message in messages_as_data(messages):
-            say_json(message)
+        say_json(write_messages(messages))
     elif messages:
         _show_messages(messages)
     else:

@@ -7,10 +7,13 @@ from rich.tree import Tree
 
 from ampere.bus import builtin
 from ampere.bus.messages import Usage
+from ampere.bus.record import Record
 from ampere.cli.terminal import brief, styled
+from ampere.plugins.gate import explain
 from ampere.projections.trace import Call, Denial, EventNote, ModelCall, PersonCall, ToolUse, Trace
 
 _COLOURS = {"completed": "green", "ok": "green", "running": "cyan", "waiting": "yellow"}
+_DENIAL = {"target", "permission", "reason", "detail"}
 _DOT = " · "
 
 
@@ -28,6 +31,10 @@ def cost(dollars: float | None) -> str:
     if dollars is None:
         return "cost unknown"
     return f"${dollars:.6f}".rstrip("0").rstrip(".") if dollars < 1 else f"${dollars:.2f}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def usage(used: Usage) -> str:
@@ -57,8 +64,8 @@ def call_line(call: Call, *, with_text: bool = True) -> Text:
             title = brief(call.surface.get("title", ""))
             return styled(("person ", "yellow"), f"{title} → {answer} {brief(call.text or '')}")
         case Denial():
-            why = f"{call.permission} is {call.reason}" if call.permission else "its check failed"
-            return styled(("gate ", "red"), "withholds ", (call.target, "bold"), f": {why}")
+            denial = builtin.PermissionDenied(**call.model_dump(include=_DENIAL))
+            return styled(("gate ", "red"), explain(denial))
         case EventNote():
             return _note_line(call)
 
@@ -73,9 +80,14 @@ def _model_line(call: ModelCall, with_text: bool) -> Text:
             line,
             " " * bool(did),
             status(call.status),
-            f": {brief(call.error, 200)}" * bool(call.error),
+            f": {brief(call.error, 200)}" * (call.error not in (None, call.status)),
         )
     facts = ["incomplete" * call.incomplete, f"{call.retries} retries" * bool(call.retries)]
+    if trim := call.trim:
+        facts.append(f"{count(trim.dropped, 'message')} trimmed" * bool(trim.dropped))
+        facts.append(f"texts clipped to {trim.clip} characters" * bool(trim.clip))
+    facts.append(f"queued {seconds(call.queued)}" * bool(call.queued))
+    facts.append(f"reserved {call.reserved}" * bool(call.reserved))
     spent = usage(call.usage) if call.status == "ok" else ""
     return styled(line, aside(*facts, spent, seconds(call.seconds)))
 
@@ -85,16 +97,40 @@ def _note_line(note: EventNote) -> Text:
     if note.data is None:
         return styled((f"{note.type} (erased)", "dim"))
     if note.type == builtin.KnowledgeRecalled.__wire_name__:
-        found = [f"from run {m['run']}: {brief(m['lesson'], 80)}" for m in data["memories"]]
-        return styled(("recalls ", "blue"), "\n        ".join(found) or ("nothing", "dim"))
+        found = [f"{m['id']}: {brief(m['lesson'], 80)}{_whence(m)}" for m in data["memories"]]
+        lines = "\n        ".join(found) or ("nothing", "dim")
+        words_only = f"by words alone: {data['degraded']}" if "degraded" in data else ""
+        return styled(("recalls ", "blue"), lines, aside(data.get("embeddings", ""), words_only))
+    if note.type == builtin.MemoryContradicted.__wire_name__:
+        before, now = (brief(data.get(side), 60) for side in ("remembered", "present"))
+        change = f"{data['subject']} is {now}, but memory {data['entry']} has {before}"
+        return styled(("disagrees ", "yellow"), change)
     if note.type == builtin.KnowledgeStored.__wire_name__:
-        return styled(("learns ", "blue"), brief(data["lesson"]))
+        corrects = f"corrects {data['corrects']}" if "corrects" in data else ""
+        where = aside(f"{data['scope']} scope", corrects)
+        return styled(("learns ", "blue"), brief(data["lesson"]), where)
     if note.type == builtin.OutcomeRecorded.__wire_name__:
         return styled(("outcome ", "blue"), "success" if data["succeeded"] else "failure")
     if "messages" in data and note.type.startswith("ampere.History"):
         verb = "recalls " if note.type == builtin.HistoryRecalled.__wire_name__ else "keeps "
         return styled((verb, "blue"), f"{len(data['messages'])} messages of history")
     return styled((f"{note.type.removeprefix('ampere.')} ", "bold"), brief(data))
+
+
+def _whence(memory: dict[str, Any]) -> str:
+    return f" (from run {memory['run']})" if "run" in memory else ""
+
+
+def source_line(record: Record) -> Text:
+    """An event that a memory came from."""
+    data: Any = record.data
+    if data and record.is_a(builtin.ModelReplied):
+        asked = [f"{call['name']} {call['arguments']}" for call in data["message"]["calls"]]
+        data = " ".join([data["message"]["text"], *asked])
+    elif data and record.type.startswith("ampere."):
+        data = next((data[k] for k in ("result", "value", "lesson", "summary") if k in data), data)
+    what = "(erased)" if data is None else brief(data, 80)
+    return styled((f"{record.type.removeprefix('ampere.')} ", "cyan"), what, aside(record.id))
 
 
 def trace_tree(trace: Trace, caused: dict[str, Trace]) -> Tree:
@@ -111,14 +147,20 @@ def trace_tree(trace: Trace, caused: dict[str, Trace]) -> Tree:
     )
     if trace.origin:
         tree.add(styled(("fork of ", "dim"), f"{trace.origin.run} at {trace.origin.at}"))
-    route = None
+    route, sparks = None, list[str]()
     for phase in trace.phases:
         error = (f"  {brief(phase.error, 200)}", "red") if phase.error else ""
-        branch = tree.add(styled((phase.name, "bold"), aside(seconds(phase.seconds)), error))
+        unheard = "not kept, since this is a fork" * (phase.name == "learn" and bool(trace.origin))
+        branch = tree.add(
+            styled((phase.name, "bold"), aside(seconds(phase.seconds), unheard), error)
+        )
         for call in phase.calls:
             if isinstance(call, ModelCall) and route != (call.model, call.route):
                 route = call.model, call.route
                 branch.add(styled(("route ", "magenta"), call.model, aside(call.route)))
+            if isinstance(call, ModelCall) and sparks != call.sparks:
+                sparks = call.sparks
+                branch.add(styled(("sparks ", "magenta"), " + ".join(sparks) or "none"))
             inherited = aside("inherited") if call.inherited else ""
             branch.add(styled((f"{call.call} ", "dim"), call_line(call), inherited))
     if trace.reason:

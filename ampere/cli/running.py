@@ -4,7 +4,7 @@ import asyncio
 import json
 import sys
 from collections.abc import Awaitable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, redirect_stdout, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,6 +20,7 @@ from ampere.cli.session import (
     DEFAULT_DB,
     FAILED,
     AppName,
+    ConfigFile,
     Db,
     Json,
     ModelName,
@@ -30,6 +31,7 @@ from ampere.cli.session import (
 from ampere.cli.terminal import complain, say, say_json
 from ampere.errors import DivergenceError, UsageError
 from ampere.journal.recording import Recording
+from ampere.plugins.mcp import NEEDS_EXTRA
 from ampere.runtime import replaying
 from ampere.runtime.forking import KEEP
 from ampere.runtime.opening import codec_for
@@ -48,6 +50,7 @@ async def run(
     ] = None,
     db: Db = DEFAULT_DB,
     model: ModelName = None,
+    config: ConfigFile = None,
     as_json: Json = False,
 ) -> int:
     """Publish one event, and show its run."""
@@ -58,7 +61,7 @@ async def run(
     woken = [b.name for b in loaded.blueprints if isinstance(event, b.triggers)]
     if not woken:
         raise UsageError(f"{type_name} wakes no agent of {app}")
-    async with loaded.runtime(db, model) as runtime:
+    async with loaded.runtime(db, model, config) as runtime:
 
         async def start() -> list[Run]:
             return [await runtime.run(event, agent, id=event_id) for agent in woken]
@@ -67,7 +70,11 @@ async def run(
 
 
 async def resume(
-    app: AppName, db: Db = DEFAULT_DB, model: ModelName = None, as_json: Json = False
+    app: AppName,
+    db: Db = DEFAULT_DB,
+    model: ModelName = None,
+    config: ConfigFile = None,
+    as_json: Json = False,
 ) -> int:
     """Carry on every unfinished run that can go on."""
     loaded = App(app)
@@ -75,7 +82,7 @@ async def resume(
     async with Runtime(existing(db)) as reader:
         unfinished = await reader.runs(status="running", limit=None)
         before = reader._engine.bus.position
-    async with loaded.runtime(db, model) as runtime:
+    async with loaded.runtime(db, model, config) as runtime:
 
         async def carry_on() -> list[Run]:
             await runtime.idle()
@@ -86,7 +93,9 @@ async def resume(
             waiting = await runtime.runs(status="waiting", limit=None) if not as_json else []
             return runs + [run for run in waiting if run.agent in names and run.id not in ids]
 
-        return await _see_through(runtime, carry_on(), db, as_json=as_json, forks=True)
+        return await _see_through(
+            runtime, carry_on(), db, as_json=as_json, forks=True, after=before
+        )
 
 
 async def fork(
@@ -100,13 +109,14 @@ async def fork(
     ] = None,
     db: Db = DEFAULT_DB,
     model: ModelName = None,
+    config: ConfigFile = None,
     as_json: Json = False,
 ) -> int:
     """Branch a run with another model, changed code or a replaced result."""
     replacement: Any = KEEP if result is None else result
     with suppress(ValueError):
         replacement = KEEP if result is None else json.loads(result)
-    async with App(app).runtime(existing(db), None, execute=False) as runtime:
+    async with App(app).runtime(existing(db), None, config, execute=False) as runtime:
 
         async def start() -> list[Run]:
             return [await runtime.fork(run_id, at, model=model, result=replacement)]
@@ -114,12 +124,39 @@ async def fork(
         return await _see_through(runtime, start(), db, as_json=as_json, forks=True)
 
 
+async def mcp(
+    app: AppName,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Serve HTTP on loopback, not stdio.")
+    ] = None,
+    db: Db = DEFAULT_DB,
+    model: ModelName = None,
+    config: ConfigFile = None,
+) -> None:
+    """Serve an app's agents as MCP tools."""
+    try:
+        from ampere.cli.mcp_server import AgentTools
+    except ImportError:
+        raise UsageError(NEEDS_EXTRA) from None
+    with redirect_stdout(sys.stderr):  # standard output is the wire
+        loaded = App(app)
+    async with loaded.runtime(db, model, config) as runtime:
+        tools = AgentTools(runtime, loaded.blueprints)
+        await (tools.serve_stdio() if port is None else tools.serve_http(port))
+
+
 async def _see_through(
-    runtime: Runtime, start: Awaitable[list[Run]], db: str, *, as_json: bool, forks: bool = False
+    runtime: Runtime,
+    start: Awaitable[list[Run]],
+    db: str,
+    *,
+    as_json: bool,
+    forks: bool = False,
+    after: int | None = None,
 ) -> int:
     """Show the runs and all they cause, and put their questions to whoever is at the keyboard."""
     known = {question.id for question in await runtime.inbox()}
-    async with shown_live(runtime, enabled=not as_json, forks=forks):
+    async with shown_live(runtime, enabled=not as_json, forks=forks, after=after):
         ids = [run.id for run in await start]
         await runtime.idle()
     while True:

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import logging
+import os
 import shlex
 import signal
 import sys
@@ -18,12 +19,18 @@ from ampere.errors import AmpereError, UsageError, describe
 from ampere.runtime.runtime import Runtime
 
 DEFAULT_DB = "ampere.db"
+_CONFIG = Path("ampere.toml")
+MOST = 10**9
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 Db = Annotated[str, typer.Option(envvar="AMPERE_DB", help="The log's file.")]
 ModelName = Annotated[
     str | None,
     typer.Option(envvar="AMPERE_MODEL", help="Any litellm name, or local/<hub id or folder>."),
+]
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option(envvar="AMPERE_CONFIG", help="Routes and budgets; by default any ampere.toml."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
 AppName = Annotated[str, typer.Argument(metavar="APP", help="A Python file or module with agents.")]
@@ -37,8 +44,12 @@ def existing(db: str) -> str:
     return db
 
 
-def reading(db: str) -> Runtime:
-    return Runtime(existing(db))
+def reading(db: str, config: Path | None = None) -> Runtime:
+    return Runtime(existing(db), config=config)
+
+
+def default_config() -> Path | None:
+    return _CONFIG if _CONFIG.exists() else None
 
 
 def db_option(db: str) -> str:
@@ -71,7 +82,8 @@ def command(function: Callable[..., Awaitable[int | None]]) -> Callable[..., Non
             status = BAD_INPUT
         except (KeyboardInterrupt, asyncio.CancelledError):
             terminal.complain("`ampere resume APP` carries on any unfinished run", label="stopped")
-            status = INTERRUPTED
+            sys.stdout.flush()
+            os._exit(INTERRUPTED)  # the log is closed, and a tool's thread cannot be stopped
         raise typer.Exit(status or 0)
 
     return run

@@ -1,4 +1,4 @@
-"""Commands that write to the log, and need no app."""
+"""Commands that answer and stop runs, and need no app."""
 
 from typing import Annotated
 
@@ -9,30 +9,7 @@ from ampere.cli.reading import run_json
 from ampere.cli.session import DEFAULT_DB, Db, Json, RunId, db_option, reading
 from ampere.cli.terminal import say, say_json
 from ampere.errors import UsageError
-from ampere.plugins.permissions import Permission
 from ampere.propel.surfaces import SURFACES
-from ampere.runtime.runtime import Runtime
-
-Subject = Annotated[str, typer.Argument(help="An agent's name.")]
-PermissionText = Annotated[
-    str, typer.Argument(metavar="KIND:VALUE", help="For example native_action:refund.")
-]
-
-
-async def grant(subject: Subject, permission: PermissionText, db: Db = DEFAULT_DB) -> None:
-    """Give an agent a permission."""
-    parsed = Permission.parse(permission)
-    async with Runtime(db) as runtime:
-        await runtime.grant(subject, parsed)
-    say(f"{subject} now holds {parsed}.")
-
-
-async def revoke(subject: Subject, permission: PermissionText, db: Db = DEFAULT_DB) -> None:
-    """Take a permission away, from the agent's next call on."""
-    parsed = Permission.parse(permission)
-    async with reading(db) as runtime:
-        await runtime.revoke(subject, parsed)
-    say(f"{subject} is now denied {parsed}.")
 
 
 async def inbox(db: Db = DEFAULT_DB, as_json: Json = False) -> None:

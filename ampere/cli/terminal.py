@@ -4,9 +4,11 @@ import json
 import logging
 import re
 import sys
+from collections.abc import Sequence
 
 from pydantic_core import to_jsonable_python
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from ampere.errors import storable
@@ -48,6 +50,17 @@ def brief(value: object, length: int = 100) -> str:
 
 def say(*parts: str | tuple[str, str] | Text, end: str = "\n") -> None:
     out.print(styled(*parts), soft_wrap=True, end=end)
+
+
+def show_table(
+    headings: Sequence[str], rows: Sequence[Sequence[str | Text]], if_empty: str
+) -> None:
+    table = Table(box=None, header_style="dim", pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold", no_wrap=heading == "run")
+    for row in rows:
+        table.add_row(*map(styled, row))
+    out.print(table if rows else if_empty)
 
 
 def say_json(value: object) -> None:

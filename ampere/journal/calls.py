@@ -8,8 +8,10 @@ import base64
 import hashlib
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Literal, cast, get_args
 
-PHASES = ("perceive", "recall", "observe", "plan", "execute", "learn")
+Phase = Literal["perceive", "recall", "observe", "plan", "execute", "learn"]
+PHASES: tuple[Phase, ...] = get_args(Phase)
 OUTPUT = "output"
 
 
@@ -20,6 +22,7 @@ class Scope:
     prefix: str
     count: int = 0
     busy: bool = False
+    halt: BaseException | None = None
 
     @property
     def upcoming(self) -> str:
@@ -29,8 +32,8 @@ class Scope:
 current_scope: ContextVar[Scope] = ContextVar("ampere_scope")
 
 
-def phase_of(call: str) -> str:
-    return call.partition(".")[0]
+def phase_of(call: str) -> Phase:
+    return cast(Phase, call.partition(".")[0])
 
 
 def encloses(outer: str, inner: str) -> bool:
@@ -46,7 +49,9 @@ def is_independent(call: str, of: str) -> bool:
         if ours != theirs:
             ordinal, branched, _ = ours.partition("-")
             other = theirs.partition("-")[0]
-            return int(ordinal) < int(other) or (ordinal == other and bool(branched))
+            return int(ordinal) < int(other) or (
+                ordinal == other and bool(branched) and "-" in theirs
+            )
     return False
 
 

@@ -5,6 +5,7 @@ result is served, and where the record ends the run goes live or, in a replay, s
 """
 
 import asyncio
+import inspect
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NoReturn, TypeVar
@@ -14,12 +15,13 @@ from ampere.bus import builtin
 from ampere.bus.attachment import Mentioned
 from ampere.bus.codec import Codec
 from ampere.bus.event import Event
-from ampere.errors import AmpereError, DivergenceError, UsageError, describe
+from ampere.bus.plain import with_sets_sorted
+from ampere.errors import AmpereError, DivergenceError, StorageError, UsageError, describe
 from ampere.journal.calls import PHASES, Scope, current_scope, phase_of
 from ampere.journal.compare import diff, noun
 from ampere.journal.pen import Pen
 from ampere.journal.recording import Entry, Recording
-from ampere.journal.signals import Diverged, Halt, Stopped, Suspended
+from ampere.journal.signals import Diverged, Halt, Hindered, Stopped, Suspended
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Event)
@@ -54,6 +56,8 @@ class Journal:
         scope = current_scope.get(None)
         if scope is None or (self.recording.ended is not None and not self.replaying):
             raise UsageError("ctx works only inside its run's phases and tools")
+        if scope.halt:  # this is a `finally` block, on the run's way out of memory
+            raise scope.halt
         if scope.busy:
             raise UsageError("calls at the same time need ctx.parallel(), which fixes their order")
         call = scope.upcoming
@@ -61,14 +65,34 @@ class Journal:
         scope.busy = True
         try:
             yield call
-        except Exception as error:
-            # The agent may catch this and go on, so a second reading must raise it too.
-            if call not in self.recording.entries and not self.replaying:
-                refusal = builtin.CallRefused(kind=type(error).__name__, error=describe(error))
-                self.pen.write(refusal, call)
+        except Halt as halt:
+            scope.halt = halt
             raise
+        except asyncio.CancelledError:
+            self._give_up(call)
+            raise
+        except StorageError as error:  # no fault of the run's, so it stays resumable
+            if self.replaying:
+                raise
+            scope.halt = Hindered(error)
+            raise scope.halt from None
+        except Exception as error:
+            entry = self.recording.entries.get(call)
+            is_recorded = entry is not None and (entry.finished or entry.end is None)
+            if is_recorded or call in self.recording.given_up or self.replaying:
+                raise
+            # The agent may catch this and go on, so every later reading must raise the same.
+            kind = next((name for name, kind in _ERRORS.items() if isinstance(error, kind)), "")
+            refusal = self.pen.write(builtin.CallRefused(kind=kind, error=describe(error)), call)
+            raise _as_error(refusal.expect(builtin.CallRefused)) from error
         finally:
             scope.busy = False
+
+    def _give_up(self, call: str) -> None:
+        """Unless the runtime is stopping the run, its own code has cancelled this call."""
+        if self._pen and not (self.halted or self._pen.sealed):
+            self._pen.abandon("the agent stopped waiting", within=call)
+            self._pen.write(builtin.CallGivenUp(), call)
 
     @contextmanager
     def inside(self, prefix: str, *, exhaustive: bool = False) -> Iterator[None]:
@@ -77,11 +101,15 @@ class Journal:
         token = current_scope.set(scope)
         try:
             yield
-        except Exception as error:
+        except (Exception, BaseExceptionGroup) as error:
+            if scope.halt:  # a task group has wrapped it, or a `finally` block replaced it
+                raise scope.halt from None
             if exhaustive:
                 self._expect_no_more(scope, f"raises {describe(error)}")
             raise
         else:
+            if scope.halt:
+                raise scope.halt
             if exhaustive:
                 self._expect_no_more(scope, "makes no further call")
         finally:
@@ -99,8 +127,9 @@ class Journal:
         """The recorded entry at `call`, or `None` if the call is to be made now."""
         if self.halted:
             raise self.halted
-        entries = self.recording.entries
-        entry = entries.get(call)
+        if call in self.recording.given_up:
+            raise TimeoutError
+        entry = self.recording.entries.get(call)
         if entry is None:
             if self._phase_is_over(call):
                 self.diverge(call, f"the code makes {noun(wanted)} that the record does not have")
@@ -110,25 +139,20 @@ class Journal:
         kind = wanted if isinstance(wanted, type) else type(wanted)
         if entry.start.type != kind.__wire_name__:
             if isinstance(refusal := entry.start.event, builtin.CallRefused):
-                raise _ERRORS.get(refusal.kind, AmpereError)(refusal.error)
+                raise _as_error(refusal)
             self.diverge(call, f"the record has {_noun(entry)}, but the code makes {noun(wanted)}")
-        if not entry.finished and call not in PHASES and self._was_left_behind(call):
-            # Only a timeout of the agent's own moves past an unfinished call.
-            raise TimeoutError
+        if not entry.finished and call not in PHASES and self._phase_is_over(call):
+            raise TimeoutError  # it belongs to a task that the phase left behind
         return entry
 
     def _phase_is_over(self, call: str) -> bool:
         phase = self.recording.entries.get(phase_of(call))
         return phase is not None and phase.finished
 
-    def _was_left_behind(self, call: str) -> bool:
-        prefix, _, ordinal = call.rpartition(".")
-        followed = ordinal.isdigit() and f"{prefix}.{int(ordinal) + 1}" in self.recording.entries
-        return followed or self._phase_is_over(call)
-
     def diverge(self, call: str, what: str, difference: str = "") -> NoReturn:
+        hide = self.codec.keys.hide
         self.halted = self.halted or Diverged(
-            DivergenceError(f"at {call}, {what}", call, difference)
+            DivergenceError(f"at {call}, {hide(what)}", call, hide(difference))
         )
         raise self.halted
 
@@ -143,7 +167,9 @@ class Journal:
 
     def expect_same(self, call: str, recorded: Event, today: Event) -> None:
         before, after = (
-            self.codec.record(e, "", 0, self.recording.started.time, Mentioned()).data
+            with_sets_sorted(
+                self.codec.record(e, "", 0, self.recording.started.time, Mentioned()).data, e
+            )
             for e in (recorded, today)
         )
         if before != after:
@@ -154,11 +180,11 @@ class Journal:
         with self.call() as call:
             return self.state(event, call)
 
-    async def read(self, kind: type[E], produce: Callable[[], Awaitable[E]]) -> tuple[str, E]:
+    async def read(self, kind: type[E], produce: Callable[[str], Awaitable[E]]) -> tuple[str, E]:
         """Something that may differ next time: produce it once, and serve it ever after."""
         with self.call() as call:
             entry = self.find(call, kind)
-            record = entry.start if entry else self.pen.write(await produce(), call)
+            record = entry.start if entry else self.pen.write(await produce(call), call)
             return call, record.expect(kind)
 
     async def commit(self) -> None:
@@ -169,6 +195,15 @@ class Journal:
         """Call before handing control to the agent's own code, which may take any time or die."""
         if self._pen:
             await self._pen.settle()
+
+    async def hand_back(self, *, everything: bool = False) -> None:
+        """Make the last call durable before the agent's code sees how it ended."""
+        try:
+            await (self.commit() if everything else self.settle())
+        except asyncio.CancelledError:
+            scope = current_scope.get()
+            self._give_up(f"{scope.prefix}.{scope.count}")  # for that code never saw it
+            raise
 
     # Structure
 
@@ -188,7 +223,7 @@ class Journal:
     def _exit_phase(self, name: str, error: str | None) -> None:
         entry = self.recording.entries[name]
         if entry.end is None or not entry.finished:
-            # A call that the agent gave up on, by a timeout of its own, ends with its phase.
+            # A call in a task that the agent left behind ends with its phase.
             self.pen.abandon(f"{name} ended first", keep=name)
             self.pen.write(builtin.PhaseExited(error=error), name)
             return
@@ -199,7 +234,7 @@ class Journal:
 
     async def parallel(self, branches: Sequence[Awaitable[T]]) -> list[T]:
         """Await all the branches, even if some fail, and return their results in order."""
-        with self.call() as call:
+        with _closing(branches), self.call() as call:
             recorded = self.state(builtin.Branched(branches=len(branches)), call).branches
             if recorded != len(branches):
                 self.diverge(call, f"the record has {recorded} branches, the code {len(branches)}")
@@ -223,10 +258,28 @@ class Journal:
             return [task.result() for task in tasks]
 
 
+@contextmanager
+def _closing(branches: Sequence[Awaitable[object]]) -> Iterator[None]:
+    """Branches that never start would each warn that they were never awaited."""
+    try:
+        yield
+    finally:
+        for branch in filter(inspect.iscoroutine, branches):
+            if inspect.getcoroutinestate(branch) == inspect.CORO_CREATED:
+                branch.close()
+
+
 def _noun(entry: Entry) -> str:
     return noun(entry.start.event)
 
 
 def _urgency(error: BaseException) -> int:
     # Waiting outranks failing, or the result would depend on when the person answered.
-    return 2 if not isinstance(error, Halt) else 1 if isinstance(error, Suspended | Stopped) else 0
+    # Stopping outranks waiting, or the stopped branch would wait for the other's answer.
+    if isinstance(error, Halt):
+        return {Suspended: 2, Stopped: 1}.get(type(error), 0)
+    return 3
+
+
+def _as_error(refusal: builtin.CallRefused) -> AmpereError:
+    return _ERRORS.get(refusal.kind, AmpereError)(refusal.error)

@@ -1,6 +1,7 @@
 """Writes one run's stream. Events are buffered, and share the next commit."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 
 from ampere.bus import builtin
 from ampere.bus.attachment import Mentioned
@@ -8,9 +9,13 @@ from ampere.bus.bus import Bus
 from ampere.bus.event import Event
 from ampere.bus.record import RUN, Record
 from ampere.bus.writer import Fate
-from ampere.errors import StorageError
+from ampere.errors import StorageError, UsageError
+from ampere.journal.calls import encloses
 from ampere.journal.recording import ENDS, STARTS, Recording
-from ampere.journal.signals import Stopped, Unwritable
+from ampere.journal.signals import Hindered, Stopped
+
+# The secrets that the running tool can see, as they would be spelt in a payload.
+secrets_in_use: ContextVar[Sequence[bytes]] = ContextVar("ampere_secrets", default=())
 
 
 class Pen:
@@ -19,7 +24,7 @@ class Pen:
         self.recording = recording
         self.stopping = False
         self.sealed = False
-        self.unrepeatable = 0  # tools in flight whose outcome an interruption would leave unknown
+        self.unrepeatable: set[str] = set()  # in flight, so an interruption leaves them unknown
         self._buffer = [record for record in recording.own if not record.position]
         self._mentioned = Mentioned()
         self._stored: set[str] = set()
@@ -58,6 +63,8 @@ class Pen:
         if self.sealed or (ends and call not in self._open):
             raise Stopped  # a task that the agent left behind
         record = self._record(event, len(self.recording.own) + 1, call)
+        if not ends and any(secret in (record.payload or b"") for secret in secrets_in_use.get()):
+            raise UsageError("that would put a secret on the log; a tool must keep it to itself")
         self._buffer.append(record)
         self.recording.add(record)
         if call and record.type in STARTS:
@@ -68,10 +75,10 @@ class Pen:
                 self._last_result = record
         return record
 
-    def abandon(self, reason: str, keep: str | None = None) -> None:
-        """Give every open call but `keep` its terminal event, innermost first."""
+    def abandon(self, reason: str, keep: str | None = None, within: str | None = None) -> None:
+        """Give open calls their terminal events, innermost first."""
         for call in reversed(list(self._open)):
-            if call != keep:
+            if call != keep and (within in (None, call) or encloses(within or "", call)):
                 start = self.recording.entries[call].start.expect(builtin.CallStarted)
                 self.write(start.abandoned(reason), call)
 
@@ -88,7 +95,7 @@ class Pen:
         try:
             await self.bus.commit(*self._take(), self._fate)
         except StorageError as error:
-            raise Unwritable(error) from None
+            raise Hindered(error) from None
 
     async def settle(self) -> None:
         """Make every result durable, and let watchers see the rest."""
@@ -97,9 +104,9 @@ class Pen:
         else:
             self.flush()
 
-    def check_running(self) -> None:
-        """Call before announcing an effect."""
-        if self.stopping:
+    def check_running(self, call: str) -> None:
+        """Call before announcing an effect. A tool that is being waited for may finish its own."""
+        if self.stopping and not any(encloses(outer, call) for outer in self.unrepeatable):
             raise Stopped
 
     @property

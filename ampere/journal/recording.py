@@ -72,7 +72,8 @@ class Recording:
         self.controls = controls
         self.own: list[Record] = []
         self.entries: dict[str, Entry] = {}
-        self.steps = 0
+        self.given_up: set[str] = set()
+        self._steps: set[str] = set()
         for record in inherited:
             self._file(record)
         for record in own:
@@ -90,6 +91,25 @@ class Recording:
         if own[0].fork and own[0].payload and (origin := own[0].expect(builtin.RunStarted).origin):
             inherited = cls.load(log, origin.run, origin.through).before(origin.at)
         return cls(trigger, own, inherited, log.stream(CONTROL + run_id))
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether a tool has run or a person has answered."""
+        kinds = builtin.ToolCalled, builtin.QuestionAsked
+        return any(entry.finished and entry.start.is_a(kinds) for entry in self.entries.values())
+
+    @property
+    def steps(self) -> int:
+        return len(self._steps)
+
+    def take_step(self, call: str) -> int:
+        """Count a model call from now, since it may wait its turn before it is announced."""
+        self._steps.add(call)
+        return len(self._steps)
+
+    def give_back_step(self, call: str) -> None:
+        if call not in self.entries:
+            self._steps.discard(call)
 
     @property
     def records(self) -> list[Record]:
@@ -118,9 +138,12 @@ class Recording:
         entry = self.entries.get(record.call)
         if record.type in STARTS:
             self.entries[record.call] = Entry(record, None, [])
-            self.steps += entry is None and record.is_a(builtin.ModelCalled)
+            if record.type == builtin.ModelCalled.__wire_name__:
+                self._steps.add(record.call)
         elif entry and record.type in ENDS:
             entry.end = record
+        elif record.type == builtin.CallGivenUp.__wire_name__:
+            self.given_up.add(record.call)
         elif record.type in _NOTES:
             if entry:
                 entry.notes.append(record)
@@ -130,11 +153,8 @@ class Recording:
     def before(self, at: str) -> list[Record]:
         """The records that a fork at the call `at` shares with this run."""
         hidden = self.calls_inside(c for c, e in self.entries.items() if not e.finished)
-        shared = {
-            call
-            for call, entry in self.entries.items()
-            if entry.finished and call not in hidden and is_independent(call, at)
-        }
+        settled = self.given_up.union(call for call, e in self.entries.items() if e.finished)
+        shared = {call for call in settled - hidden if is_independent(call, at)}
         return [
             record
             for record in self.records
@@ -152,7 +172,7 @@ class Recording:
         outer = tuple(f"{call}." for call in calls if self.entries[call].start.is_a(opaque))
         return {call for call in self.entries if call.startswith(outer)}
 
-    def prompt(self, call: str) -> tuple[builtin.Setup, list[Message]]:
+    def prompt(self, call: str, *, trimmed: bool = True) -> tuple[builtin.Setup, list[Message]]:
         """The exact request of a model call, put together from the calls it builds on."""
         if call not in self.entries or not self.entries[call].start.is_a(builtin.ModelCalled):
             raise UsageError(f"{call} is not a model call of run {self.id}")
@@ -165,4 +185,6 @@ class Recording:
                 item if isinstance(item, Message) else self.entries[item[0]].messages[item[1]]
                 for item in called.added
             ]
+        if trimmed and chain[0].trim:
+            messages = chain[0].trim.apply(messages)
         return next(called.setup for called in chain if called.setup), messages

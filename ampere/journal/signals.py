@@ -1,6 +1,6 @@
 """Ways in which a run leaves memory. They pass through an agent's `except Exception`."""
 
-from ampere.errors import DivergenceError, StorageError
+from ampere.errors import AmpereError, DivergenceError
 
 
 class Halt(BaseException):
@@ -22,8 +22,8 @@ class Diverged(Halt):
         self.error = error
 
 
-class Unwritable(Halt):
-    """The run's stream cannot be written: the disk failed, or another owner has claimed it."""
+class Hindered(Halt):
+    """The run cannot go on here: the disk failed, a key is missing, or another owner claimed it."""
 
-    def __init__(self, error: StorageError) -> None:
+    def __init__(self, error: AmpereError) -> None:
         self.error = error

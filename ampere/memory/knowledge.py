@@ -1,87 +1,209 @@
-"""Lessons from earlier runs, found by the database's full-text search."""
+"""The entries of memory, with their full-text index and their vectors."""
 
 import re
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any
 
 import sqlalchemy as sa
 
-from ampere.bus.builtin import KnowledgeStored, Memory
+from ampere.bus import builtin
 from ampere.bus.record import Record
+from ampere.journal.calls import derive_id
 from ampere.projections.base import Projection
 
-_MOST_WORDS = 32
-# A match on one of these alone says nothing about relevance.
-_COMMON = frozenset(
-    re.findall(
-        r"\w+",
-        "a an and are as at be but by can do for from has have how i in is it me my of on or so "
-        "that the this to was we what when which who will with you your",
-    )
-)
+_metadata = sa.MetaData()
 
-knowledge = sa.Table(
+entries = sa.Table(
     "ampere_knowledge",
-    sa.MetaData(),
+    _metadata,
     sa.Column("position", sa.Integer, primary_key=True),
-    sa.Column("id", sa.Text),
+    sa.Column("space", sa.Text, index=True),  # who may recall it: see `space_of`
+    sa.Column("gist", sa.Text),  # the same for entries with the same lesson
+    sa.Column("status", sa.Text),
+    sa.Column("id", sa.Text, index=True),
+    sa.Column("fingerprint", sa.Text, index=True),  # the same for repeats
+    sa.Column("times", sa.Integer),
+    sa.Column("latest", sa.Float),
     sa.Column("run", sa.Text),
     sa.Column("agent", sa.Text),
     sa.Column("key", sa.Text),
+    sa.Column("scope", sa.Text),
+    sa.Column("task", sa.Text),
+    sa.Column("failure", sa.Boolean),
+    sa.Column("tags", sa.JSON),
+    sa.Column("facts", sa.JSON),
     sa.Column("situation", sa.Text),
     sa.Column("lesson", sa.Text),
+    sa.Column("note", sa.Text),  # the id of its correction, or why it was retracted
+)
+# Each event that stored or reinforced an entry.
+sources = sa.Table(
+    "ampere_knowledge_sources",
+    _metadata,
+    sa.Column("entry", sa.Text, index=True),
+    sa.Column("event", sa.Text),
+)
+vectors = sa.Table(
+    "ampere_knowledge_vectors",
+    _metadata,
+    sa.Column("entry", sa.Text, primary_key=True),
+    sa.Column("model", sa.Text, primary_key=True),
+    sa.Column("vector", sa.LargeBinary),
 )
 for moment, statement in (
     (
         "after_create",
-        "CREATE VIRTUAL TABLE ampere_knowledge_text USING fts5(situation, lesson, "
-        "content=ampere_knowledge, content_rowid=position, tokenize='porter unicode61')",
+        "CREATE VIRTUAL TABLE ampere_knowledge_text "
+        "USING fts5(terms, content='', tokenize='porter unicode61')",
     ),
     ("before_drop", "DROP TABLE IF EXISTS ampere_knowledge_text"),
 ):
-    sa.event.listen(knowledge, moment, sa.DDL(statement))  # type: ignore[no-untyped-call]
+    sa.event.listen(entries, moment, sa.DDL(statement))  # type: ignore[no-untyped-call]
 
-_insert = knowledge.insert()
-_index = sa.text(
-    "INSERT INTO ampere_knowledge_text (rowid, situation, lesson) "
-    "VALUES (:position, :situation, :lesson)"
+is_current = entries.c.status == "current"
+
+_index = sa.text("INSERT INTO ampere_knowledge_text (rowid, terms) VALUES (:position, :terms)")
+_known = sa.select(entries.c.fingerprint, entries.c.id).where(
+    entries.c.fingerprint.in_(sa.bindparam("among", expanding=True)), is_current
 )
-_search = sa.text(
-    "SELECT k.id, k.run, k.situation, k.lesson FROM ampere_knowledge_text AS t "
-    "JOIN ampere_knowledge AS k ON k.position = t.rowid "
-    "WHERE ampere_knowledge_text MATCH :words AND k.agent = :agent "
-    "AND (k.key IS NULL OR k.key = :key) "
-    "ORDER BY bm25(ampere_knowledge_text), k.position DESC LIMIT :limit"
-)
+_this = entries.c.id == sa.bindparam("entry")
+_reinforce = entries.update().where(_this).values(times=entries.c.times + 1)
+_amend = entries.update().where(_this, is_current, entries.c.space == sa.bindparam("within"))
+
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
+_MOST_INDEXED = 20_000
+
+
+def words_in(text: str) -> list[str]:
+    """Chinese and Japanese have no spaces, so each of their characters counts as a word."""
+    return _WORD.findall(text.lower())
+
+
+def space_of(scope: str, agent: str | None, key: str | None) -> str:
+    """What `agent`, `key` or `team:NAME` comes to, for this agent and key."""
+    owner = {"agent": [agent], "key": [agent, key]}.get(scope, [])
+    return derive_id(scope, *(part or "" for part in owner))
+
+
+def terms(space: str, words: Iterable[str]) -> list[str]:
+    """Each space has its own terms, so its size and its words have no bearing on another's search.
+
+    Digits leave the stemmer's rules as they are.
+    """
+    prefix = f"{zlib.crc32(space.encode()):010}"
+    return [prefix + word for word in words]
+
+
+def fact_word(subject: str) -> str:
+    return f"0fact{zlib.crc32(subject.casefold().encode())}"
 
 
 class Knowledge(Projection):
-    metadata = knowledge.metadata
-    handles = (KnowledgeStored,)
+    metadata = _metadata
+    handles = (
+        builtin.KnowledgeStored,
+        builtin.OutcomeRecorded,
+        builtin.KnowledgeRetracted,
+        builtin.KnowledgeEmbedded,
+    )
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
-        rows = [
-            {"position": r.position, "id": r.id, "run": r.run, "agent": r.agent, "key": r.key}
-            | data
-            for r in records
-            if (data := r.data)
-        ]
-        if rows:
-            db.execute(_insert, rows)
-            db.execute(_index, rows)
+        readable = (record for record in records if record.payload is not None)
+        for is_plain, alike in groupby(readable, _only_adds):
+            if is_plain:
+                _store(db, [row for record in alike if (row := _row(record))])
+            for record in () if is_plain else alike:
+                self.apply(db, record)
+
+    def apply(self, db: sa.Connection, record: Record) -> None:
+        match record.event:
+            case builtin.KnowledgeStored(corrects=corrects) if row := _row(record):
+                # Within its own space only, so that one customer cannot undo what all share.
+                old = {"entry": corrects, "within": row["space"]}
+                was_current = db.execute(_amend, old | {"status": "corrected"}).rowcount
+                (new,) = _store(db, [row])
+                if was_current:
+                    db.execute(entries.update().where(_this), {"entry": corrects, "note": new})
+            case builtin.KnowledgeRetracted(entry=entry, reason=reason):
+                change = {"entry": entry, "status": "retracted", "note": reason}
+                db.execute(entries.update().where(_this, is_current), change)
+            case builtin.KnowledgeEmbedded(entry=entry, model=model, vector=vector):
+                db.execute(vectors.insert(), {"entry": entry, "model": model, "vector": vector})
 
 
-def search_words(text: str) -> list[str]:
-    words = dict.fromkeys(re.findall(r"[^\W_]+", text[:10_000].lower()))
-    return [word for word in words if word not in _COMMON][:_MOST_WORDS]
+def entry_id(record: Record) -> str:
+    return derive_id(record.id)
 
 
-def search(
-    db: sa.Connection, words: Sequence[str], agent: str, key: str | None, limit: int
-) -> tuple[Memory, ...]:
-    """What this agent learned under this key or under none, best match first."""
-    if not words:
-        return ()
-    # Quoted, a word such as NEAR stays a word.
-    any_word = " OR ".join(f'"{word}"' for word in words)
-    rows = db.execute(_search, {"words": any_word, "agent": agent, "key": key, "limit": limit})
-    return tuple(Memory(*row) for row in rows)
+def _only_adds(record: Record) -> bool:
+    event = record.event
+    return isinstance(event, builtin.OutcomeRecorded) or (
+        isinstance(event, builtin.KnowledgeStored) and not event.corrects
+    )
+
+
+def _row(record: Record) -> dict[str, Any] | None:
+    """A success is remembered through its lessons. A failure is an entry by itself."""
+    event = record.event
+    failure = isinstance(event, builtin.OutcomeRecorded)
+    if isinstance(event, builtin.OutcomeRecorded):
+        if event.succeeded or not event.situation:
+            return None
+        event = builtin.KnowledgeStored(
+            situation=event.situation,
+            lesson=f"failed: {event.summary}",
+            scope="key" if record.key else "agent",
+            task=event.task,
+            tags=event.tags,
+        )
+    assert isinstance(event, builtin.KnowledgeStored)
+    space = space_of(event.scope, record.agent, record.key)
+    gist = derive_id(_normal(event.lesson))
+    return {
+        **{name: getattr(event, name) for name in ("situation", "lesson", "scope", "task", "tags")},
+        **{name: getattr(record, name) for name in ("position", "run", "agent", "key")},
+        "id": entry_id(record),
+        "event": record.id,
+        "space": space,
+        "gist": gist,
+        "fingerprint": derive_id(space, gist, _normal(event.situation), repr(event.facts)),
+        "status": "current",
+        "times": 1,
+        "latest": record.time.timestamp(),
+        "failure": failure,
+        "facts": event.facts,
+    }
+
+
+def _normal(text: str) -> str:
+    return " ".join(text.casefold().split()).rstrip(".!")
+
+
+def _store(db: sa.Connection, rows: list[dict[str, Any]]) -> list[str]:
+    """Add each row, or reinforce the entry that it repeats. Returns the entries' ids."""
+    if not rows:
+        return []
+    found = db.execute(_known, {"among": [row["fingerprint"] for row in rows]})
+    ids = {row.fingerprint: row.id for row in found}
+    new, again, learned = [], [], []
+    for row in rows:
+        entry = ids.setdefault(row["fingerprint"], row["id"])
+        learned.append({"entry": entry, "event": row.pop("event")})
+        if entry == row["id"]:
+            new.append(row)
+        else:
+            again.append({"entry": entry, "latest": row["latest"]})
+    if new:
+        db.execute(entries.insert(), new)
+        db.execute(_index, [{"position": row["position"], "terms": _terms_of(row)} for row in new])
+    if again:
+        db.execute(_reinforce, again)
+    db.execute(sources.insert(), learned)
+    return [source["entry"] for source in learned]
+
+
+def _terms_of(row: dict[str, Any]) -> str:
+    text = " ".join([*row["tags"], row["situation"], row["lesson"]])[:_MOST_INDEXED]
+    return " ".join(terms(row["space"], [*words_in(text), *map(fact_word, row["facts"])]))

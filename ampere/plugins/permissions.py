@@ -1,6 +1,10 @@
-"""Permissions. Two match when their kind and value are exactly equal."""
+"""The closed set of permissions."""
 
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
 from typing import ClassVar
 
 from ampere.errors import UsageError
@@ -14,8 +18,8 @@ class Permission:
     value: str
 
     def __post_init__(self) -> None:
-        if type(self) not in _KINDS.values():
-            raise UsageError(f"the kinds of permission are fixed: {', '.join(_KINDS)}")
+        if type(self) not in KINDS.values():
+            raise UsageError(f"the kinds of permission are fixed: {', '.join(KINDS)}")
         value = self.value
         if not (
             isinstance(value, str) and value and value == value.strip() and value.isprintable()
@@ -25,15 +29,34 @@ class Permission:
     def __str__(self) -> str:
         return f"{self.kind}:{self.value}"
 
+    @classmethod
+    def of(cls, function: Callable[..., object]) -> "Derived":
+        """A permission that depends on a call. `function` takes any of its arguments, or `self`."""
+        return Derived(cls, function)
+
     @staticmethod
     def parse(text: "str | Permission") -> "Permission":
         kind, _, value = str(text).partition(":")
-        if kind not in _KINDS:
+        if kind not in KINDS:
             raise UsageError(
                 f"{str(text)!r} is not a permission: write KIND:VALUE, "
-                f"where KIND is one of {', '.join(_KINDS)}"
+                f"where KIND is one of {', '.join(KINDS)}"
             )
-        return _KINDS[kind](value)
+        return text if isinstance(text, Permission) else KINDS[kind](value)
+
+    def _covered_by(self) -> Sequence[str]:
+        return (str(self),)
+
+
+@dataclass(frozen=True)
+class Derived:
+    """Its function gives one call's permission, that permission's value, or a list of either."""
+
+    kind: type[Permission]
+    function: Callable[..., object]
+
+    def __str__(self) -> str:
+        return f"{self.kind.kind}:…"
 
 
 class NativeAction(Permission):
@@ -43,9 +66,15 @@ class NativeAction(Permission):
 
 
 class NetworkDomain(Permission):
-    """A host."""
+    """One host, on any port, without its subdomains."""
 
     kind = "network_domain"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if "/" in self.value or "*" in self.value or self.value.count(":") == 1:
+            raise UsageError(f"{self.kind} takes one host, such as example.com, not {self.value}")
+        object.__setattr__(self, "value", self.value.lower().removesuffix("."))
 
 
 class McpServer(Permission):
@@ -55,7 +84,7 @@ class McpServer(Permission):
 
 
 class KnowledgeQuery(Permission):
-    """A scope of knowledge."""
+    """A scope of memory: `agent`, `key` or `team:NAME`. The first two need no grant."""
 
     kind = "knowledge_query"
 
@@ -72,4 +101,38 @@ class ModelAccess(Permission):
     kind = "model"
 
 
-_KINDS = {kind.kind: kind for kind in Permission.__subclasses__()}
+@dataclass(frozen=True, init=False)
+class FileAccess(Permission):
+    """A file, or a folder with all it holds. Its value is the real path, with links followed.
+
+    A relative path, and the patterns of sparks, start at `root`.
+    """
+
+    root: Path = field(compare=False, repr=False)
+    written: Path = field(compare=False, repr=False)
+    is_folder: bool = field(compare=False, repr=False)
+
+    def __init__(self, value: str | PathLike[str], root: str | PathLike[str] = ".") -> None:
+        base = Path(os.path.realpath(Path(root).expanduser()))
+        super().__init__(os.path.realpath(base / value) if value else "")
+        object.__setattr__(self, "root", base)
+        object.__setattr__(self, "written", Path(os.path.normpath(base / value)))
+        object.__setattr__(self, "is_folder", Path(self.value).is_dir())
+
+    def _covered_by(self) -> Sequence[str]:
+        return [f"{self.kind}:{place}" for place in (self.value, *Path(self.value).parents)]
+
+
+class FileRead(FileAccess):
+    kind = "file_read"
+
+
+class FileWrite(FileAccess):
+    kind = "file_write"
+
+
+KINDS: dict[str, type[Permission]] = {
+    kind.kind: kind
+    for kind in (*Permission.__subclasses__(), FileRead, FileWrite)
+    if hasattr(kind, "kind")
+}

@@ -4,8 +4,8 @@ import copy
 import inspect
 import re
 import typing
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar, overload
 
@@ -25,7 +25,7 @@ from ampere.bus.attachment import Mentioned, Sources
 from ampere.bus.builtin import ToolFinished
 from ampere.bus.messages import ToolSchema
 from ampere.errors import ToolError, UsageError, describe
-from ampere.plugins.permissions import Permission
+from ampere.plugins.permissions import Derived, Permission
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -38,10 +38,18 @@ _ARGUMENTS = ConfigDict(extra="forbid", allow_inf_nan=False)
 class ToolContext:
     """A parameter of this type receives the run's context, and the model never sees it."""
 
+    def allows(self, permission: Permission) -> bool:
+        """Inside a tool: whether the gate would let it use this permission."""
+        raise NotImplementedError
+
+    async def require(self, permission: Permission) -> None:
+        """Inside a tool: record a denial and raise `ToolError`, unless the gate allows this."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class Policy:
-    requires: tuple[Permission, ...] = ()
+    requires: tuple[Permission | Derived, ...] = ()
     idempotent: bool = False
     read_only: bool = False
     approval: Approval = False
@@ -58,7 +66,7 @@ def tool(function: F, /) -> F: ...
 @overload
 def tool(
     *,
-    requires: Iterable[Permission] = (),
+    requires: Iterable[Permission | Derived] = (),
     idempotent: bool = False,
     read_only: bool = False,
     approval: Approval = False,
@@ -68,7 +76,7 @@ def tool(
 def tool(function: F | None = None, /, **options: Any) -> F | Callable[[F], F]:
     """Offer a method or function to the model. Its docstring and annotations describe it.
 
-    requires: permissions the agent must hold.
+    requires: permissions the agent must hold. `Kind.of(function)` derives one from the arguments.
     idempotent: safe to run again after a crash.
     read_only: changes nothing, so it is idempotent and a fork need not ask first.
     approval: ask a person first; always, or when a function of the arguments says so.
@@ -76,9 +84,10 @@ def tool(function: F | None = None, /, **options: Any) -> F | Callable[[F], F]:
     timeout: seconds the tool may take.
     """
     requires = options.pop("requires", ())
-    if isinstance(requires, str | Permission):
+    if isinstance(requires, str | Permission | Derived):
         raise UsageError(f"`requires` takes a list of permissions: requires=[{requires!r}]")
-    policy = Policy(tuple(map(Permission.parse, requires)), **options)
+    required = (p if isinstance(p, Derived) else Permission.parse(p) for p in requires)
+    policy = Policy(tuple(required), **options)
 
     def mark(marked: F) -> F:
         setattr(marked, _MARK, policy)
@@ -92,14 +101,35 @@ def policy_of(function: object) -> Policy | None:
     return policy if isinstance(policy, Policy) else None
 
 
+def marked_methods(owner: object) -> list[Callable[..., Any]]:
+    """An override that is not marked itself is a tool on its parent's terms."""
+    policies = {
+        name: policy
+        for base in reversed(type(owner).__mro__)
+        for name in vars(base)
+        if (policy := policy_of(getattr(base, name, None)))
+    }
+    methods = {name: method for name in policies if callable(method := getattr(owner, name))}
+    for name, method in methods.items():
+        setattr(getattr(method, "__func__", method), _MARK, policies[name])
+    return list(methods.values())
+
+
 class Tool:
     """A function, with the checks and schema that its signature implies."""
 
     context_parameter: str | None = None
+    plugin: str | None = None
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        self.policy = policy_of(function) or Policy()
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        plugin: str | None = None,
+        requires: Iterable[Permission] = (),
+    ) -> None:
+        self.function, self.plugin = function, plugin
+        own = policy_of(function) or Policy()
+        self.policy = replace(own, requires=tuple(dict.fromkeys([*requires, *own.requires])))
         self.name: str = getattr(function, "__name__", repr(function))
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise UsageError(
@@ -115,7 +145,9 @@ class Tool:
             reason = describe(error).split(". ")[0]
             raise UsageError(f"the tool {self.name} has a type it cannot use: {reason}") from None
         self.schema = ToolSchema(self.name, inspect.getdoc(function) or "", parameters)
-        self._approval_takes = self._read_approval()
+        rules = [p.function for p in self.policy.requires if isinstance(p, Derived)]
+        rules += [self.policy.approval] if callable(self.policy.approval) else []
+        self._takes = {rule: self._read_rule(rule) for rule in rules}
 
     def _read_signature(self, hints: dict[str, Any]) -> type[BaseModel]:
         fields: dict[str, Any] = {}
@@ -136,18 +168,24 @@ class Tool:
             self._names[field] = name
         return create_model(self.name, __config__=_ARGUMENTS, **fields)
 
-    def _read_approval(self) -> list[str]:
+    def _read_rule(self, rule: Callable[..., object]) -> list[str]:
+        """The arguments that an approval rule or a derived permission takes."""
+        if inspect.iscoroutinefunction(rule):
+            raise UsageError(f"a rule of {self.name} is async; it must be a plain function")
         names = list(self._names.values())
-        if isinstance(self.policy.approval, bool):
-            return []
-        parameters = inspect.signature(self.policy.approval).parameters.values()
+        parameters = inspect.signature(rule).parameters.values()
         takes = [p.name for p in parameters if p.kind is not p.VAR_KEYWORD]
-        if unknown := set(takes) - set(names):
+        if unknown := set(takes) - {*names, *["self"] * inspect.ismethod(self.function)}:
             raise UsageError(
-                f"the approval rule of {self.name} takes {', '.join(sorted(unknown))}; "
+                f"a rule of {self.name} takes {', '.join(sorted(unknown))}; "
                 f"the tool's arguments are {', '.join(names)}"
             )
-        return takes if len(takes) == len(parameters) else names
+        return takes if len(takes) == len(parameters) else [*takes, *names]
+
+    def _apply(self, rule: Callable[..., object], arguments: dict[str, Any]) -> Any:
+        owner = getattr(self.function, "__self__", None)
+        takes = self._takes[rule]
+        return rule(**{n: copy.deepcopy(arguments[n]) if n in arguments else owner for n in takes})
 
     def validate(self, arguments: str, context: object = None) -> dict[str, Any]:
         """Raises `ValueError` unless this is a JSON object that fits the signature."""
@@ -162,8 +200,17 @@ class Tool:
     def needs_approval(self, arguments: dict[str, Any]) -> bool:
         if isinstance(self.policy.approval, bool):
             return self.policy.approval
-        shown = {name: copy.deepcopy(arguments[name]) for name in self._approval_takes}
-        return bool(self.policy.approval(**shown))
+        return bool(self._apply(self.policy.approval, arguments))
+
+    def required(self, arguments: dict[str, Any]) -> Iterator[Permission]:
+        """Lazy, so that a rule which raises does so inside the gate, and denies."""
+        for required in self.policy.requires:
+            if isinstance(required, Permission):
+                yield required
+                continue
+            found = self._apply(required.function, arguments)
+            for value in found if isinstance(found, list) else [found]:
+                yield value if isinstance(value, required.kind) else required.kind(value)
 
     def as_json(self, arguments: dict[str, Any]) -> Any:
         """Validated arguments, as a person should see them before approving."""

@@ -54,6 +54,7 @@ class Projector:
         for projection in projections:
             self._register(projection)
         self._positions: dict[type[Projection], int] = {}
+        self._generation = 0
         self._reported: set[type[Projection]] = set()
         self._path = f"{log.path}-projections" if log.path else ":memory:"
         self._reads: list[_Read] = []
@@ -109,12 +110,18 @@ class Projector:
             except Exception as error:
                 read.error = error
         with self._transaction(write=False) as db:
-            for read in reads:
+            generation = _generation(db)
+            stale = generation != self._generation
+            for read in () if stale else reads:
                 try:
                     with self._failures():
                         read.result = None if read.error else read.query(db)
                 except Exception as error:
                     read.error = error
+        if stale:  # another process has emptied the tables
+            self._generation = generation
+            self._positions.clear()
+            self._answer(reads)
 
     async def rows(self, kind: type[Projection], statement: sa.Executable) -> list[dict[str, Any]]:
         return await self.read(lambda db: [*map(dict, db.execute(statement).mappings())], kind)
@@ -136,10 +143,29 @@ class Projector:
             with self._transaction(write=True) as db:
                 for kind in kinds:
                     db.execute(_cursors.delete().where(_named), {"name": _name(kind)})
-                    self._positions.pop(kind, None)
+                db.exec_driver_sql(f"PRAGMA user_version={_generation(db) + 1}")
 
         await self._in_thread(forget)
         await self.read(lambda _: None, *kinds)
+
+    async def wipe(self) -> None:
+        """Drop every table, also of projections unknown here, and leave none of their bytes."""
+
+        def drop_all() -> None:
+            with self._transaction(write=True) as db:
+                # A virtual table goes first, and takes its own with it.
+                listing = "SELECT name FROM sqlite_master WHERE type='table' ORDER BY rootpage"
+                for name in db.exec_driver_sql(listing).scalars().all():
+                    if name != _cursors.name and not name.startswith("sqlite_"):
+                        sa.Table(name, sa.MetaData()).drop(db, checkfirst=True)
+                db.execute(_cursors.delete())
+                db.exec_driver_sql(f"PRAGMA user_version={_generation(db) + 1}")
+            with self._failures():
+                db.exec_driver_sql("VACUUM")
+                if db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]:
+                    raise StorageError(f"a reader keeps erased text in {self._path}; forget again")
+
+        await self._in_thread(drop_all)
 
     async def close(self) -> None:
         def disconnect() -> None:
@@ -230,6 +256,11 @@ class Projector:
             return db
         finally:
             self._log.locks.release("projections")
+
+
+def _generation(db: sa.Connection) -> int:
+    """How often tables have been emptied, by any process."""
+    return int(db.exec_driver_sql("PRAGMA user_version").scalar_one())
 
 
 def _name(kind: type[Projection]) -> str:

@@ -4,6 +4,7 @@ import sqlalchemy as sa
 
 from ampere.bus import builtin
 from ampere.bus.record import Record
+from ampere.journal.calls import derive_id
 from ampere.projections.base import Projection
 
 timers = sa.Table(
@@ -11,6 +12,8 @@ timers = sa.Table(
     sa.MetaData(),
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("set_by", sa.Text),
+    sa.Column("key", sa.Text),
+    sa.Column("rhythm", sa.Text),
     sa.Column("due", sa.Float, index=True),
     sa.Column("fired", sa.Integer),
 )
@@ -22,10 +25,15 @@ class Timers(Projection):
 
     def apply(self, db: sa.Connection, record: Record) -> None:
         match record.event:
-            case builtin.TimerSet(name=name, due=due):
-                db.execute(timers.delete().where(timers.c.name == name))
-                row = {"name": name, "set_by": record.id, "due": due.timestamp(), "fired": 0}
-                db.execute(timers.insert(), row)
+            case builtin.TimerSet(name=name, due=due, every=every):
+                # An app sets its repeating timers at every start, which must not put them off.
+                rhythm = derive_id(repr({**(record.data or {}), "due": None}))
+                named = timers.c.name == name
+                if every and db.scalar(sa.select(timers.c.rhythm).where(named)) == rhythm:
+                    return
+                db.execute(timers.delete().where(named))
+                row = {"name": name, "set_by": record.id, "key": record.key, "rhythm": rhythm}
+                db.execute(timers.insert(), row | {"due": due.timestamp(), "fired": 0})
             case builtin.TimerFired(name=name, next_due=next_due):
                 this = (timers.c.name == name) & (timers.c.set_by == record.cause)
                 if next_due:

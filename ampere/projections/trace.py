@@ -5,8 +5,8 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
-from ampere.bus.builtin import Origin, Setup, ToolStatus
-from ampere.bus.messages import Message, Usage
+from ampere.bus.builtin import Amount, Origin, Setup, ToolStatus
+from ampere.bus.messages import Message, Trim, Usage
 from ampere.journal.recording import Recording
 from ampere.projections.runs import Status
 
@@ -28,6 +28,10 @@ class ModelCall(_Call):
     model: str = ""
     route: str = ""
     offered: list[str] = []
+    sparks: list[str] = []
+    trim: Trim | None = None
+    reserved: Amount | None = None
+    queued: float | None = None
     status: Literal["ok", "error", "interrupted", "unfinished"] = "unfinished"
     text: str = ""
     incomplete: bool = False
@@ -62,6 +66,7 @@ class Denial(_Call):
     target: str = ""
     permission: str = ""
     reason: str = ""
+    detail: str | None = None
 
 
 class EventNote(_Call):

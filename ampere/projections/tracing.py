@@ -28,7 +28,7 @@ class Tracer:
     def __init__(self) -> None:
         self.phases: list[PhaseTrace] = []
         self._open: dict[str, ModelCall | ToolUse | PersonCall] = {}
-        self._offered: dict[str, list[str]] = {}
+        self._setups: dict[str, dict[str, Any]] = {}
 
     def feed(self, record: Record, *, inherited: bool = False) -> Call | None:
         """Returns the call that this record started or ended, if any."""
@@ -49,7 +49,10 @@ class Tracer:
             assert isinstance(retried, ModelCall)
             retried.retries += 1
             return None
-        if record.is_a((builtin.ToolDispatched, builtin.Branched)):
+        if record.is_a(builtin.ToolDispatched):
+            self._open[record.call].time = record.time  # the wait for a person is not the tool's
+            return None
+        if record.is_a(builtin.Branched):
             return None
         call = self._start(record, record.call, data)
         call.inherited = inherited
@@ -62,10 +65,11 @@ class Tracer:
         fields: dict[str, Any] = data | {"call": call, "time": record.time}
         if record.is_a(builtin.ModelCalled):
             if setup := data.get("setup"):
-                self._offered[call] = [tool["name"] for tool in setup["tools"]]
+                offered = [tool["name"] for tool in setup["tools"]]
+                self._setups[call] = {"offered": offered, "sparks": setup["sparks"]}
             else:
-                self._offered[call] = self._offered.get(data.get("base", ""), [])
-            return ModelCall(**fields, offered=self._offered[call])
+                self._setups[call] = self._setups.get(data.get("base", ""), {})
+            return ModelCall(**fields | self._setups[call])
         if record.is_a(builtin.ToolCalled):
             return ToolUse(**fields)
         if record.is_a(builtin.QuestionAsked):
@@ -85,6 +89,8 @@ def _end(call: ModelCall | ToolUse | PersonCall, record: Record, data: dict[str,
         call.status = "interrupted" if data.get("interrupted") else "error"
         call.error, call.text = data.get("error"), data.get("partial", "")
         call.incomplete = bool(call.text)
+        if call.incomplete or call.status == "interrupted":  # the provider never said
+            call.usage = Usage(cost=None)
     else:
         message = data.get("message", {})
         call.status, call.text = "ok", message.get("text", "")

@@ -4,7 +4,9 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Generic, Literal, TypeVar
 
 from ampere.bus.event import Event
-from ampere.propel import recalling
+from ampere.memory.search import Query
+from ampere.plugins.plugin import Plugin
+from ampere.propel import observing, recalling
 from ampere.propel.context import Context
 from ampere.propel.phases import (
     Lesson,
@@ -16,7 +18,10 @@ from ampere.propel.phases import (
     as_text,
     clip,
 )
-from ampere.relay.model import Model
+from ampere.propel.sparks import Spark
+from ampere.relay.budgets import Budget
+from ampere.relay.catalogue import Needs
+from ampere.relay.model import Models
 
 Trigger = TypeVar("Trigger", bound=Event)
 Output = TypeVar("Output")
@@ -32,12 +37,28 @@ class Agent(Generic[Trigger, Output]):
     name: str
     """Owns the agent's grants, memory and place in the log. The class name by default."""
 
-    model: str | Model | None = None
+    model: Models | None = None
+    """Used where no route applies. A list is a fallback chain."""
+
     settings: Mapping[str, Any] = {}
     """Passed to the provider: `temperature`, `max_tokens`, `api_base` and so on."""
 
     tools: Sequence[Callable[..., Any]] = ()
     """Functions to offer, besides the methods marked with `@tool`."""
+
+    plugins: Sequence[Plugin | str] = ()
+    """More tools: plugins, or the names of installed ones."""
+
+    sparks: Sequence[Spark] = ()
+
+    tags: Sequence[str] = ()
+    """For routes to match."""
+
+    needs: Needs | None = None
+    priority: int = 0
+    """Higher goes first where calls wait for a provider's limits."""
+
+    budgets: Sequence[Budget] = ()
 
     max_steps: int | None = None
     """Model calls a run may make; `Limits.steps` by default."""
@@ -46,7 +67,11 @@ class Agent(Generic[Trigger, Output]):
     overlap: Literal["queue", "parallel", "supersede"] = "queue"
     """What a run does about unfinished runs with its key: wait its turn, ignore or cancel them."""
 
+    teams: Sequence[str] = ()
+    """Whose memory it also recalls, given the permission `knowledge_query:team:NAME`."""
+
     max_memories: int = 5
+    max_memory_tokens: int = 1000
     max_history: int = 40
     escalate_below: float | None = None
     """A person reviews any output whose `confidence` is lower than this."""
@@ -57,7 +82,10 @@ class Agent(Generic[Trigger, Output]):
             cls.name = cls.__name__
 
     def key(self, trigger: Trigger) -> str | None:
-        """Whose work this is. Runs with one key share history and memory, and run in order."""
+        """Whose work this is. Runs with one key share history and memory, and run in order.
+
+        Unless this is overridden, a run has the key of the run that woke it.
+        """
         return None
 
     def instructions(self, ctx: Context[Trigger]) -> str | Awaitable[str]:
@@ -74,17 +102,29 @@ class Agent(Generic[Trigger, Output]):
 
     async def recall(self, ctx: Context[Trigger], perception: Perception) -> Recollection:
         """Fetch this key's history, and what was learned in similar situations."""
-        query = perception.text if perception.query is None else perception.query
+        query = Query(
+            perception.text if perception.query is None else perception.query,
+            perception.tags,
+            type(ctx.trigger).__wire_name__,
+            observing.present_facts(ctx.trigger, perception),
+            self.max_memories,
+            self.max_memory_tokens,
+        )
         return Recollection(
-            await recalling.memories(ctx._work, query, self.max_memories),
+            await recalling.memories(ctx._work, query),
             await recalling.history(ctx._work, self.max_history),
         )
 
     async def observe(
         self, ctx: Context[Trigger], perception: Perception, recollection: Recollection
     ) -> Observation:
-        """Set the present beside what was recalled."""
-        return Observation(perception, recollection)
+        """Record where recalled facts and the present disagree, and tell the model."""
+        notes = []
+        if any(memory.facts for memory in recollection.memories):
+            present = observing.present_facts(ctx.trigger, perception)
+            for found in observing.contradictions(recollection.memories, present):
+                notes.append(observing.as_note(ctx._journal.note(found)))
+        return Observation(perception, recollection, notes)
 
     async def plan(self, ctx: Context[Trigger], observation: Observation) -> Plan[Output]:
         """Make the first model call. Return `Plan(output)` instead to use no model."""
@@ -100,9 +140,10 @@ class Agent(Generic[Trigger, Output]):
         return output  # type: ignore[no-any-return]
 
     async def learn(self, ctx: Context[Trigger], outcome: Outcome[Output]) -> Sequence[Lesson]:
-        """Say what to remember. This runs after a failure too, when the default keeps nothing."""
+        """Say what to remember. It runs after a failure too, which is remembered in any case."""
         if outcome.error is not None or outcome.perception is None:
             return []
         used = f" (used {', '.join(outcome.tools)})" if outcome.tools else ""
         result = "done" if outcome.output is None else clip(as_text(outcome.output))
-        return [Lesson(clip(outcome.perception.text), result + used)]
+        seen = outcome.perception
+        return [Lesson(clip(seen.text), result + used, seen.tags, seen.facts)]

@@ -1,16 +1,28 @@
 """What an agent's class declares, read and checked once."""
 
 import inspect
+import logging
 import typing
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
+from ampere.bus.builtin import PermissionDenied
 from ampere.bus.event import Event
 from ampere.errors import UsageError
 from ampere.journal.calls import PHASES
-from ampere.plugins.tools import Tool, policy_of
+from ampere.plugins.mcp import Mcp
+from ampere.plugins.plugin import BrokenPlugin, Plugin, load, tools_of
+from ampere.plugins.tools import Tool, marked_methods
 from ampere.propel.agent import Agent
+from ampere.propel.sparks import Spark
+from ampere.relay.budgets import Budget
 from ampere.relay.chat import FINAL_ANSWER
+from ampere.relay.model import checked_chain
 from ampere.relay.shape import members, shape_of
+
+logger = logging.getLogger("ampere")
 
 
 class Blueprint:
@@ -27,12 +39,18 @@ class Blueprint:
         self.outputs: tuple[type, ...] = members(output)
         self.overridden = {
             phase
-            for phase in PHASES
+            for phase in (*PHASES, "instructions", "key", "confidence")
             if getattr(getattr(agent, phase), "__func__", None) is not getattr(Agent, phase)
         }
         self._check()
         self.output = shape_of(output)
+        self.models = checked_chain(agent.model)
+        self.sparks = tuple(agent.sparks)
+        self.budgets = tuple(replace(budget, agent=self.name) for budget in agent.budgets)
+        self.broken: list[PermissionDenied] = []
+        self.plugins = list(self._load_plugins())
         self.tools = self._find_tools()
+        self.servers = [plugin for plugin in self.plugins if isinstance(plugin, Mcp)]
 
     @property
     def event_types(self) -> list[type[Event]]:
@@ -56,33 +74,63 @@ class Blueprint:
         if agent.overlap not in ("queue", "parallel", "supersede"):
             raise UsageError(f"{name}.overlap must be 'queue', 'parallel' or 'supersede'")
         least = {"max_concurrent": 1, "max_steps": 1, "max_memories": 0, "max_history": 0}
+        least["max_memory_tokens"] = 0
         for setting, bound in least.items():
             if (value := getattr(agent, setting)) is not None and value < bound:
                 raise UsageError(f"{name}.{setting} must be at least {bound}")
+        lists: dict[str, Any] = {
+            "sparks": Spark,
+            "plugins": (str, Plugin),
+            "budgets": Budget,
+            "teams": str,
+            "tags": str,
+        }
+        for setting, kind in lists.items():
+            items = getattr(agent, setting)
+            if not (isinstance(items, list | tuple) and all(isinstance(i, kind) for i in items)):
+                wanted = "names or Plugin instances" if setting == "plugins" else kind.__name__
+                raise UsageError(f"{name}.{setting} must be a list of {wanted}")
+        judged = (kind for kind in self.outputs if kind is not type(None))
+        lacking = [kind for kind in judged if not _has_confidence(kind)]
+        if agent.escalate_below is not None and "confidence" not in self.overridden and lacking:
+            raise UsageError(
+                f"{name} sets escalate_below, so its output needs a `confidence` field, "
+                "or the agent a `confidence` method"
+            )
         if not callable(agent.instructions):
             raise UsageError(f"{name}.instructions must be a method; fixed text is the docstring")
 
     def _find_tools(self) -> dict[str, Tool]:
-        names = dict.fromkeys(n for kind in reversed(type(self.agent).__mro__) for n in vars(kind))
-        methods = [
-            getattr(self.agent, name)
-            for name in names
-            if policy_of(getattr(type(self.agent), name, None))
-        ]
-        tools: dict[str, Tool] = {}
+        methods = marked_methods(self.agent)
         for method in methods:
             if method.__name__ == "name" or hasattr(Agent, method.__name__):
                 raise UsageError(f"the tool {method.__name__} hides Agent's own; rename it")
-        for tool in map(Tool, [*methods, *self.agent.tools]):
+        own = map(Tool, [*methods, *self.agent.tools])
+        tools: dict[str, Tool] = {}
+        for tool in chain(own, *map(tools_of, self.plugins)):
             if tool.name in tools or tool.name == FINAL_ANSWER:
                 raise UsageError(f"the tool name {tool.name} is already taken in {self.name}")
             tools[tool.name] = tool
         return tools
 
+    def _load_plugins(self) -> Iterator[Plugin]:
+        for plugin in self.agent.plugins:
+            try:
+                yield load(plugin) if isinstance(plugin, str) else plugin
+            except BrokenPlugin as error:
+                logger.warning("%s", error)
+                self.broken.append(
+                    PermissionDenied(target=str(plugin), reason="error", detail=str(error))
+                )
+
 
 def names_its_trigger(kind: type) -> bool:
     """False for a base class that leaves the trigger to its subclasses."""
     return all(map(_is_event, members((_type_arguments(kind) or [None])[0])))
+
+
+def _has_confidence(kind: type) -> bool:
+    return hasattr(kind, "confidence") or "confidence" in getattr(kind, "model_fields", ())
 
 
 def _is_event(kind: object) -> bool:

@@ -4,9 +4,8 @@ import inspect
 import random
 import secrets
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Generic, overload
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack, overload
 
 import sqlalchemy as sa
 from pydantic_core import to_json, to_jsonable_python
@@ -14,21 +13,29 @@ from typing_extensions import TypeVar
 
 from ampere.bus import builtin
 from ampere.bus.attachment import Mentioned
+from ampere.bus.builtin import Memory
 from ampere.bus.bus import check_publishable
 from ampere.bus.event import Event
 from ampere.bus.messages import Message
+from ampere.bus.plain import plain
 from ampere.bus.timers import timer
-from ampere.errors import ToolError
+from ampere.errors import ToolError, UsageError
 from ampere.journal.journal import Journal
+from ampere.memory.search import Query
+from ampere.plugins.gate import Denied
+from ampere.plugins.permissions import Permission
 from ampere.plugins.tools import Policy, Step, ToolContext
 from ampere.projections.base import Projection
+from ampere.propel import recalling
 from ampere.propel.acting import Wish, result_of
 from ampere.propel.people import current_tool
+from ampere.propel.sparks import Applied, Spark
 from ampere.propel.surfaces import Answer, Surface
 from ampere.propel.thinking import Brief
 from ampere.propel.work import Work
 from ampere.propel.world import World
-from ampere.relay.model import Model
+from ampere.relay.catalogue import Needs
+from ampere.relay.model import Models, checked_chain
 from ampere.relay.shape import shape_of
 
 if TYPE_CHECKING:
@@ -41,6 +48,14 @@ Deps_co = TypeVar("Deps_co", covariant=True, default=Any)
 Prompt = str | Sequence[Message]
 
 
+class _Asking(TypedDict, total=False):
+    instructions: str | None
+    model: Models | None
+    settings: Mapping[str, Any] | None
+    tags: Sequence[str]
+    needs: Needs | None
+
+
 class Context(ToolContext, Generic[Trigger_co, Deps_co]):
     """One run's view of the world. Each method is recorded, and served again after a restart."""
 
@@ -48,14 +63,14 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         agent = blueprint.agent
         self._blueprint = blueprint
         self._journal = journal
-        self._work = Work(journal, world, agent.max_steps or world.limits.steps, self)
+        self._work = Work(blueprint, journal, world, self)
         self._brief = Brief(
             self._instructions,
-            blueprint.tools,
+            True,
             blueprint.output,
             dict(agent.settings),
-            agent.model,
-            f"agent:{agent.name}",
+            agent.tags,
+            agent.needs,
         )
 
     @property
@@ -83,49 +98,29 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         return f"{self.run_id}:{tool[0]}" if tool else self.run_id
 
     @overload
-    async def ask(
-        self,
-        prompt: Prompt,
-        *,
-        instructions: str | None = None,
-        model: str | Model | None = None,
-        settings: Mapping[str, Any] | None = None,
-    ) -> str: ...
+    async def ask(self, prompt: Prompt, **options: Unpack[_Asking]) -> str: ...
     @overload
-    async def ask(
-        self,
-        prompt: Prompt,
-        output: type[T],
-        *,
-        instructions: str | None = None,
-        model: str | Model | None = None,
-        settings: Mapping[str, Any] | None = None,
-    ) -> T: ...
-    async def ask(
-        self,
-        prompt: Prompt,
-        output: Any = str,
-        *,
-        instructions: str | None = None,
-        model: str | Model | None = None,
-        settings: Mapping[str, Any] | None = None,
-    ) -> Any:
+    async def ask(self, prompt: Prompt, output: type[T], **options: Unpack[_Asking]) -> T: ...
+    async def ask(self, prompt: Prompt, output: Any = str, **options: Unpack[_Asking]) -> Any:
         """Ask a model, without tools. What is not given here is the agent's own."""
+        if unknown := options.keys() - _Asking.__annotations__:
+            raise TypeError(f"ask() takes no {', '.join(unknown)}")
+        own, instructions = self._brief, options.get("instructions")
+        model, settings = checked_chain(options.get("model")), options.get("settings") or {}
 
         async def given() -> str:
             return instructions or ""
 
-        # An agent's settings may hold its provider's key, which another model must not be sent.
-        inherited = {} if model else self._brief.settings
-        self._journal.codec.keys.learn(settings or {})
-        brief = replace(
-            self._brief,
-            instructions=self._instructions if instructions is None else given,
-            tools={},
-            output=shape_of(output),
-            settings={**inherited, **(settings or {})},
-            model=model or self._brief.model,
-            route="call" if model else self._brief.route,
+        self._journal.codec.keys.learn(settings)
+        brief = Brief(
+            self._instructions if instructions is None else given,
+            False,
+            shape_of(output),
+            # An agent's settings may hold its provider's key, which another model must not be sent.
+            {**({} if model else own.settings), **settings},
+            [*own.tags, *options.get("tags", ())],
+            options.get("needs") or own.needs,
+            model,
         )
         messages = [Message("user", prompt)] if isinstance(prompt, str) else list(prompt)
         return await self._settled(self._converse(messages, brief))
@@ -138,7 +133,7 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         """Call one of the agent's tools through the gate. Raises `ToolError` unless it succeeds."""
         name = tool if isinstance(tool, str) else tool.__name__
         files = Mentioned()
-        text = to_json(arguments, context=files).decode()
+        text = to_json(plain(arguments, files, by_alias=True)).decode()
         return await self._result(Wish(name, text, self._blueprint.tools.get(name), files=files))
 
     @overload
@@ -178,11 +173,36 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         """Await these together. If any fail, the rest finish, and the first error is raised."""
         return await self._journal.parallel(branches)
 
+    async def recall(self, text: str, *, tags: Sequence[str] = (), limit: int = 5) -> list[Memory]:
+        """Search the memory that this run may read."""
+        query = Query(text, tags, most=limit)
+        return list(await recalling.memories(self._work, query))
+
+    def spark(self, spark: Spark) -> Applied:
+        """Add a spark for the rest of the run, or with `with`, for one block."""
+        return Applied(spark)
+
+    def allows(self, permission: Permission) -> bool:
+        return self._check(permission)[1] is None
+
+    async def require(self, permission: Permission) -> None:
+        call, denial = self._check(permission)
+        if denial:
+            self._journal.pen.write(denial, call)
+            raise Denied(denial)
+
+    def _check(self, permission: Permission) -> tuple[str, builtin.PermissionDenied | None]:
+        # A phase runs again after a restart, when the grants may be other ones.
+        if (inside := current_tool.get()) is None:
+            raise UsageError("ctx.allows and ctx.require work only inside a tool or a step")
+        call, tool = inside
+        return call, self._work.toolbox.gate(tool.name, tool.plugin, [permission])
+
     async def emit(self, event: Event) -> None:
         """Publish an event now, besides the run's output."""
         check_publishable(event)
         self._journal.note(event)
-        await self._journal.commit()
+        await self._journal.hand_back(everything=True)
 
     async def schedule(
         self,
@@ -198,12 +218,12 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
             name = name or f"{self.run_id}:{call}"
             planned = timer(self._journal.codec, event, now, after, every, name)
             name = self._journal.state(planned, call).name
-        await self._journal.commit()
+        await self._journal.hand_back(everything=True)
         return name
 
     async def unschedule(self, name: str) -> None:
         self._journal.note(builtin.TimerCancelled(name=name))
-        await self._journal.commit()
+        await self._journal.hand_back(everything=True)
 
     async def now(self) -> datetime:
         async def read() -> str:
@@ -231,7 +251,7 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         return list(await self._read(projection.__name__, read))
 
     async def _read(self, source: str, read: Callable[[], Awaitable[Any]]) -> Any:
-        async def produce() -> builtin.ValueRead:
+        async def produce(_: str) -> builtin.ValueRead:
             return builtin.ValueRead(source=source, value=await read())
 
         call, recorded = await self._journal.read(builtin.ValueRead, produce)
@@ -240,6 +260,9 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         return recorded.value
 
     async def _instructions(self) -> str:
+        if "instructions" not in self._blueprint.overridden:
+            return self._blueprint.docstring
+        await self._journal.settle()
         more = self._blueprint.agent.instructions(self)
         more = await more if inspect.isawaitable(more) else more
         return "\n\n".join(filter(None, [self._blueprint.docstring, more]))
@@ -257,9 +280,9 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         try:
             result = await operation
         except Exception:
-            await self._journal.settle()
+            await self._journal.hand_back()
             raise
-        await self._journal.settle()
+        await self._journal.hand_back()
         return result
 
     async def _result(self, wish: Wish) -> Any:

@@ -12,6 +12,7 @@ from ampere.bus.messages import Message
 from ampere.errors import AmpereError, UsageError, describe
 from ampere.journal.journal import Journal
 from ampere.memory.history import turn
+from ampere.propel import recalling
 from ampere.propel.blueprint import Blueprint
 from ampere.propel.context import Context
 from ampere.propel.escalation import review
@@ -75,14 +76,23 @@ class Cycle:
         with journal.phase("learn"):
             succeeded = outcome.error is None
             summary = outcome.error or clip(answer)
-            journal.note(builtin.OutcomeRecorded(succeeded=succeeded, summary=summary))
+            seen, task = self._perception or Perception(""), journal.recording.trigger.type
+            journal.note(
+                builtin.OutcomeRecorded(
+                    succeeded=succeeded,
+                    summary=summary,
+                    situation=clip(seen.text),
+                    task=task,
+                    tags=tuple(seen.tags),
+                )
+            )
             if succeeded and self._perception and self._started.key is not None:
                 asked = Message("user", self._perception.text, self._perception.attachments)
                 messages = turn(asked, self._ctx._work.tool_use, answer or "Done.", most)
                 journal.note(builtin.HistoryExtended(messages=messages))
             for lesson in await self._hook("learn", outcome) or ():
                 _expect("learn", lesson, (Lesson,))
-                journal.note(builtin.KnowledgeStored(**vars(lesson)))
+                recalling.store(self._ctx._work, lesson, task)
 
     async def _phase(self, name: str, returns: type[T], *arguments: object) -> T:
         with self._journal.phase(name):

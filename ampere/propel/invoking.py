@@ -11,12 +11,22 @@ import anyio.to_thread
 from pydantic_core import to_jsonable_python
 
 from ampere.bus.attachment import Mentioned
-from ampere.bus.builtin import ToolFinished
-from ampere.errors import describe, storable
+from ampere.bus.builtin import ToolFinished, ToolStatus
+from ampere.bus.secrets import HIDDEN
+from ampere.errors import ToolError, describe, storable
 from ampere.journal.journal import Journal
+from ampere.journal.pen import secrets_in_use
+from ampere.plugins.gate import Denied
 from ampere.plugins.tools import Tool
 from ampere.propel.people import current_tool
 from ampere.propel.world import World
+
+
+class OutcomeUnknown(ToolError):
+    """A person chose to fail the run. An enclosing tool must not pass it off as its own error."""
+
+
+_STATUSES: dict[type, ToolStatus] = {Denied: "denied", OutcomeUnknown: "unknown"}
 
 
 async def invoke(
@@ -28,7 +38,8 @@ async def invoke(
     def clean(text: str) -> str:
         return storable(world.vault.hide(run, text))
 
-    token = current_tool.set((call, tool.policy))
+    token = current_tool.set((call, tool))
+    secrets_token = secrets_in_use.set(world.vault.as_stored(run))
     try:
         with journal.inside(call):
             async with asyncio.timeout(seconds) as deadline:
@@ -41,9 +52,10 @@ async def invoke(
         if deadline.expired():
             why = f"{tool.name} timed out after {seconds:g} s"
             why += "" if tool.policy.read_only else ", and may still have taken effect"
-        return ToolFinished(status="error", result=why)
+        return ToolFinished(status=_STATUSES.get(type(error), "error"), result=why)
     finally:
         current_tool.reset(token)
+        secrets_in_use.reset(secrets_token)
     if isinstance(value, str):
         return ToolFinished(status="ok", result=clean(value))
     files = Mentioned()
@@ -73,6 +85,8 @@ def _cleaned(data: Any, clean: Callable[[str], str]) -> Any:
             return clean(data)
         case float() if not math.isfinite(data):
             return str(data)
+        case int() | float() if clean(str(data)) == HIDDEN:
+            return HIDDEN
         case list():
             return [_cleaned(item, clean) for item in data]
         case dict():

@@ -4,18 +4,20 @@ import itertools
 from contextvars import ContextVar
 from datetime import timedelta
 
+from pydantic_core import from_json
+
 from ampere.bus import builtin
 from ampere.errors import UsageError
 from ampere.journal.compare import diff
 from ampere.journal.journal import Journal
 from ampere.journal.signals import Suspended
-from ampere.plugins.tools import Policy
+from ampere.plugins.tools import Tool
 from ampere.propel.fields import SecretField
 from ampere.propel.surfaces import SURFACES, Answer, Form, Surface
 from ampere.propel.vault import Vault
 
-# The call id and policy of the tool whose code is running.
-current_tool: ContextVar[tuple[str, Policy] | None] = ContextVar("ampere_tool", default=None)
+# The call id of the tool whose code is running, and that tool.
+current_tool: ContextVar[tuple[str, Tool] | None] = ContextVar("ampere_tool", default=None)
 
 
 class People:
@@ -28,7 +30,8 @@ class People:
         with self._journal.call() as call:
             if entry := self._journal.find(call, builtin.QuestionAsked):
                 shown = entry.start.expect(builtin.QuestionAsked).surface
-                if shown != (today := SURFACES.dump_python(surface, mode="json")):
+                today = from_json(self._journal.codec.keys.hide_bytes(SURFACES.dump_json(surface)))
+                if shown != today:
                     self._journal.diverge(call, "the question differs", diff(shown, today))
             return self.ask_at(call, surface, timeout)
 
@@ -45,7 +48,7 @@ class People:
         return Answer(closed.status, closed.value, closed.text or "")
 
     def _announce(self, call: str, surface: Surface, timeout: float | None) -> None:
-        if (tool := current_tool.get()) and not tool[1].repeatable:
+        if (tool := current_tool.get()) and not tool[1].policy.repeatable:
             raise UsageError(
                 "a tool that waits for a person runs again from its start, "
                 "so it must be idempotent; or give it approval=True"

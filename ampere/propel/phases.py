@@ -1,32 +1,39 @@
 """What the phases hand one another."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from pydantic_core import to_json, to_jsonable_python
+from pydantic import JsonValue
+from pydantic_core import to_json
 
 from ampere.bus.attachment import Attachment, Mentioned
 from ampere.bus.builtin import Memory
 from ampere.bus.event import Event
 from ampere.bus.messages import Message
+from ampere.bus.plain import plain
 
 Output_co = TypeVar("Output_co", covariant=True)
 
 
 @dataclass(frozen=True)
 class Perception:
-    """The trigger as the model will read it. Recall searches for `query`, or else `text`."""
+    """The trigger as the model will read it. Recall searches for `query`, or else `text`.
+
+    Memories that share its `tags` rank higher. `facts` are what holds now, by subject.
+    """
 
     text: str
     attachments: tuple[Attachment, ...] = ()
     query: str | None = None
+    tags: Sequence[str] = ()
+    facts: Mapping[str, JsonValue] = field(default_factory=dict)
 
     @classmethod
     def of(cls, event: Event) -> "Perception":
         """A line for each field, under the event's name. A lone field `text` stands by itself."""
         files = Mentioned()
-        fields = to_jsonable_python(event, context=files, by_alias=False)
+        fields = plain(event, files)
         lines = [f"{name}: {as_text(value)}" for name, value in fields.items()]
         if list(fields) == ["text"]:
             text = as_text(fields["text"])
@@ -85,12 +92,22 @@ class Outcome(Generic[Output_co]):
 
 @dataclass(frozen=True)
 class Lesson:
+    """`facts` are checked against the present whenever it is recalled.
+
+    `scope` is "key", "agent" or "team:NAME"; by default the narrowest that the run has.
+    `corrects` is the id of a memory in that scope which this one replaces.
+    """
+
     situation: str
     lesson: str
+    tags: Sequence[str] = ()
+    facts: Mapping[str, JsonValue] = field(default_factory=dict)
+    scope: str | None = None
+    corrects: str | None = None
 
 
 def as_text(value: object) -> str:
-    return value if isinstance(value, str) else to_json(value, context=Mentioned()).decode()
+    return value if isinstance(value, str) else to_json(plain(value, Mentioned())).decode()
 
 
 def clip(text: str, length: int = 500) -> str:

@@ -1,33 +1,29 @@
 """Journalled model calls."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_jsonable_python
 
 from ampere.bus import builtin
-from ampere.bus.messages import Message, Usage
-from ampere.errors import LimitError, ModelError, UsageError, storable
+from ampere.bus.messages import Message, ToolSchema
+from ampere.errors import LimitError, ModelError
+from ampere.journal.calls import phase_of
 from ampere.journal.compare import diff
 from ampere.journal.journal import Journal
-from ampere.journal.pen import Pen
-from ampere.plugins.gate import explain, gate
-from ampere.plugins.permissions import ModelAccess
-from ampere.plugins.tools import Tool
+from ampere.propel.dispatching import Dispatch
+from ampere.propel.sparks import prompt_of
+from ampere.propel.toolbox import Toolbox
 from ampere.propel.world import World
-from ampere.relay.model import Model, ModelReply, ModelRequest
+from ampere.relay.catalogue import Needs
+from ampere.relay.model import ModelRequest
 from ampere.relay.prompts import Prompt, Prompts, as_data
-from ampere.relay.relay import name_of, no_model
+from ampere.relay.router import Chain, Wanted, portable
 from ampere.relay.shape import Shape
 
-# Other settings that are not numbers say where and as whom to connect, and stay off the log.
-_LOGGED_SETTINGS = frozenset({"reasoning_effort", "stop", "thinking", "tool_choice", "verbosity"})
-_FREE_WATTS_FACTOR = 0.5
-
-_access_to = lru_cache(ModelAccess)
+if TYPE_CHECKING:
+    from ampere.propel.blueprint import Blueprint
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,21 +31,25 @@ class Brief:
     """What stays the same through one conversation with a model."""
 
     instructions: Callable[[], Awaitable[str]]
-    tools: Mapping[str, Tool]
+    tools: bool
     output: Shape
     settings: Mapping[str, Any]
-    model: str | Model | None
-    route: str
+    tags: Sequence[str]
+    needs: Needs | None
+    model: Chain = ()
 
 
 class Thinker:
-    def __init__(self, journal: Journal, world: World, max_steps: int) -> None:
+    def __init__(
+        self, blueprint: "Blueprint", journal: Journal, world: World, toolbox: Toolbox
+    ) -> None:
         self.prompts = Prompts()
+        self._blueprint = blueprint
         self._journal = journal
         self._world = world
-        self._max_steps = max_steps
-        self._agent = journal.recording.started.agent or ""
-        self._withheld: dict[str, tuple[str, ...]] = {}
+        self._toolbox = toolbox
+        self._max_steps = blueprint.agent.max_steps or world.limits.steps
+        self._recorded: dict[str, builtin.Setup] = {}
         self._last_setup: tuple[object, builtin.Setup] | None = None
 
     @property
@@ -67,7 +67,10 @@ class Thinker:
             if entry and journal.replaying:
                 await self._expect_same(prompt, brief, entry.start.expect(builtin.ModelCalled))
             if not (entry and entry.finished):
-                await self._go_live(prompt, brief)
+                try:
+                    await self._go_live(prompt, brief)
+                finally:
+                    journal.recording.give_back_step(call)
         entry = journal.recording.entries[call]
         assert entry.end is not None
         if isinstance(entry.end.event, builtin.ModelFailed):
@@ -79,62 +82,45 @@ class Thinker:
         self.prompts.recorded_at(call, said := entry.messages)
         return said[0]
 
-    async def _setup(self, call: str, brief: Brief, withheld: tuple[str, ...]) -> builtin.Setup:
+    async def _setup(
+        self, call: str, brief: Brief, tools: tuple[ToolSchema, ...], withheld: tuple[str, ...]
+    ) -> builtin.Setup:
         with self._journal.inside(f"{call}.instructions"):
             instructions = await brief.instructions()
-        if self._last_setup and self._last_setup[0] == (brief, instructions, withheld):
-            return self._last_setup[1]
-        settings = {
-            name: to_jsonable_python(value)
-            for name, value in brief.settings.items()
-            if isinstance(value, int | float) or name in _LOGGED_SETTINGS
-        }
-        offered = tuple(tool.schema for tool in brief.tools.values() if tool.name not in withheld)
-        setup = builtin.Setup(instructions, offered, withheld, settings, brief.output.schema)
-        self._last_setup = (brief, instructions, withheld), setup
-        return setup
+        if sparks := self._toolbox.sparks:
+            parts = [instructions, *prompt_of(sparks, phase_of(call))]
+            instructions = "\n\n".join(filter(None, parts))
+        made_of = brief, instructions, tools, withheld, sparks
+        if self._last_setup is None or self._last_setup[0] != made_of:
+            settings = to_jsonable_python(portable(brief.settings))
+            names = tuple(spark.name for spark in sparks)
+            setup = builtin.Setup(
+                instructions, tools, withheld, settings, brief.output.schema, names
+            )
+            self._last_setup = made_of, setup
+        return self._last_setup[1]
 
     async def _expect_same(self, prompt: Prompt, brief: Brief, called: builtin.ModelCalled) -> None:
-        if called.setup:
-            self._withheld[called.setup_digest] = called.setup.withheld
-        setup = await self._setup(prompt.call, brief, self._withheld[called.setup_digest])
-        if (prompt.digest, self.prompts.digest_setup(setup)) == (
-            called.digest,
-            called.setup_digest,
-        ):
+        if called.setup_digest not in self._recorded:
+            self._recorded[called.setup_digest] = self._journal.recording.prompt(prompt.call)[0]
+        before = self._recorded[called.setup_digest]
+        tools = self._toolbox.offer_again(before) if brief.tools else ()
+        setup = await self._setup(prompt.call, brief, tools, before.withheld)
+        digests = prompt.digest, self.prompts.digest_setup(setup)
+        if digests == (called.digest, called.setup_digest):
             return
-        recorded = as_data(*self._journal.recording.prompt(prompt.call))
+        recorded = as_data(*self._journal.recording.prompt(prompt.call, trimmed=False))
         today = as_data(setup, prompt.messages)
         part = next((part for part in recorded if recorded[part] != today[part]), "messages")
-        difference = self._journal.codec.keys.hide(diff(recorded[part], today[part]))
+        difference = diff(recorded[part], today[part])
         self._journal.diverge(prompt.call, f"the model's {part} changed", difference)
 
     async def _go_live(self, prompt: Prompt, brief: Brief) -> None:
         pen, call = self._journal.pen, prompt.call
-        model, route = self._choose(call, brief)
-        grants = self._world.grants.of(self._agent)
-        denials = [
-            d for t in brief.tools.values() if (d := gate(t.name, t.policy.requires, grants))
-        ]
-        setup = await self._setup(call, brief, tuple(denial.target for denial in denials))
-        step = self._step_for(call)
-        pen.check_running()
-        base, setup_digest = self.prompts.base_of(call), self.prompts.digest_setup(setup)
-        unchanged = base is not None and base.setup_digest == setup_digest
-        intent = builtin.ModelCalled(
-            model=name_of(model),
-            route=route,
-            step=step,
-            base=prompt.base,
-            kept=prompt.kept,
-            added=self.prompts.added(prompt),
-            setup=None if unchanged else setup,
-            digest=prompt.digest,
-            setup_digest=setup_digest,
-        )
-        pen.write(intent, call)
-        for denial in () if unchanged else denials:
-            pen.write(denial, call)
+        tools, denials = await self._toolbox.offer() if brief.tools else ((), [])
+        # What a spark rules out is decided by code, so a replay works it out afresh.
+        withheld = tuple(d.target for d in denials if d.reason != "spark")
+        setup = await self._setup(call, brief, tools, withheld)
         request = ModelRequest(
             setup.instructions,
             prompt.messages,
@@ -142,28 +128,35 @@ class Thinker:
             brief.output,
             brief.settings,
             pen.recording.id,
-            self._agent,
-            step,
+            self._blueprint.name,
+            self._step_for(call),
         )
-        await self._complete(pen, call, model, request)
+        choices = await self._world.router.choose(self._wanted(call, brief), request)
+        base, setup_digest = self.prompts.base_of(call), self.prompts.digest_setup(setup)
+        unchanged = base is not None and base.setup_digest == setup_digest
+        intent = {
+            "step": request.step,
+            "base": prompt.base,
+            "kept": prompt.kept,
+            "added": self.prompts.added(prompt),
+            "setup": None if unchanged else setup,
+            "digest": prompt.digest,
+            "setup_digest": setup_digest,
+        }
+        dispatch = Dispatch(pen, self._world, call, request, intent, () if unchanged else denials)
+        await dispatch.run(choices, self._blueprint.agent.priority)
 
-    def _choose(self, call: str, brief: Brief) -> tuple[str | Model, str]:
-        world = self._world
-        for model, route in (
-            (world.fork_model, "fork"),
-            (brief.model, brief.route),
-            (world.default_model, "default"),
-        ):
-            if model:
-                self._gate(call, model)
-                return model, route
-        raise no_model(self._agent)
-
-    def _gate(self, call: str, model: str | Model) -> None:
-        required = [_access_to(name_of(model))]
-        if denial := gate(self._agent, required, self._world.grants.of(self._agent)):
-            self._journal.pen.write(denial, call)
-            raise ModelError(explain(denial))
+    def _wanted(self, call: str, brief: Brief) -> Wanted:
+        sparks, fork = self._toolbox.sparks, self._world.fork_model
+        return Wanted(
+            phase_of(call),
+            [spark.role for spark in sparks if spark.role],
+            [*brief.tags, *(tag for spark in sparks for tag in spark.tags)],
+            brief.needs,
+            fork or brief.model,
+            "fork" if fork else "call",
+            brief.model or self._blueprint.models,
+        )
 
     def _step_for(self, call: str) -> int:
         """A call that was interrupted is closed, and made again as the same step."""
@@ -175,40 +168,4 @@ class Thinker:
             return called.step
         if reason := self.exhausted:
             raise LimitError(reason)
-        return recording.steps + 1
-
-    async def _complete(
-        self, pen: Pen, call: str, model: str | Model, request: ModelRequest
-    ) -> None:
-        shown = ""
-
-        def on_text(piece: str) -> None:
-            nonlocal shown
-            shown += storable(piece)
-            pen.show_text(shown, call)
-
-        def on_retry(error: str) -> None:
-            nonlocal shown
-            pen.write(builtin.ModelRetried(error=error, partial=shown or None), call)
-            pen.flush()
-            shown = ""
-
-        try:
-            await pen.commit()
-            self._gate(call, model)
-            listener = on_text if pen.has_readers else None
-            reply = await self._world.relay.complete(model, request, listener, on_retry)
-            pen.write(_replied(reply), call)
-        except asyncio.CancelledError:
-            cut = builtin.ModelFailed(error="interrupted", partial=shown or None, interrupted=True)
-            pen.write(cut, call)
-            raise
-        except (ModelError, LimitError, UsageError) as error:
-            pen.write(builtin.ModelFailed(error=str(error), partial=shown or None), call)
-
-
-def _replied(reply: ModelReply) -> builtin.ModelReplied:
-    watts = (reply.input_tokens + reply.output_tokens) / 1000
-    watts *= _FREE_WATTS_FACTOR if reply.cost == 0 else 1
-    usage = Usage(reply.input_tokens, reply.output_tokens, reply.cost, watts)
-    return builtin.ModelReplied(message=reply.message, usage=usage, finish=reply.finish)
+        return recording.take_step(call)

@@ -1,11 +1,16 @@
 """Secret form values. They stay in this process's memory, and the log gets a handle."""
 
+import json
 import os
 import re
 import secrets
+from functools import partial
+
+from pydantic_core import to_json
 
 from ampere.bus.secrets import HIDDEN
 
+_SHORTEST_SOUGHT = 4
 _FROM_ENVIRONMENT = re.compile(r"env:([A-Z_][A-Z0-9_]*)")
 
 
@@ -31,9 +36,21 @@ class Vault:
         return self._by_run.get(run, {}).get(handle)
 
     def hide(self, run: str, text: str) -> str:
-        for value in self._by_run.get(run, {}).values():
-            text = text.replace(value, HIDDEN).replace(repr(value)[1:-1], HIDDEN)
+        for spelling in self._spellings(run):
+            text = text.replace(spelling, HIDDEN)
         return text
+
+    def as_stored(self, run: str) -> list[bytes]:
+        """A very short secret turns up in any payload by chance."""
+        return [to_json(s)[1:-1] for s in self._spellings(run) if len(s) >= _SHORTEST_SOUGHT]
+
+    def _spellings(self, run: str) -> list[str]:
+        """The longest first, since one secret may begin with another."""
+        if run not in self._by_run:
+            return []
+        quoters = repr, json.dumps, partial(json.dumps, ensure_ascii=False)
+        found = {quote(value)[1:-1] for value in self._by_run[run].values() for quote in quoters}
+        return sorted({*found, *self._by_run[run].values()}, key=len, reverse=True)
 
     def forget(self, run: str) -> None:
         self._by_run.pop(run, None)

@@ -1,7 +1,7 @@
 """The machinery behind one run's context, and the model/tool loop."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ampere.bus.messages import Message, ToolRequest
 from ampere.errors import ModelError, describe
@@ -9,16 +9,25 @@ from ampere.journal.journal import Journal
 from ampere.propel.acting import Actor, Wish
 from ampere.propel.people import People
 from ampere.propel.thinking import Brief, Thinker
+from ampere.propel.toolbox import Toolbox
 from ampere.propel.world import World
+from ampere.relay.trimming import CORRECTION
+
+if TYPE_CHECKING:
+    from ampere.propel.blueprint import Blueprint
 
 
 class Work:
-    def __init__(self, journal: Journal, world: World, max_steps: int, context: object) -> None:
+    def __init__(
+        self, blueprint: "Blueprint", journal: Journal, world: World, context: object
+    ) -> None:
+        self.agent = blueprint.agent
         self.journal = journal
         self.world = world
         self.people = People(journal, world.vault)
-        self.thinker = Thinker(journal, world, max_steps)
-        self.actor = Actor(journal, world, self.people, context)
+        self.toolbox = Toolbox(blueprint, journal, world)
+        self.thinker = Thinker(blueprint, journal, world, self.toolbox)
+        self.actor = Actor(journal, world, self.people, self.toolbox, context)
         self.tool_use: list[Message] = []
 
     async def conclude(self, messages: Sequence[Message], brief: Brief) -> Any:
@@ -41,16 +50,16 @@ class Work:
                     raise ModelError(
                         f"no valid output in {reasks} replies (Limits.reasks): {fault}"
                     )
-                correction = f"That is not a valid final answer: {fault}. Answer again, as JSON."
+                correction = f"{CORRECTION}{fault}. Answer again, as JSON."
                 messages.append(Message("user", correction))
             messages.append(await self.thinker.call(messages, brief))
 
     async def _run_tools(self, requests: Sequence[ToolRequest], brief: Brief) -> list[Message]:
-        skip = self.thinker.exhausted  # no step would be left to read the results
+        # Past the limit, no step would be left to read the results.
+        skip = self.thinker.exhausted if brief.tools else "no tool was offered"
 
         async def run(request: ToolRequest) -> Message:
-            tool = brief.tools.get(request.name)
-            wish = Wish(request.name, request.arguments, tool, request.id, skip=skip)
+            wish = Wish(request.name, request.arguments, None, request.id, skip=skip)
             call, entry = await self.actor.call(wish)
             result = entry.messages
             self.thinker.prompts.recorded_at(call, result)

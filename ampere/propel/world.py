@@ -6,11 +6,14 @@ from typing import Any
 from anyio import CapacityLimiter
 
 from ampere.limits import Limits
+from ampere.memory.recall import Recall
 from ampere.plugins.grants import Grants
+from ampere.plugins.mcp import McpServers
 from ampere.projections.projector import Projector
 from ampere.propel.vault import Vault
-from ampere.relay.model import Model
+from ampere.relay.admission import Admission
 from ampere.relay.relay import Relay
+from ampere.relay.router import Chain, Router
 
 _TOOL_THREADS = 256
 
@@ -18,11 +21,14 @@ _TOOL_THREADS = 256
 @dataclass(frozen=True)
 class World:
     limits: Limits
+    deps: Any
+    grants: Grants
+    projector: Projector
     relay: Relay
-    projector: Projector = field(repr=False)
-    deps: Any = None
-    default_model: str | Model | None = None
-    fork_model: str | Model | None = None
-    grants: Grants = field(default_factory=Grants)
+    router: Router
+    admission: Admission
+    recall: Recall
+    fork_model: Chain = ()
+    servers: McpServers = field(default_factory=McpServers)
     vault: Vault = field(default_factory=Vault)
     threads: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(_TOOL_THREADS))

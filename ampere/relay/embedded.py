@@ -5,21 +5,20 @@ import json
 import os
 import threading
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ampere.errors import ModelError, describe
+from ampere.errors import ModelError
 from ampere.relay import constrained
-from ampere.relay.model import ModelReply, ModelRequest, OnText
+from ampere.relay.model import ModelReply, ModelRequest, OnText, TooLongError
 from ampere.relay.relay import LOCAL
 
 os.environ.setdefault("RUST_LOG", "error")  # or it logs to standard output
 
 try:
-    import huggingface_hub
     import mistralrs
+
+    from ampere.relay.hub import fetch
 except ImportError:
     raise ModelError(
         'embedded models need the extra "local": in a clone of Ampere, run pip install ".[local]"'
@@ -48,15 +47,7 @@ def _load(source: str) -> Any:
 
 
 def _fetch(source: str) -> Path:
-    folder = Path(source).expanduser()
-    if not (folder.is_dir() or source.startswith(("/", ".", "~"))):
-        download = partial(huggingface_hub.snapshot_download, source, allow_patterns=_FILES)
-        with suppress(OSError, ValueError):  # not all here yet
-            return Path(download(local_files_only=True))
-        try:
-            folder = Path(download())
-        except Exception as error:
-            raise ModelError(f"cannot download it from Hugging Face: {describe(error)}") from None
+    folder = fetch(source, _FILES)
     if not ((folder / "config.json").is_file() and any(folder.glob("*.safetensors"))):
         raise ModelError(f"{folder} is not a model: it needs config.json and .safetensors weights")
     return folder
@@ -85,7 +76,7 @@ class EmbeddedModel:
         try:
             last = await asyncio.to_thread(self._generate, _translate(request), on_piece)
         except ValueError as error:
-            raise ModelError(str(error)) from None
+            raise (TooLongError if "greater than" in str(error) else ModelError)(error) from None
         finally:
             abandoned.set()
         usage, finish = last.usage, last.choices[0].finish_reason

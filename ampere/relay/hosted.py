@@ -3,7 +3,7 @@
 import asyncio
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,7 +17,16 @@ from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
 
 from ampere.errors import ModelError, describe
 from ampere.relay import chat
-from ampere.relay.model import ModelReply, ModelRequest, OnText, TransientModelError
+from ampere.relay.catalogue import Capability, ModelInfo
+from ampere.relay.model import (
+    Embedded,
+    ModelReply,
+    ModelRequest,
+    OnText,
+    SetupError,
+    TooLongError,
+    TransientModelError,
+)
 from ampere.relay.relay import CHOICES
 
 litellm.suppress_debug_info = True
@@ -25,29 +34,58 @@ litellm.suppress_debug_info = True
 warnings.filterwarnings("ignore", "Item '.*' on TypedDict class 'ChatCompletion")
 
 _RETRIED_STATUSES = (408, 409, 429)
+_CAPABILITIES: dict[Capability, str] = {
+    "tools": "function_calling",
+    "structured_output": "response_schema",
+    "images": "vision",
+    "pdf": "pdf_input",
+    "reasoning": "reasoning",
+}
 _api: Any = litellm  # its annotations are too loose to check against
 
 
 async def open_model(name: str) -> "HostedModel":
     try:
-        await asyncio.to_thread(_api.get_llm_provider, name)
+        model, provider, *_ = await asyncio.to_thread(_api.get_llm_provider, name)
     except _api.BadRequestError:
         raise ModelError(f"no provider is known for this name; use {CHOICES}") from None
-    return HostedModel(name)
+    return HostedModel(name, _catalogue(model, provider))
+
+
+def _catalogue(model: str, provider: str) -> ModelInfo:
+    """From litellm's bundled table. Its own lookup would ask some providers over the network."""
+    is_ollama = provider.startswith("ollama")
+    provider = "ollama" if is_ollama else provider
+    entry = _api.model_cost.get(f"{provider}/{model}") or {}
+    bare = _api.model_cost.get(model, {})
+    if not entry and bare.get("litellm_provider", "").startswith(provider):
+        entry = bare
+    prices = [entry.get(f"{side}_cost_per_token") for side in ("input", "output")]
+    if is_ollama and not model.endswith("cloud"):
+        prices = [0, 0]
+    input_price, output_price = (None if price is None else price * 1e6 for price in prices)
+    return ModelInfo(
+        input_price=input_price,
+        output_price=output_price,
+        context_tokens=entry.get("max_input_tokens") or None,
+        output_tokens=entry.get("max_output_tokens") or None,
+        capabilities=[name for name, key in _CAPABILITIES.items() if entry.get(f"supports_{key}")],
+    )
 
 
 class HostedModel:
     # litellm's connections are shared by all its callers on a loop, so the last one closes them.
     _open = 0
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, info: ModelInfo) -> None:
         self.name = name
+        self.info = info
         HostedModel._open += 1
 
     async def complete(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
         arguments = chat.arguments(request) | {"model": self.name, "max_retries": 0}
         arguments.pop("num_retries", None)
-        with self._failures(request):
+        with self._failures(request.settings):
             if on_text:
                 response = await _stream(arguments, on_text)
             else:
@@ -63,31 +101,43 @@ class HostedModel:
             choice.finish_reason,
         )
 
+    async def embed(self, texts: Sequence[str], settings: Mapping[str, Any]) -> Embedded:
+        with self._failures(settings):
+            response = await _api.aembedding(**settings, model=self.name, input=list(texts))
+        tokens = response.usage.prompt_tokens
+        return Embedded(
+            [row["embedding"] for row in response.data], tokens, self.info.cost(tokens, 0)
+        )
+
     def _cost(self, response: object) -> float | None:
+        """litellm also knows the prices of cached tokens and of long prompts."""
+        if not (self.info.input_price or self.info.output_price):
+            return self.info.cost(0, 0)
         try:
-            _api.get_model_info(self.name)
             return float(_api.completion_cost(completion_response=response, model=self.name))
         except Exception:  # litellm raises a bare Exception for a model it has no price for
             return None
 
     @contextmanager
-    def _failures(self, request: ModelRequest) -> Iterator[None]:
+    def _failures(self, settings: Mapping[str, Any]) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             status = getattr(error, "status_code", 0)
             reason = describe(error).rpartition("Exception - ")[2]
-            if "api_key" not in request.settings and (status == 401 or "key" in reason.lower()):
+            if "api_key" not in settings and (status == 401 or "key" in reason.lower()):
                 missing = _api.validate_environment(self.name)["missing_keys"]
                 if keys := [name for name in missing if name.endswith("_KEY")]:
-                    raise ModelError(f"no API key; set {' or '.join(keys)}") from None
+                    raise SetupError(f"no API key; set {' or '.join(keys)}") from None
+            if isinstance(error, _api.ContextWindowExceededError):
+                raise TooLongError(reason) from None
             if status in _RETRIED_STATUSES or status >= 500:
                 headers = getattr(error, "litellm_response_headers", None) or {}
                 wait = str(headers.get("retry-after", ""))
                 if "connect" in reason.lower():
                     reason = f"cannot reach the provider: {reason}"
                 raise TransientModelError(reason, float(wait) if wait.isdigit() else None) from None
-            raise ModelError(reason) from None
+            raise (SetupError if status == 401 else ModelError)(reason) from None
 
     async def close(self) -> None:
         HostedModel._open -= 1

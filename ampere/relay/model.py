@@ -5,10 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from ampere.bus.messages import Message, ToolSchema
-from ampere.errors import ModelError
+from ampere.errors import ModelError, UsageError
 from ampere.relay.shape import Shape
 
 OnText = Callable[[str], None]
+
+NEEDS_EMBEDDINGS = (
+    'embeddings need the extra "embeddings": in a clone of Ampere, run pip install ".[embeddings]"'
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +46,47 @@ class Model(Protocol):
 
     async def complete(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
         """Reply once, or raise `ModelError`. Give `on_text` each new piece as it comes."""
+
+
+Models = str | Model | Sequence[str | Model]
+"""A model, or a fallback chain of them."""
+
+
+def chain_of(models: object) -> tuple[str | Model, ...]:
+    chain = tuple(models) if isinstance(models, list | tuple) else (models,) if models else ()
+    if not all(model and isinstance(model, str | Model) for model in chain):
+        raise ValueError("a model is a name such as openai/gpt-6-luna, or a list of names")
+    return chain
+
+
+def checked_chain(models: Models | None) -> tuple[str | Model, ...]:
+    try:
+        return chain_of(models)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+def name_of(model: str | Model) -> str:
+    return model if isinstance(model, str) else model.name
+
+
+@dataclass(frozen=True, slots=True)
+class Embedded:
+    vectors: Sequence[Sequence[float]]
+    tokens: int
+    cost: float | None
+
+
+class TooLongError(ModelError):
+    """The request does not fit the model's context."""
+
+
+class SetupError(ModelError):
+    """This process cannot use the model at all: a key, a name or an extra is wrong or missing."""
+
+
+class LateError(ModelError):
+    """The deadline passed, so what the call consumed is unknown."""
 
 
 class TransientModelError(ModelError):

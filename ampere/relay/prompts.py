@@ -70,10 +70,10 @@ class Prompts:
 
 def as_data(setup: Setup, messages: Sequence[Message]) -> dict[str, Any]:
     """A whole request as JSON values."""
-    return {**_SETUPS.dump_python(setup, mode="json"), "messages": messages_as_data(messages)}
+    return {**_SETUPS.dump_python(setup, mode="json"), "messages": _messages_as_data(messages)}
 
 
-def messages_as_data(messages: Sequence[Message]) -> list[Any]:
+def _messages_as_data(messages: Sequence[Message]) -> list[Any]:
     return [
         _MESSAGES.dump_python(m, mode="json", context=Mentioned(), exclude_defaults=True)
         for m in messages

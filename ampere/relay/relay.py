@@ -4,12 +4,26 @@ import asyncio
 import importlib
 import itertools
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
 
 from ampere.bus.secrets import ApiKeys
 from ampere.errors import ModelError, UsageError, describe
 from ampere.limits import Limits
-from ampere.relay.model import Model, ModelReply, ModelRequest, OnText, TransientModelError
+from ampere.relay.catalogue import ModelInfo
+from ampere.relay.model import (
+    Embedded,
+    LateError,
+    Model,
+    ModelReply,
+    ModelRequest,
+    OnText,
+    SetupError,
+    TooLongError,
+    TransientModelError,
+    name_of,
+)
 
 LOCAL = "local/"
 TINY_MODEL = f"{LOCAL}HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -19,10 +33,12 @@ CHOICES = (
 )
 
 _FIRST_PAUSE_SECONDS = 0.5
+_EMBEDDING_SECONDS = 30  # Recall can do without them
 
 
-def name_of(model: str | Model) -> str:
-    return model if isinstance(model, str) else model.name
+@cache
+def _in_process() -> ModelInfo:
+    return ModelInfo(input_price=0, output_price=0, capabilities=("tools", "structured_output"))
 
 
 def no_model(agent: str) -> UsageError:
@@ -36,24 +52,44 @@ class Relay:
     def __init__(self, limits: Limits, keys: ApiKeys) -> None:
         self._limits = limits
         self._keys = keys
-        self._opening = asyncio.Lock()
-        self._opened: dict[str, Model] = {}
+        self._opening: dict[str, asyncio.Lock] = {}
+        self._opened: dict[str, Any] = {}
 
-    async def open(self, model: str | Model) -> Model:
+    async def open(self, model: str | Model, local: str = "embedded") -> Any:
         """Import, download and load what the model needs, off the loop and outside any deadline."""
         if not isinstance(model, str):
             return model
         if model not in self._opened:
-            async with self._opening:
+            async with self._opening.setdefault(model, asyncio.Lock()):
                 if model not in self._opened:
-                    module = "embedded" if model.startswith(LOCAL) else "hosted"
-                    path = f"{__package__}.{module}"
+                    path = f"{__package__}.{local if model.startswith(LOCAL) else 'hosted'}"
                     try:
                         provider = await asyncio.to_thread(importlib.import_module, path)
                         self._opened[model] = await provider.open_model(model)
                     except Exception as error:
-                        raise self._failure(model, error) from None
+                        raise self._failure(model, SetupError(describe(error))) from None
         return self._opened[model]
+
+    async def describe(self, model: str | Model) -> ModelInfo:
+        """What the catalogue knows. It downloads nothing, since this model may not be chosen."""
+        if not isinstance(model, str) or model.startswith(LOCAL):
+            return _in_process()
+        try:
+            info: ModelInfo = (await self.open(model)).info
+        except ModelError:  # calling it will fail likewise, and be recorded
+            return ModelInfo()
+        return info
+
+    async def embed(
+        self, model: str, texts: Sequence[str], settings: Mapping[str, Any]
+    ) -> Embedded:
+        opened = await self.open(model, "encoder")
+        try:
+            async with asyncio.timeout(min(self._limits.model_seconds, _EMBEDDING_SECONDS)):
+                embedded: Embedded = await opened.embed(texts, settings)
+        except Exception as error:
+            raise self._failure(model, error) from None
+        return embedded
 
     async def complete(
         self,
@@ -70,12 +106,15 @@ class Relay:
                     opened, request, on_text, on_retry, deadline.when() or 0
                 )
         except Exception as error:
-            late = ModelError(f"no reply within {seconds:g} s (Limits.model_seconds)")
+            late = LateError(f"no reply within {seconds:g} s (Limits.model_seconds)")
             # Not chained: a provider's own error may hold a key.
             raise self._failure(model, late if deadline.expired() else error) from None
 
     def _failure(self, model: str | Model, error: Exception) -> ModelError:
-        return ModelError(f"{name_of(model)}: {describe(error, self._keys.hide)}")
+        kind = (
+            type(error) if isinstance(error, TooLongError | LateError | SetupError) else ModelError
+        )
+        return kind(f"{name_of(model)}: {describe(error, self._keys.hide)}")
 
     async def _attempts(
         self,

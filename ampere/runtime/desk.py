@@ -1,25 +1,28 @@
 """Decides which of one agent's runs goes when. A waiting run keeps at most its place in a lane."""
 
 import asyncio
+import contextvars
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
 from ampere.bus import builtin
 from ampere.bus.bus import Bus
 from ampere.bus.record import Record
-from ampere.errors import AmpereError, ConflictError, StorageError, UsageError, describe
+from ampere.errors import AmpereError, ConflictError, ModelError, StorageError, UsageError, describe
 from ampere.journal.calls import derive_id
 from ampere.journal.pen import Pen
 from ampere.journal.recording import Recording
 from ampere.propel.blueprint import Blueprint
 from ampere.propel.world import World
-from ampere.relay.model import Model
+from ampere.relay.router import Chain
 from ampere.runtime.execution import Execution, commit
 
 logger = logging.getLogger("ampere")
 
 MAX_KEY_LENGTH = 500
+_LONGEST_PAUSE_SECONDS = 300
 
 
 def run_id_for(agent: str, event_id: str) -> str:
@@ -37,7 +40,7 @@ class Desk:
         self.blueprint = blueprint
         self.unclaimed: dict[str, Record] = {}  # triggers whose RunStarted is not yet stored
         self.broken: dict[str, tuple[str | None, AmpereError]] = {}
-        self.forks: dict[str, str | Model | None] = {}  # those this process holds the lock of
+        self.forks: dict[str, Chain] = {}  # those this process holds the lock of
         self.active: dict[str, tuple[Execution, asyncio.Task[None]]] = {}
         self._bus = bus
         self._world = world
@@ -46,6 +49,7 @@ class Desk:
         self._lanes: dict[str, list[str]] = {}
         self._in_line: set[str] = set()  # behind another run, and not yet marked as waiting
         self._woken_again: set[str] = set()
+        self._retries: dict[str, tuple[float, float]] = {}  # when, and the pause before it
         self._pens: dict[str, Pen] = {}
         self._stopping = False
 
@@ -68,7 +72,7 @@ class Desk:
         lane = None if pen.recording.ended else self.lane_of(pen.recording.started.key)
         self.line_up(run, lane, can_go=True)
 
-    def admit_fork(self, pen: Pen, model: str | Model | None) -> None:
+    def admit_fork(self, pen: Pen, model: Chain) -> None:
         self.forks[pen.recording.id] = model
         self._pens[pen.recording.id] = pen
         self.wake(pen.recording.id, None)
@@ -81,7 +85,10 @@ class Desk:
                 raise UsageError(
                     f"{deepest} runs have woken one another in a row (Limits.causal_depth)"
                 )
-            key = _checked_key(self.blueprint.agent.key(trigger.event))
+            # What is one customer's stays theirs, down a chain of agents that do not know of it.
+            key = trigger.key
+            if "key" in self.blueprint.overridden:
+                key = _checked_key(self.blueprint.agent.key(trigger.event))
         except Exception as error:
             failure = describe(error)
         pen = Pen.start(self._bus, run, self.blueprint.name, trigger, key)
@@ -134,6 +141,7 @@ class Desk:
         self._ready.pop(run, None)
         self._pens.pop(run, None)
         self.broken.pop(run, None)
+        self._retries.pop(run, None)
         if run in self.forks:
             del self.forks[run]
             self._bus.log.locks.release(fork_lock(run))
@@ -144,6 +152,11 @@ class Desk:
                 del self._lanes[lane]
             elif was_first:
                 self.wake(line[0], lane)
+
+    def retry_broken(self) -> None:
+        for run, (lane, _) in list(self.broken.items()):
+            if self._retries[run][0] <= time.monotonic():
+                self.wake(run, lane)
 
     def stop(self) -> None:
         self._stopping = True
@@ -158,7 +171,9 @@ class Desk:
     def _launch(self, run: str) -> None:
         execution = Execution()
         drive = self._drive(run, self._ready.pop(run), execution)
-        self.active[run] = execution, asyncio.create_task(drive, name=f"ampere-run-{run}")
+        # A context of its own, since whoever woke it may be inside another run's tool.
+        task = asyncio.create_task(drive, name=f"ampere-run-{run}", context=contextvars.Context())
+        self.active[run] = execution, task
 
     async def _drive(self, run: str, lane: str | None, execution: Execution) -> None:
         stored = None
@@ -175,12 +190,15 @@ class Desk:
         except ConflictError:
             logger.warning("run %s was claimed by another process, and stops here", run)
         except Exception as error:
-            failure = StorageError(f"run {run} stopped, and can be resumed: {describe(error)}")
+            kind = ModelError if isinstance(error, ModelError) else StorageError
+            failure = kind(f"run {run} stopped, and can be resumed: {describe(error)}")
             failure.__cause__ = None if isinstance(error, AmpereError) else error
             self.broken[run] = lane, failure
+            pause = min(2 * self._retries.get(run, (0, 0.5))[1], _LONGEST_PAUSE_SECONDS)
+            self._retries[run] = time.monotonic() + pause, pause
         finally:
             del self.active[run]
-            self._after(run, lane, waits=stored is not None and not stored.ended)
+            self._after(run, lane, waits=run in self.broken or bool(stored and not stored.ended))
             self._on_rest(run, stored)
 
     def _after(self, run: str, lane: str | None, *, waits: bool) -> None:
@@ -206,7 +224,7 @@ class Desk:
 
     def _world_of(self, recording: Recording) -> World:
         if origin := recording.started.expect(builtin.RunStarted).origin:
-            return replace(self._world, fork_model=self.forks.get(recording.id) or origin.model)
+            return replace(self._world, fork_model=self.forks.get(recording.id) or origin.models)
         return self._world
 
 

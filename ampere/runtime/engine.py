@@ -19,6 +19,7 @@ from ampere.propel.blueprint import Blueprint
 from ampere.propel.surfaces import SURFACES, check_answer, secret_names
 from ampere.propel.vault import names_variable
 from ampere.propel.world import World
+from ampere.runtime.configuring import Configuration
 from ampere.runtime.controls import Controls
 from ampere.runtime.desk import Desk
 from ampere.runtime.post import Post
@@ -29,12 +30,19 @@ logger = logging.getLogger("ampere")
 
 POLL_SECONDS = 0.025  # SQLite cannot tell us of another process's commits
 _UPKEEP_SECONDS = 0.25
+_SILENT_SECONDS = 2
 
 
 class Engine:
     def __init__(
-        self, bus: Bus, world: World, blueprints: Sequence[Blueprint], execute: bool
+        self,
+        bus: Bus,
+        world: World,
+        blueprints: Sequence[Blueprint],
+        configuration: Configuration,
+        execute: bool,
     ) -> None:
+        self.configuration = configuration
         self.bus = bus
         self.world = world
         self.projector = world.projector
@@ -81,7 +89,10 @@ class Engine:
     async def _upkeep(self) -> None:
         await self._take_over()
         for post in self.posts.values():
+            post.adopt_orphans()
+            post.desk.retry_broken()
             await post.advance()
+        self.configuration.follow_file(self.world.router)
 
     async def _project(self) -> None:
         if self._executes and self._projected < self.bus.position:
@@ -102,7 +113,7 @@ class Engine:
         checked = check_answer(surface, value, text)
         post = self.posts.get(question.agent)
         runs_here = post is not None and (post.serving or question.run in post.desk.forks)
-        for name in secret_names(surface):
+        for name in secret_names(surface) if question.open else ():
             if (secret := checked[name]) is None:
                 continue
             if not (runs_here or names_variable(secret)):
@@ -111,7 +122,9 @@ class Engine:
                     f"that runs {question.agent}, or give env:NAME, a variable of that process"
                 )
             checked[name] = self.world.vault.keep(question.run, secret)
-        verdict = builtin.QuestionAnswered(value=checked, text=text or None)
+        verdict = builtin.QuestionAnswered(
+            value=checked if question.open else None, text=text or None
+        )
         await self.controls.decide(question, verdict)
 
     async def cancel(self, run: Run, reason: str) -> Run:
@@ -188,6 +201,7 @@ class Engine:
                 await asyncio.wait(tasks)
             elif not (self._executes and self.timekeeper.seconds_to_next <= 0):
                 break
+        await self.world.admission.ledger.drain()
         for post in self.posts.values():
             for _, error in post.desk.broken.values():
                 raise error
@@ -203,6 +217,7 @@ class Engine:
             for task in self._background:
                 task.cancel()
             await self._stop_runs()
+            await self.world.admission.ledger.drain()
             with suppress(StorageError):  # a checkpoint only saves the next start some reading
                 for post in self.posts.values():
                     await post.advance(closing=True)
@@ -213,6 +228,7 @@ class Engine:
             await self.bus.close()
             await self.projector.close()
             self.bus.log.close()
+            await self.world.servers.close()
             await self.world.relay.close()
 
     async def _stop_runs(self) -> None:
@@ -222,11 +238,15 @@ class Engine:
         desks = [post.desk for post in self.posts.values()]
         for desk in desks:
             desk.stop()
+        patience = loop.time() + _SILENT_SECONDS
         while tasks := self._tasks():
+            if patience <= loop.time() < deadline:
+                patience = deadline
+                logger.warning("waiting up to %.0f s for tools to finish", deadline - loop.time())
             for desk in desks:
                 for execution, _ in desk.active.values():
                     if execution.stop() or loop.time() >= deadline:
-                        execution.interrupt()
+                        execution.interrupt(again=loop.time() >= deadline)
             await asyncio.wait(tasks, timeout=POLL_SECONDS)
 
 

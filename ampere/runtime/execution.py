@@ -4,11 +4,11 @@ import asyncio
 from typing import Any, Literal
 
 from ampere.bus import builtin
-from ampere.errors import DivergenceError
+from ampere.errors import DivergenceError, describe
 from ampere.journal.calls import OUTPUT
 from ampere.journal.journal import Journal
 from ampere.journal.pen import Pen
-from ampere.journal.signals import Diverged, Stopped, Suspended, Unwritable
+from ampere.journal.signals import Diverged, Hindered, Stopped, Suspended
 from ampere.propel.blueprint import Blueprint
 from ampere.propel.cycle import Cycle, as_event
 from ampere.propel.phases import Outcome
@@ -49,12 +49,12 @@ class Execution:
                 _wait(pen, "person", str(suspended))
             case Diverged(error=error):
                 _wait(pen, "code", _advice(pen.recording.id, error), error.call)
-            case Unwritable(error=error):
+            case Hindered(error=error):
                 raise error
             case Stopped():
                 pass
             case unexpected:
-                raise unexpected
+                pen.end(builtin.RunFailed(reason=describe(unexpected)))
 
     def cancel(self, reason: str) -> None:
         self._cancel_reason = self._cancel_reason or reason
@@ -68,8 +68,13 @@ class Execution:
         self._journal.pen.stopping = True
         return not self._journal.pen.unrepeatable
 
-    def interrupt(self) -> None:
-        if self._journal and self._cycle and not isinstance(self._journal.halted, Stopped):
+    def interrupt(self, *, again: bool = False) -> None:
+        """`again` also cuts short whatever cleaning up the first interruption began."""
+        if (
+            self._journal
+            and self._cycle
+            and (again or not isinstance(self._journal.halted, Stopped))
+        ):
             self._journal.halted = Stopped()  # in case the agent's code swallows the cancellation
             self._cycle.cancel()
 
@@ -77,7 +82,7 @@ class Execution:
 async def commit(pen: Pen) -> None:
     try:
         await pen.commit()
-    except Unwritable as halt:
+    except Hindered as halt:
         raise halt.error from None
 
 

@@ -50,6 +50,12 @@ def export_run(log: Log, run_id: str) -> str:
     )
 
 
+def write_export(path: Path, text: str) -> None:
+    if path.is_file() and path.suffix != ".jsonl" and path.stat().st_size:  # it may be the log
+        raise UsageError(f"{path} exists, and only a .jsonl file is ever overwritten")
+    path.write_text(text, "utf-8")
+
+
 def read_export(path: str | PathLike[str], codec: Codec) -> Recording:
     header, lines = _read_lines(Path(path))
     streams: dict[str, list[Record]] = defaultdict(list)

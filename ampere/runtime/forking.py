@@ -14,8 +14,8 @@ from ampere.journal.pen import Pen
 from ampere.journal.recording import EFFECTS, Recording
 from ampere.propel.blueprint import Blueprint
 from ampere.propel.phases import as_text
-from ampere.relay.model import Model
 from ampere.relay.relay import no_model
+from ampere.relay.router import Chain
 from ampere.runtime.desk import fork_lock
 from ampere.runtime.engine import Engine
 from ampere.runtime.execution import commit
@@ -23,17 +23,14 @@ from ampere.runtime.execution import commit
 KEEP: Any = object()
 
 
-async def fork(
-    engine: Engine, parent: Recording, at: str | None, model: str | Model | None, result: Any
-) -> str:
+async def fork(engine: Engine, parent: Recording, at: str | None, model: Chain, result: Any) -> str:
     """Returns the id of the new run, which this process executes."""
     desk = engine.post(parent.started.agent or "").desk
-    if desk.blueprint.needs_model and not (model or engine.world.default_model):
+    if desk.blueprint.needs_model and not (model or engine.world.router.has_models):
         raise no_model(desk.blueprint.name)
     at = _fork_point(parent, at)
-    origin = builtin.Origin(
-        parent.id, at, len(parent.own), model if isinstance(model, str) else None
-    )
+    names = tuple(name for name in model if isinstance(name, str))
+    origin = builtin.Origin(parent.id, at, len(parent.own), names)
     run, key = derive_id(parent.id, secrets.token_hex()), parent.started.key
     pen = Pen.start(
         engine.bus, run, desk.blueprint.name, parent.trigger, key, origin, parent.before(at)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from datetime import datetime
 from os import PathLike
 from typing import Any
 
@@ -12,19 +13,27 @@ from ampere.bus.codec import Codec
 from ampere.bus.log import Log
 from ampere.errors import ConflictError, UsageError
 from ampere.limits import Limits
+from ampere.memory.episodes import Episodes
 from ampere.memory.history import History
 from ampere.memory.knowledge import Knowledge
-from ampere.plugins.grants import GRANTS
+from ampere.memory.meaning import Meaning
+from ampere.memory.recall import Recall
+from ampere.plugins.grants import GRANTS, Grants, checked_subject
 from ampere.plugins.permissions import Permission
 from ampere.projections.base import Projection
 from ampere.projections.projector import Projector
 from ampere.projections.questions import Questions
 from ampere.projections.runs import Runs
+from ampere.projections.spend import Spending
 from ampere.projections.timers import Timers
 from ampere.propel.blueprint import Blueprint
 from ampere.propel.world import World
-from ampere.relay.model import Model
+from ampere.relay.admission import Admission
+from ampere.relay.ledger import Ledger
+from ampere.relay.model import Models, checked_chain
 from ampere.relay.relay import Relay, no_model
+from ampere.relay.router import Router
+from ampere.runtime.configuring import ConfigSource, Configuration
 from ampere.runtime.engine import Engine
 
 
@@ -33,7 +42,8 @@ class Options:
         self,
         db: str | PathLike[str],
         agents: Sequence[Any],
-        model: str | Model | None,
+        model: Models | None,
+        config: ConfigSource | None,
         deps: object,
         grants: Mapping[str, Iterable[Permission | str]],
         projections: Iterable[Projection],
@@ -41,22 +51,36 @@ class Options:
         clock: Clock,
         execute: bool,
     ) -> None:
+        if not isinstance(clock(), datetime):
+            raise UsageError("`clock` must give a datetime")
         self.db = db
-        self.model = model
+        self.model = checked_chain(model)
         self.deps = deps
         self.limits = limits
         self.clock = clock
         self.execute = execute
         self.grants = _read_grants(grants)
-        self.projections = [Runs(), Questions(), Timers(), Knowledge(), History(), *projections]
+        self.projections = [Runs(), Questions(), Timers(), Knowledge(), History()]
+        self.projections += [Episodes(), Spending(), *projections]
         self.blueprints = [Blueprint(agent) for agent in agents]
         self.codec = codec_for(self.blueprints, limits)
+        self.configuration = Configuration(config, self.codec.keys)
+        configured = self.configuration.current
+        plugins = {plugin.manifest.id for b in self.blueprints for plugin in b.plugins}
         names = [blueprint.name for blueprint in self.blueprints]
         for blueprint in self.blueprints:
             if names.count(blueprint.name) > 1:
                 raise UsageError(f"two agents are named {blueprint.name}; give one another `name`")
+            if blueprint.name in plugins:
+                raise UsageError(
+                    f"an agent and a plugin are both {blueprint.name}, and would share grants"
+                )
             # Refused now, or opening would fail every run that was waiting to be resumed.
-            if execute and blueprint.needs_model and not model:
+            if (
+                execute
+                and blueprint.needs_model
+                and not (model or configured.model or configured.routes)
+            ):
                 raise no_model(blueprint.name)
 
 
@@ -64,6 +88,8 @@ def codec_for(blueprints: Sequence[Blueprint], limits: Limits) -> Codec:
     codec = Codec([kind for blueprint in blueprints for kind in blueprint.event_types], limits)
     for blueprint in blueprints:
         codec.keys.learn(blueprint.agent.settings)
+        for server in blueprint.servers:
+            codec.keys.learn(server.env | server.headers)
     return codec
 
 
@@ -74,9 +100,8 @@ async def open_engine(options: Options) -> Engine:
         projector = Projector(log, options.projections)
         bus = Bus(log, options.clock)
         on_failure.pop_all()
-    relay = Relay(options.limits, options.codec.keys)
-    world = World(options.limits, relay, projector, options.deps, options.model)
-    engine = Engine(bus, world, options.blueprints, options.execute)
+    world = _world(options, bus, projector)
+    engine = Engine(bus, world, options.blueprints, options.configuration, options.execute)
     try:
         engine.load_grants()
         for granted in options.grants:
@@ -88,6 +113,16 @@ async def open_engine(options: Options) -> Engine:
     return engine
 
 
+def _world(options: Options, bus: Bus, projector: Projector) -> World:
+    limits, grants = options.limits, Grants()
+    relay = Relay(limits, options.codec.keys)
+    router = Router(relay, options.model, options.configuration.current)
+    budgets = [budget for blueprint in options.blueprints for budget in blueprint.budgets]
+    admission = Admission(router, Ledger(bus, projector), grants, budgets, limits, bus.now)
+    recall = Recall(projector, Meaning(bus, projector, relay, router, admission), bus.now)
+    return World(limits, options.deps, grants, projector, relay, router, admission, recall)
+
+
 def _read_grants(
     grants: Mapping[str, Iterable[Permission | str]],
 ) -> list[builtin.PermissionGranted]:
@@ -96,7 +131,9 @@ def _read_grants(
     ):
         raise UsageError('`grants` maps names to lists: grants={"Clerk": [NativeAction("refund")]}')
     return [
-        builtin.PermissionGranted(subject=subject, permission=str(Permission.parse(permission)))
+        builtin.PermissionGranted(
+            subject=checked_subject(subject), permission=str(Permission.parse(permission))
+        )
         for subject, held in grants.items()
         for permission in held
     ]

@@ -34,7 +34,8 @@ class Post:
         self._stream = f"agent:{self.name}"
         self._backlog: list[Record] | None = None
         self._admitted = False
-        news = (builtin.RunStarted, builtin.RunEnded, builtin.Control)
+        self._others_forks: set[str] = set()
+        news = (builtin.RunStarted, builtin.RunWaiting, builtin.RunEnded, builtin.Control)
         bus.listen((*desk.blueprint.triggers, *news), self._on_record)
 
     async def join(self) -> None:
@@ -97,14 +98,26 @@ class Post:
             and self.serving
             and self._bus.log.locks.acquire(fork_lock(fork))
         ):
-            self.desk.forks[fork] = None
-        return fork in self.desk.forks
+            self.desk.forks[fork] = ()
+        if fork in self.desk.forks:
+            self._others_forks.discard(fork)
+            return True
+        self._others_forks.add(fork)
+        return False
+
+    def adopt_orphans(self) -> None:
+        """Carry on the forks that were running when their processes left."""
+        for fork in list(self._others_forks):
+            if fork in self.desk.forks:
+                self._others_forks.discard(fork)
+            elif self._adopt(fork):
+                self.desk.wake(fork, None)
 
     def _wakes(self, record: Record) -> bool:
         triggers = self.desk.blueprint.triggers
         # Past the limit lie only the runs refused for it, whose failure must wake no more.
         too_deep = record.depth > self._bus.codec.limits.causal_depth
-        if record.fork or too_deep or not record.is_a(triggers):
+        if record.fork or too_deep or record.payload is None or not record.is_a(triggers):
             return False
         if not record.type.startswith(BUILTIN_PREFIX):
             return True
@@ -124,8 +137,11 @@ class Post:
 
     def _on_news(self, run: str, record: Record) -> None:
         lane = self.desk.lane_of(record.key, fork=record.fork)
+        if record.fork and record.is_a((builtin.RunWaiting, builtin.RunEnded)):
+            self._others_forks.discard(run)
         if record.is_a(builtin.RunStarted):
             self.desk.unclaimed.pop(run, None)
+            self._others_forks.update([run] * record.fork)
         elif record.is_a(builtin.RunEnded):
             self.desk.ended(run, lane)
         elif record.is_a(builtin.Control) and (self._adopt(run) if record.fork else self.serving):

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from datetime import datetime
+from datetime import date, datetime
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -19,10 +19,12 @@ from ampere.memory.history import History, read_history
 from ampere.projections.base import Projection
 from ampere.projections.questions import Questions
 from ampere.projections.runs import Runs, Status, runs
+from ampere.projections.spend import Spend, Spending, read_spend
 from ampere.projections.trace import Trace
 from ampere.projections.tracing import build_trace
 from ampere.runtime.engine import POLL_SECONDS, Engine
-from ampere.runtime.exporting import export_run
+from ampere.runtime.exporting import export_run, write_export
+from ampere.runtime.remembering import Memories
 from ampere.runtime.results import Question, Run, read_questions, read_run, resolve_run
 
 
@@ -86,6 +88,15 @@ class Reader:
             lambda db: list(read_history(db, log, agent, key, None)), History
         )
 
+    @property
+    def memory(self) -> Memories:
+        return Memories(self._engine)
+
+    async def spend(self, since: date | None = None) -> list[Spend]:
+        """What answered model calls have consumed, by day in UTC, agent and model."""
+        first = f"{since:%Y-%m-%d}" if since else ""
+        return await self._engine.projector.read(lambda db: read_spend(db, first), Spending)
+
     async def query(
         self, projection: type[Projection], statement: sa.Executable
     ) -> list[dict[str, Any]]:
@@ -101,7 +112,7 @@ class Reader:
         text = await asyncio.to_thread(
             export_run, self._engine.bus.log, await self._resolve(run_id)
         )
-        await asyncio.to_thread(Path(path).write_text, text, "utf-8")
+        await asyncio.to_thread(write_export, Path(path), text)
 
     def subscribe(
         self, *types: type[Event], run: str | None = None, forks: bool = False, buffer: int = 1000

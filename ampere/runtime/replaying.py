@@ -54,7 +54,7 @@ async def replay(
         raise UsageError(f"run {recording.id} belongs to {name}, and no such agent was given")
     nothing = cast(Any, _Unreachable())
     journal = Journal(recording, codec, None)
-    cycle = Cycle(blueprint, journal, World(codec.limits, nothing, nothing, deps))
+    cycle = Cycle(blueprint, journal, World(codec.limits, deps, *[nothing] * 6))
     calls = sum(
         entry.finished and entry.start.is_a(EFFECTS) for entry in recording.entries.values()
     )

@@ -9,9 +9,10 @@ import sqlalchemy as sa
 from typing_extensions import TypeVar
 
 from ampere.bus.builtin import RunStarted, TextOutput
+from ampere.bus.event import UnknownEvent
 from ampere.bus.log import Log
 from ampere.bus.record import RUN, Record
-from ampere.errors import UsageError
+from ampere.errors import StorageError, UsageError
 from ampere.journal.calls import OUTPUT
 from ampere.journal.recording import Recording
 from ampere.projections.questions import is_open, questions
@@ -87,7 +88,12 @@ def ended_run(recording: Recording) -> Run:
 
 
 def _output(record: Record | None) -> Any:
-    output = record.event if record else None
+    if record is None:
+        return None
+    try:
+        output = record.event
+    except StorageError:  # its class has changed since, which must not hide every other run
+        return UnknownEvent(type=record.type, data=record.data)
     return output.text if isinstance(output, TextOutput) else output
 
 

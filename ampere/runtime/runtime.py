@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from os import PathLike
 from typing import Any, Generic, Protocol, Self, overload
@@ -16,11 +17,13 @@ from ampere.errors import UsageError
 from ampere.journal.calls import derive_id
 from ampere.limits import Limits
 from ampere.memory.importing import from_openai
-from ampere.plugins.grants import GRANTS
+from ampere.plugins.grants import GRANTS, checked_subject
 from ampere.plugins.permissions import Permission
 from ampere.projections.base import Projection
-from ampere.relay.model import Model
+from ampere.relay.model import Models, checked_chain
+from ampere.runtime.configuring import ConfigSource
 from ampere.runtime.desk import run_id_for
+from ampere.runtime.forgetting import Forgotten, forget
 from ampere.runtime.forking import KEEP, fork
 from ampere.runtime.opening import Options, open_engine
 from ampere.runtime.post import Post
@@ -54,7 +57,8 @@ class Runtime(Reader, Generic[Output_co]):
         db: str | PathLike[str] = "ampere.db",
         *,
         agents: Sequence[Producing[Output_co]] = (),
-        model: str | Model | None = None,
+        model: Models | None = None,
+        config: ConfigSource | None = None,
         deps: object = None,
         grants: Mapping[str, Iterable[Permission | str]] | None = None,
         projections: Iterable[Projection] = (),
@@ -64,10 +68,20 @@ class Runtime(Reader, Generic[Output_co]):
     ) -> None:
         """`grants` are recorded once, so a later revocation stands.
 
+        `config` is a `Config`, or the path of an `ampere.toml`, whose edits are then followed.
         With `execute=False` this process publishes, answers and reads, and another runs the agents.
         """
         self._options = Options(
-            db, agents, model, deps, grants or {}, projections, limits or Limits(), clock, execute
+            db,
+            agents,
+            model,
+            config,
+            deps,
+            grants or {},
+            projections,
+            limits or Limits(),
+            clock,
+            execute,
         )
 
     async def __aenter__(self) -> Self:
@@ -169,12 +183,12 @@ class Runtime(Reader, Generic[Output_co]):
 
     async def grant(self, subject: str, permission: Permission | str) -> None:
         granted = str(Permission.parse(permission))
-        event = builtin.PermissionGranted(subject=subject, permission=granted)
+        event = builtin.PermissionGranted(subject=checked_subject(subject), permission=granted)
         await self._engine.bus.append_next(GRANTS, event)
 
     async def revoke(self, subject: str, permission: Permission | str) -> None:
         revoked = str(Permission.parse(permission))
-        event = builtin.PermissionRevoked(subject=subject, permission=revoked)
+        event = builtin.PermissionRevoked(subject=checked_subject(subject), permission=revoked)
         await self._engine.bus.append_next(GRANTS, event)
 
     async def import_history(
@@ -184,6 +198,15 @@ class Runtime(Reader, Generic[Output_co]):
         event = builtin.HistoryExtended(messages=from_openai(messages))
         stream = f"history:{derive_id(agent, key)}"
         await self._engine.bus.append_next(stream, event, agent=agent, key=key)
+
+    def configure(self, config: ConfigSource) -> None:
+        """Swap routes, models, provider limits and budgets at once, from the next call on."""
+        self._engine.configuration.replace(config)
+        self._engine.world.router.config = self._engine.configuration.current
+
+    async def forget(self, key: str) -> Forgotten:
+        """Cancel a key's unfinished runs, and erase its part of the log and the projections."""
+        return await forget(self._engine, key)
 
     # Going back
 
@@ -197,7 +220,7 @@ class Runtime(Reader, Generic[Output_co]):
         run_id: str,
         at: str | None = None,
         *,
-        model: str | Model | None = None,
+        model: Models | None = None,
         result: object = KEEP,
     ) -> Run[Output_co]:
         """Run again from the call `at`, by default the first, with today's code.
@@ -205,7 +228,8 @@ class Runtime(Reader, Generic[Output_co]):
         `result` stands in for that call's own. Returns the new run when it ends or waits.
         """
         parent = await self._recording(run_id)
-        return await self._engine.wait(await fork(self._engine, parent, at, model, result))
+        starting = fork(self._engine, parent, at, checked_chain(model), result)
+        return await self._engine.wait(await asyncio.shield(starting))
 
     def _match(self, event: Event, agent: Producing[Any] | str | None) -> Post:
         check_publishable(event)
@@ -232,4 +256,7 @@ def run_sync(
         async with Runtime(db, agents=[agent], **options) as runtime:
             return await runtime.run(event, agent)
 
+    with suppress(RuntimeError):
+        asyncio.get_running_loop()
+        raise UsageError("an event loop is running here: use `async with Runtime(...)` instead")
     return asyncio.run(main())

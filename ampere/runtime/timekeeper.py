@@ -38,15 +38,14 @@ class Timekeeper:
 
     async def schedule(self, event: Event, after: Span, every: Span, name: str | None) -> str:
         planned = timer(self._bus.codec, event, self._bus.now(), after, every, checked_id(name))
-        query = sa.select(timers.c.set_by).where(timers.c.name == planned.name)
-        set_by = await self._projector.read(lambda db: db.scalar(query), Timers)
-        # An app sets its repeating timers at every start, which must not put them off.
-        current = await self._setting(set_by) if planned.every and set_by else None
-        if current is None or current != planned.model_copy(update={"due": current.due}):
-            await self._bus.append_next(f"timer:{derive_id(planned.name)}", planned)
+        await self._bus.append_next(f"timer:{derive_id(planned.name)}", planned)
         return planned.name
 
     async def unschedule(self, name: str) -> None:
+        async with self._ticking:
+            await self._cancel(name)
+
+    async def _cancel(self, name: str) -> None:
         await self._bus.append_next(f"timer:{derive_id(name)}", builtin.TimerCancelled(name=name))
 
     @property
@@ -89,7 +88,7 @@ class Timekeeper:
     async def _fire(self, row: Any, now: datetime) -> None:
         codec, planned = self._bus.codec, await self._setting(row.set_by)
         if planned is None:
-            await self.unschedule(row.name)
+            await self._cancel(row.name)
             return
         due = next_due(datetime.fromtimestamp(row.due, UTC), planned.every, now)
         stream, seq = f"fired:{derive_id(row.set_by)}", 2 * row.fired + 1
@@ -98,7 +97,7 @@ class Timekeeper:
         event = Record(
             stream, seq + 1, planned.type, planned.version, now, to_json(planned.data), codec
         )
-        event.cause = row.set_by
+        event.cause, event.key = row.set_by, row.key
         with suppress(ConflictError):
             mark = codec.record(fired, stream, seq, now, Mentioned(), cause=row.set_by)
             await self._bus.commit([mark, event])

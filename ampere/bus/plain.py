@@ -1,0 +1,29 @@
+"""Values as JSON that comes out the same in every process, as comparing with a record needs."""
+
+from collections.abc import Collection, Mapping, Set
+from typing import Any
+
+from pydantic_core import to_json, to_jsonable_python
+
+from ampere.bus.attachment import Mentioned
+
+
+def plain(value: object, files: Mentioned, *, by_alias: bool = False) -> Any:
+    data = to_jsonable_python(value, context=files, by_alias=by_alias, bytes_mode="base64")
+    return with_sets_sorted(data, value)
+
+
+def with_sets_sorted(data: Any, value: object) -> Any:
+    """`data` is `value` as JSON, where a set came out in the order of this process's hashes."""
+    if isinstance(data, dict):
+        if isinstance(value, Mapping) and len(value) == len(data):
+            return dict(
+                zip(data, map(with_sets_sorted, data.values(), value.values()), strict=True)
+            )
+        return {
+            key: with_sets_sorted(item, getattr(value, key, None)) for key, item in data.items()
+        }
+    if isinstance(data, list) and isinstance(value, Collection) and len(value) == len(data):
+        items = list(map(with_sets_sorted, data, value))
+        return sorted(items, key=to_json) if isinstance(value, Set) else items
+    return data

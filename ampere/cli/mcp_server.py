@@ -1,0 +1,93 @@
+"""An app's agents as the tools of an MCP server."""
+
+import json
+import re
+import socket
+from collections.abc import Sequence
+from typing import Any
+
+import uvicorn
+from mcp import types
+from mcp.server import Server
+from mcp.server.stdio import stdio_server
+from pydantic import ValidationError
+
+from ampere.bus.event import Builtin, Event
+from ampere.cli.reading import run_json
+from ampere.cli.terminal import complain
+from ampere.errors import AmpereError, UsageError, describe
+from ampere.plugins.tools import UntitledSchema
+from ampere.propel.blueprint import Blueprint
+from ampere.runtime.runtime import Runtime
+
+_LOOPBACK = "127.0.0.1"
+_STATUS = types.Tool(
+    name="run_status",
+    description="See how a run that was waiting stands now.",
+    input_schema={"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]},
+    annotations=types.ToolAnnotations(read_only_hint=True),
+)
+
+
+class AgentTools:
+    """A client can start runs and read their results. Only a person answers their questions."""
+
+    def __init__(self, runtime: Runtime, blueprints: Sequence[Blueprint]) -> None:
+        self._runtime = runtime
+        self._tools: dict[str, tuple[Blueprint, type[Event]]] = {}
+        for blueprint in blueprints:
+            kinds = [k for k in blueprint.triggers if k is not Event and not issubclass(k, Builtin)]
+            for kind in kinds:
+                name = blueprint.name + f"_{kind.__name__}" * (len(kinds) > 1)
+                self._tools[re.sub(r"[^A-Za-z0-9_-]", "_", name)] = blueprint, kind
+        self._server = Server("ampere", on_list_tools=self._list, on_call_tool=self._call)
+
+    async def serve_stdio(self) -> None:
+        async with stdio_server() as (incoming, outgoing):
+            await self._server.run(incoming, outgoing, self._server.create_initialization_options())
+
+    async def serve_http(self, port: int) -> None:
+        """Given a loopback host, the SDK refuses any foreign `Host` or `Origin`."""
+        app = self._server.streamable_http_app(host=_LOOPBACK)
+        with socket.create_server((_LOOPBACK, port)) as listener:
+            complain(f"http://{_LOOPBACK}:{listener.getsockname()[1]}/mcp", "serving")
+            config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1)
+            await uvicorn.Server(config).serve([listener])
+
+    async def _list(self, *_: object) -> types.ListToolsResult:
+        tools = [
+            types.Tool(
+                name=name,
+                description=f"Give the agent {blueprint.name} a {kind.__name__}. "
+                + blueprint.docstring.partition("\n")[0],
+                input_schema=kind.model_json_schema(schema_generator=UntitledSchema),
+            )
+            for name, (blueprint, kind) in self._tools.items()
+        ]
+        return types.ListToolsResult(tools=[*tools, _STATUS])
+
+    async def _call(self, _: object, asked: types.CallToolRequestParams) -> types.CallToolResult:
+        try:
+            result = await self._run(asked.name, asked.arguments or {})
+        except (AmpereError, ValidationError) as error:
+            why = types.TextContent(text=describe(error))
+            return types.CallToolResult(content=[why], is_error=True)
+        return types.CallToolResult(
+            content=[types.TextContent(text=json.dumps(result, ensure_ascii=False))],
+            structured_content=result,
+            is_error=result["status"] in ("failed", "cancelled"),
+        )
+
+    async def _run(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        if name in self._tools:
+            blueprint, kind = self._tools[name]
+            event = kind.model_validate_json(json.dumps(arguments))
+            run = await self._runtime.run(event, blueprint.name)
+        elif name == _STATUS.name:
+            # The whole id only, so that a client cannot come upon another's run by guessing.
+            if (found := await self._runtime._engine.find(str(arguments.get("id")))) is None:
+                raise UsageError("there is no run with that id")
+            run = found
+        else:
+            raise UsageError(f"there is no tool named {name}")
+        return run_json(run) | ({"reason": run.reason} if run.reason else {})

@@ -1,0 +1,7 @@
+"""Routing, the model catalogue, provider limits and budgets."""
+
+from ampere.relay.budgets import Budget
+from ampere.relay.catalogue import ModelInfo, Needs
+from ampere.relay.config import Config, ProviderLimit, Route
+
+__all__ = ["Budget", "Config", "ModelInfo", "Needs", "ProviderLimit", "Route"]

@@ -1,0 +1,49 @@
+"""How runs went, and which memories each of them recalled."""
+
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from ampere.bus import builtin
+from ampere.bus.record import Record
+from ampere.projections.base import Projection
+
+_metadata = sa.MetaData()
+
+outcomes = sa.Table(
+    "ampere_outcomes",
+    _metadata,
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("run", sa.Text),
+    sa.Column("agent", sa.Text),
+    sa.Column("key", sa.Text),
+    sa.Column("time", sa.Text),
+    sa.Column("succeeded", sa.Boolean),
+    sa.Column("situation", sa.Text),
+    sa.Column("summary", sa.Text),
+)
+recalls = sa.Table(
+    "ampere_recalls",
+    _metadata,
+    sa.Column("entry", sa.Text, index=True),
+    sa.Column("run", sa.Text),
+)
+
+
+class Episodes(Projection):
+    metadata = _metadata
+    handles = (builtin.OutcomeRecorded, builtin.KnowledgeRecalled)
+
+    def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
+        ended, recalled = [], []
+        for record in records:
+            match record.event:
+                case builtin.OutcomeRecorded() as outcome:
+                    where = {n: getattr(record, n) for n in ("position", "run", "agent", "key")}
+                    what = outcome.model_dump(include={"succeeded", "situation", "summary"})
+                    ended.append(where | what | {"time": record.time.isoformat()})
+                case builtin.KnowledgeRecalled(memories=memories):
+                    recalled += [{"entry": memory.id, "run": record.run} for memory in memories]
+        for table, rows in ((outcomes, ended), (recalls, recalled)):
+            if rows:
+                db.execute(table.insert(), rows)

@@ -1,0 +1,79 @@
+"""HTTP GET from granted hosts."""
+
+import asyncio
+import re
+from typing import TYPE_CHECKING
+
+from ampere.bus.attachment import Attachment
+from ampere.errors import ToolError, describe
+from ampere.plugins.permissions import NetworkDomain
+from ampere.plugins.plugin import Manifest, Plugin
+from ampere.plugins.tools import ToolContext, tool
+
+if TYPE_CHECKING:
+    import httpx
+
+_MOST_REDIRECTS = 5
+_TEXT = re.compile(r"text/.*|application/(.*\+)?(json|xml|javascript)|image/svg\+xml|")
+_NATIVE = re.compile(r"image/(png|jpeg|gif|webp)|application/pdf")
+
+
+def _host(url: str) -> NetworkDomain:
+    import httpx  # slow to import
+
+    # Read by the parser that will connect, so that the two cannot disagree.
+    parsed = httpx.URL(url)
+    if parsed.scheme not in ("http", "https") or not parsed.host:
+        raise ToolError("only http:// and https:// addresses can be fetched")
+    return NetworkDomain(parsed.host)
+
+
+class Fetch(Plugin):
+    """The limits hold for a whole fetch: all its redirects, and its body once unpacked."""
+
+    manifest = Manifest("fetch", "HTTP fetch", "1", "Fetch pages from granted hosts.")
+
+    def __init__(self, max_bytes: int = 2_000_000, seconds: float = 15) -> None:
+        self.max_bytes = max_bytes
+        self.seconds = seconds
+
+    @tool(requires=[NetworkDomain.of(_host)], read_only=True)
+    async def fetch(self, ctx: ToolContext, url: str) -> str | Attachment:
+        """Fetch a web page, an image or a PDF."""
+        import httpx
+
+        client = await asyncio.to_thread(httpx.AsyncClient, timeout=None, trust_env=False)
+        try:
+            async with client, asyncio.timeout(self.seconds):
+                for _ in range(_MOST_REDIRECTS + 1):
+                    await ctx.require(_host(url))
+                    # A small packed body can unpack to any size in one piece.
+                    plain = {"Accept-Encoding": "identity"}
+                    async with client.stream("GET", url, headers=plain) as response:
+                        if response.next_request is None:
+                            return await self._content(response)
+                        url = str(response.next_request.url)
+        except TimeoutError:
+            raise ToolError(f"{url} took over {self.seconds:g} s (Fetch.seconds)") from None
+        except httpx.HTTPError as error:
+            raise ToolError(f"cannot fetch {url}: {describe(error)}") from None
+        raise ToolError(f"{url} redirects more than {_MOST_REDIRECTS} times")
+
+    async def _content(self, response: "httpx.Response") -> str | Attachment:
+        import httpx
+
+        url, declared = response.url, response.headers.get("Content-Type", "")
+        kind = declared.partition(";")[0].strip().lower()
+        if not response.is_success:
+            raise ToolError(f"{url} answered {response.status_code} {response.reason_phrase}")
+        if not (_TEXT.fullmatch(kind) or _NATIVE.fullmatch(kind)):
+            raise ToolError(f"{url} is {kind}, which is not text, an image or a PDF")
+        body = bytearray()
+        async for piece in response.aiter_bytes():
+            body += piece
+            if len(body) > self.max_bytes:
+                raise ToolError(f"{url} is over {self.max_bytes:,} bytes (Fetch.max_bytes)")
+        if _NATIVE.fullmatch(kind):
+            return Attachment(bytes(body), kind, url.path.rpartition("/")[2])
+        whole = httpx.Response(200, headers={"Content-Type": declared}, content=bytes(body))
+        return whole.text.removeprefix("\ufeff")

@@ -1,0 +1,184 @@
+"""A connection to one MCP server, on the official SDK."""
+
+import asyncio
+import base64
+import logging
+import re
+import tempfile
+from collections.abc import Mapping
+from contextlib import AsyncExitStack, suppress
+from typing import IO, Any
+
+import httpx2
+import jsonschema
+import referencing
+from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
+from mcp.client.streamable_http import streamable_http_client
+from pydantic_core import from_json
+
+from ampere.bus.attachment import Attachment
+from ampere.bus.messages import ToolSchema
+from ampere.errors import ToolError, describe
+from ampere.plugins.mcp import Mcp
+from ampere.plugins.tools import Policy, Tool
+
+logger = logging.getLogger("ampere")
+
+_RETRY_SECONDS = 10
+
+
+class Connection:
+    def __init__(self, server: Mcp) -> None:
+        self._server = server
+        self._client: Client | None = None
+        self._tools: dict[str, Tool] = {}
+        self._holder: asyncio.Task[None] | None = None
+        self._settled = asyncio.Event()
+        self._hang_up = asyncio.Event()
+        self._failure = ""
+        self._retry_at = 0.0
+
+    @property
+    def is_up(self) -> bool:
+        return self._client is not None
+
+    async def tools(self) -> Mapping[str, Tool]:
+        now = asyncio.get_running_loop().time()
+        if self._holder and self._hang_up.is_set():
+            await asyncio.wait([self._holder])
+        if (self._holder is None or self._holder.done()) and now >= self._retry_at:
+            self._settled.clear()
+            self._hang_up.clear()
+            self._holder = asyncio.create_task(self._hold())
+        await self._settled.wait()
+        if not self.is_up:
+            raise ToolError(self._failure)
+        return self._tools
+
+    async def close(self) -> None:
+        self._hang_up.set()
+        if self._holder:
+            if not self._settled.is_set():
+                self._holder.cancel()
+            await asyncio.wait([self._holder])
+
+    async def _hold(self) -> None:
+        """The SDK's context must be entered and left by one task."""
+        seconds, name = self._server.connect_seconds, self._server.manifest.id
+        self._failure = f"the MCP server {name} has gone away"
+        with tempfile.TemporaryFile("w+", errors="replace") as complaints:
+            try:
+                async with asyncio.timeout(seconds) as deadline, AsyncExitStack() as stack:
+                    transport = await self._transport(stack, complaints)
+                    client = await stack.enter_async_context(Client(transport))
+                    self._tools = await self._list(client)
+                    deadline.reschedule(None)
+                    self._client = client
+                    self._settled.set()
+                    await self._hang_up.wait()
+            except Exception as error:
+                if not self._settled.is_set():
+                    why = f"no answer in {seconds:g} s" if deadline.expired() else _cause(error)
+                    self._failure = f"cannot reach the MCP server {name}: {why}{_last(complaints)}"
+                    self._retry_at = asyncio.get_running_loop().time() + _RETRY_SECONDS
+                logger.warning("%s", self._failure)
+            finally:
+                self._client = None
+                self._settled.set()
+
+    async def _transport(self, stack: AsyncExitStack, complaints: Any) -> Any:
+        server = self._server
+        if isinstance(server.server, str):
+            http = httpx2.AsyncClient(headers=server.headers, timeout=None)
+            await stack.enter_async_context(http)
+            return streamable_http_client(server.server, http_client=http)
+        command, *arguments = map(str, server.server)
+        parameters = StdioServerParameters(command=command, args=arguments, env=server.env)
+        return stdio_client(parameters, complaints)
+
+    async def _list(self, client: Client) -> dict[str, Tool]:
+        pages = [await client.list_tools()]
+        while cursor := pages[-1].next_cursor:
+            pages.append(await client.list_tools(cursor=cursor))
+        tools = (_RemoteTool(self, self._server, tool) for page in pages for tool in page.tools)
+        return {tool.name: tool for tool in tools}
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> object:
+        await self.tools()
+        client = self._client
+        assert client is not None
+        try:
+            result = await client.call_tool(name, arguments)
+        except MCPError as error:
+            if error.code != types.CONNECTION_CLOSED:
+                raise ToolError(describe(error)) from None
+            if self._client is client:
+                self._client = None
+                self._hang_up.set()
+            raise ToolError(f"{self._failure}, and the call may have taken effect") from None
+        parts = [_read(block) for block in result.content]
+        texts = [part for part in parts if isinstance(part, str)]
+        if result.is_error:
+            raise ToolError("\n".join(texts) or f"{name} failed")
+        if not parts:
+            return result.structured_content
+        return "\n".join(texts) if len(texts) == len(parts) else parts
+
+
+class _RemoteTool(Tool):
+    def __init__(self, connection: Connection, server: Mcp, listed: types.Tool) -> None:
+        async def call(**arguments: Any) -> Any:
+            return await connection.call(listed.name, arguments)
+
+        hints = (listed.annotations if server.trust_hints else None) or types.ToolAnnotations()
+        self.function, self.plugin = call, server.manifest.id
+        self.name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{self.plugin}_{listed.name}")[:64]
+        self.schema = ToolSchema(self.name, listed.description or "", listed.input_schema)
+        self.policy = Policy(
+            tuple(server.manifest.requires),
+            bool(hints.idempotent_hint),
+            bool(hints.read_only_hint),
+            server.approval,
+        )
+
+    def validate(self, arguments: str, context: object = None) -> dict[str, Any]:
+        given = from_json(arguments.strip() or "{}", allow_inf_nan=False)
+        if not isinstance(given, dict):
+            raise ValueError("they must be a JSON object")
+        try:
+            # An empty registry, or a `$ref` in the server's schema would be fetched.
+            jsonschema.validate(given, self.schema.parameters, registry=referencing.Registry())
+        except jsonschema.ValidationError as error:
+            raise ValueError(error.message) from None
+        return given
+
+
+def _read(block: types.ContentBlock) -> str | Attachment:
+    match block:
+        case types.TextContent(text=text):
+            return text
+        case types.ImageContent(data=data, mime_type=kind) if kind.startswith("image/"):
+            return Attachment(base64.b64decode(data), kind)
+        case types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
+            return text
+        case types.EmbeddedResource(
+            resource=types.BlobResourceContents(blob=data, mime_type="application/pdf")
+        ):
+            return Attachment(base64.b64decode(data), "application/pdf")
+        case types.ResourceLink(uri=uri):
+            return str(uri)
+    return f"[{block.type} content, which cannot be shown]"
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return describe(error)
+
+
+def _last(complaints: IO[str]) -> str:
+    """A server that will not start says why on its standard error."""
+    complaints.seek(0)
+    with suppress(IndexError):
+        return f" ({complaints.read().strip().splitlines()[-1][:300]})"
+    return ""

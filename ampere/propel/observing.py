@@ -1,0 +1,41 @@
+"""Sets remembered facts against the present."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ampere.bus.attachment import Mentioned
+from ampere.bus.builtin import Memory, MemoryContradicted
+from ampere.bus.event import Event
+from ampere.bus.plain import plain
+from ampere.propel.phases import Perception, as_text, clip
+
+
+def present_facts(trigger: Event, perception: Perception) -> dict[str, Any]:
+    """Each field of the trigger that has a value is a fact too."""
+    fields = {
+        name: value for name, value in plain(trigger, Mentioned()).items() if value is not None
+    }
+    return fields | dict(perception.facts)
+
+
+def contradictions(
+    memories: Sequence[Memory], present: Mapping[str, Any]
+) -> Iterator[MemoryContradicted]:
+    for memory in memories:
+        for subject, remembered in memory.facts.items():
+            if subject in present and _loosely(present[subject]) != _loosely(remembered):
+                yield MemoryContradicted(
+                    entry=memory.id,
+                    subject=subject,
+                    remembered=remembered,
+                    present=present[subject],
+                )
+
+
+def as_note(found: MemoryContradicted) -> str:
+    before, now = (clip(as_text(value), 200) for value in (found.remembered, found.present))
+    return f"Memory has {found.subject} as {before}, but now it is {now}."
+
+
+def _loosely(value: object) -> object:
+    return " ".join(value.casefold().split()) if isinstance(value, str) else value

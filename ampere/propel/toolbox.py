@@ -1,0 +1,94 @@
+"""Which tools one run can reach, and what the gate says of each."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ampere.bus.builtin import PermissionDenied, Setup
+from ampere.bus.messages import ToolSchema
+from ampere.errors import ToolError
+from ampere.journal.journal import Journal
+from ampere.plugins.gate import Denied, gate, narrowed
+from ampere.plugins.mcp import Mcp
+from ampere.plugins.permissions import Derived, Permission
+from ampere.plugins.tools import Step, Tool
+from ampere.propel.sparks import Spark, added_sparks
+from ampere.propel.world import World
+
+if TYPE_CHECKING:
+    from ampere.propel.blueprint import Blueprint
+
+
+class Toolbox:
+    def __init__(self, blueprint: "Blueprint", journal: Journal, world: World) -> None:
+        self._blueprint = blueprint
+        self._journal = journal
+        self._world = world
+
+    @property
+    def sparks(self) -> Sequence[Spark]:
+        return self._blueprint.sparks + added_sparks.get()
+
+    async def offer(self) -> tuple[tuple[ToolSchema, ...], list[PermissionDenied]]:
+        """What a model may be told of, and why not the rest."""
+        tools, denials = self._blueprint.tools, list(self._blueprint.broken)
+        for server in self._blueprint.servers:
+            try:
+                tools = {**await self._tools_of(server), **tools}
+            except Denied as denied:
+                denials.append(denied.denial)
+        offered = []
+        for tool in tools.values():
+            if denial := self.check(tool):
+                denials.append(denial)
+            else:
+                offered.append(tool.schema)
+        return tuple(sorted(offered, key=self._is_remote)), denials
+
+    def offer_again(self, recorded: Setup) -> tuple[ToolSchema, ...]:
+        """For a replay: today's tools and sparks, with the grants and servers of the record."""
+        own = [tool.schema for tool in self._blueprint.tools.values()]
+        return tuple(
+            schema
+            for schema in (*own, *filter(self._is_remote, recorded.tools))
+            if schema.name not in recorded.withheld
+            and all(spark._bounds.allow_tool(schema.name) for spark in self.sparks)
+        )
+
+    async def find(self, name: str) -> Tool | None:
+        """Raises `Denied` if the tool's server is not allowed, or cannot be reached."""
+        if tool := self._blueprint.tools.get(name):
+            return tool
+        owners = [server for server in self._blueprint.servers if server.owns(name)]
+        if not owners:
+            return None
+        return (await self._tools_of(max(owners, key=lambda s: len(s.manifest.id)))).get(name)
+
+    def check(self, tool: Tool, arguments: dict[str, Any] | None = None) -> PermissionDenied | None:
+        """Without arguments, whether any call of the tool could be allowed."""
+        for spark in () if isinstance(tool, Step) else self.sparks:
+            if not spark._bounds.allow_tool(tool.name):
+                return narrowed(tool.name, spark._bounds)
+        required = tool.policy.requires if arguments is None else tool.required(arguments)
+        return self.gate(tool.name, tool.plugin, required)
+
+    def gate(
+        self, target: str, plugin: str | None, required: Iterable[Permission | Derived]
+    ) -> PermissionDenied | None:
+        grants = self._world.grants.of(self._blueprint.name, plugin)
+        return gate(target, required, grants, [spark._bounds for spark in self.sparks])
+
+    async def _tools_of(self, server: Mcp) -> dict[str, Tool]:
+        name = server.manifest.id
+        if denial := self.gate(name, name, server.manifest.requires):  # then it is never started
+            raise Denied(denial)
+        if not self._world.servers.is_ready(server):
+            await self._journal.settle()
+        try:
+            return dict(await self._world.servers.tools(server))
+        except ToolError as error:
+            raise Denied(PermissionDenied(target=name, reason="error", detail=str(error))) from None
+
+    def _is_remote(self, schema: ToolSchema) -> bool:
+        if schema.name in self._blueprint.tools:
+            return False
+        return any(server.owns(schema.name) for server in self._blueprint.servers)

@@ -1,0 +1,141 @@
+"""What stands between a chosen model and its call: the gate, the provider's limits, the budgets."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from ampere.bus.builtin import Amount
+from ampere.bus.bus import Clock
+from ampere.bus.messages import Usage
+from ampere.limits import Limits
+from ampere.plugins.gate import Denied, gate
+from ampere.plugins.grants import Grants
+from ampere.plugins.permissions import ModelAccess
+from ampere.relay import trimming
+from ampere.relay.budgets import Budget, covers
+from ampere.relay.config import ProviderLimit
+from ampere.relay.ledger import Hold, Ledger
+from ampere.relay.model import ModelReply, ModelRequest
+from ampere.relay.router import Choice, Router
+from ampere.relay.throttle import Throttle, Turn
+
+_SHORTEST_REPLY_TOKENS = 256
+_FREE_WATTS_FACTOR = 0.5
+
+_access_to = lru_cache(ModelAccess)
+
+
+@dataclass(slots=True)
+class Permit:
+    """Leave to make one call. Give it back to `Admission.close`, whatever happens."""
+
+    throttle: Throttle | None = None
+    turn: Turn | None = None
+    hold: Hold | None = None
+    queued: float | None = None
+
+
+class Admission:
+    def __init__(
+        self,
+        router: Router,
+        ledger: Ledger,
+        grants: Grants,
+        budgets: Sequence[Budget],
+        limits: Limits,
+        clock: Clock,
+    ) -> None:
+        self.ledger = ledger
+        self._router = router
+        self._grants = grants
+        self._agents_budgets = budgets
+        self._limits = limits
+        self._clock = clock
+        self._throttles: dict[str, Throttle] = {}
+
+    @property
+    def budgets(self) -> list[Budget]:
+        return [*self._router.config.budgets, *self._agents_budgets]
+
+    def check(self, agent: str, model: str) -> None:
+        if denial := gate(agent, [_access_to(model)], self._grants.of(agent)):
+            raise Denied(denial)
+
+    async def open(
+        self, choice: Choice, request: ModelRequest, priority: int, on_wait: Callable[[], None]
+    ) -> Permit:
+        """Raises `Denied`."""
+        self.check(request.agent, choice.name)
+        permit, provider = Permit(), self._provider_of(choice)
+        try:
+            if provider:
+                on_wait()
+                turn = Turn(request.agent, priority, trimming.estimate(request))
+                await self._take_turn(permit, provider, turn)
+            if hold := self._hold(choice, request):
+                on_wait()
+                await self.ledger.reserve(hold)
+                permit.hold = hold
+        except BaseException:
+            self.close(permit, Amount())
+            raise
+        return permit
+
+    def close(self, permit: Permit, used: Amount | None) -> None:
+        """`None` says that what the call consumed is unknown, so its whole charge stands."""
+        if permit.hold:
+            self.ledger.settle(permit.hold, permit.hold.amount if used is None else used)
+        if permit.throttle and permit.turn:
+            permit.turn.tokens = permit.turn.tokens if used is None else used.tokens
+            permit.throttle.finish(permit.turn)
+
+    def _provider_of(self, choice: Choice) -> str | None:
+        """The key of its limits: the whole name, or else what comes before the first slash."""
+        limited = self._router.config.providers
+        names = (choice.name, choice.name.partition("/")[0]) if limited else ()
+        return next((name for name in names if name in limited), None)
+
+    async def _take_turn(self, permit: Permit, provider: str, turn: Turn) -> None:
+        if provider not in self._throttles:
+            self._throttles[provider] = Throttle(
+                lambda: self._router.config.providers.get(provider) or ProviderLimit(),
+                lambda: self._clock().timestamp(),
+            )
+        loop = asyncio.get_running_loop()
+        arrived = loop.time()
+        await self._throttles[provider].wait_for(turn)
+        permit.throttle, permit.turn = self._throttles[provider], turn
+        permit.queued = round(loop.time() - arrived, 3) or None
+
+    def _hold(self, choice: Choice, request: ModelRequest) -> Hold | None:
+        budgets = [
+            budget
+            for budget in self.budgets
+            if covers(budget, request.agent, choice.name) and (request.run or budget.per != "run")
+        ]
+        if not budgets:
+            return None
+        most = least = reply_limit(choice)
+        if most is None or least is None:
+            most = self._limits.budgeted_reply_tokens
+            most = min(most, choice.info.output_tokens or most)
+            least = min(most, _SHORTEST_REPLY_TOKENS)
+        prompt = trimming.upper_bound(request, choice.info.context_tokens)
+        run = request.run or None
+        return Hold(budgets, request.agent, choice.name, run, choice.info, prompt, most, least)
+
+
+def reply_limit(choice: Choice) -> int | None:
+    limit: int | None = choice.settings.get("max_tokens")
+    return choice.settings.get("max_completion_tokens") if limit is None else limit
+
+
+def usage_of(reply: ModelReply, choice: Choice) -> Usage:
+    tokens = reply.input_tokens, reply.output_tokens
+    cost = choice.info.cost(*tokens) if choice.is_repriced or reply.cost is None else reply.cost
+    return Usage(*tokens, cost, sum(tokens) / 1000 * (_FREE_WATTS_FACTOR if cost == 0 else 1))
+
+
+def amount_of(usage: Usage) -> Amount:
+    return Amount(1, usage.input_tokens + usage.output_tokens, usage.cost or 0.0)

@@ -1,0 +1,94 @@
+"""Sizes a request, and plans how to cut one down to a model's context."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from pydantic_core import to_json
+
+from ampere.bus.messages import Message, Trim
+from ampere.relay.model import ModelRequest
+
+CORRECTION = "That is not a valid final answer: "
+
+# Each provider has its own tokenizer. One that finds a request too long after all says so.
+_BYTES_A_TOKEN = 3.5
+_FRAMING_TOKENS = 8
+_TOOL_PREAMBLE_TOKENS = 600
+_TYPICAL_ATTACHMENT_TOKENS = 1500
+_MOST_IMAGE_TOKENS = 50_000
+_SHORTEST_CLIP = 200
+
+
+def estimate(request: ModelRequest) -> int:
+    return _fixed_tokens(request) + sum(map(_tokens, request.messages))
+
+
+def upper_bound(request: ModelRequest, context_tokens: int | None) -> int:
+    """No token is shorter than a byte. Only the context bounds what a PDF comes to."""
+    tokens = _fixed_bytes(request) + _FRAMING_TOKENS + _TOOL_PREAMBLE_TOKENS * bool(request.tools)
+    for message in request.messages:
+        tokens += _bytes(message) + _FRAMING_TOKENS * (1 + len(message.calls))
+        for file in message.attachments:
+            is_image = file.media_type.startswith("image/")
+            tokens += _MOST_IMAGE_TOKENS if is_image else context_tokens or len(file.data)
+    return min(tokens, context_tokens or tokens)
+
+
+def plan(request: ModelRequest, room: int) -> Trim | None:
+    """Drop the oldest turns of history, then the oldest tool calls, then clip long texts.
+
+    The task and the latest exchange always stay, and a call and its results go together.
+    """
+    messages = request.messages
+    sizes = list(accumulate(map(_tokens, messages), initial=0))
+    room -= _fixed_tokens(request)
+    if sizes[-1] <= room:
+        return None
+    asked = [
+        index
+        for index, message in enumerate(messages)
+        if message.role == "user" and not message.text.startswith(CORRECTION)
+    ] or [0]
+    task = asked[-1]
+    first = next((index for index in asked if sizes[-1] - sizes[index] <= room), task)
+    room_after = room - (sizes[task + 1] - sizes[first])
+    replies = [i for i in range(task + 1, len(messages)) if messages[i].role == "assistant"]
+    fitting = (index for index in replies if sizes[-1] - sizes[index] <= room_after)
+    resume = next(fitting, replies[-1] if replies else task + 1)
+    kept = [*messages[first : task + 1], *messages[resume:]]
+    trim = Trim(first, task, resume, _clip(kept, room))
+    return trim if len(kept) < len(messages) or trim.clip else None
+
+
+def _clip(messages: Sequence[Message], room: int) -> int | None:
+    clip = longest = max(len(message.text) for message in messages)
+
+    def size() -> float:
+        return sum(
+            _tokens(m)
+            - len(m.text.encode()) / _BYTES_A_TOKEN * max(0, 1 - clip / len(m.text or " "))
+            for m in messages
+        )
+
+    while clip > _SHORTEST_CLIP and size() > room:
+        clip = clip * 9 // 10
+    return clip if clip < longest else None
+
+
+def _tokens(message: Message) -> int:
+    files = _TYPICAL_ATTACHMENT_TOKENS * len(message.attachments)
+    return round(_bytes(message) / _BYTES_A_TOKEN) + _FRAMING_TOKENS + files
+
+
+def _bytes(message: Message) -> int:
+    calls = "".join(call.id + call.name + call.arguments for call in message.calls)
+    opaque = len(to_json(message.opaque)) if message.opaque else 0
+    return len(message.text.encode()) + len(calls.encode()) + opaque
+
+
+def _fixed_tokens(request: ModelRequest) -> int:
+    return round(_fixed_bytes(request) / _BYTES_A_TOKEN)
+
+
+def _fixed_bytes(request: ModelRequest) -> int:
+    return len(to_json([request.instructions, request.tools, request.output.schema]))

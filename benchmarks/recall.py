@@ -1,0 +1,89 @@
+"""How fast and how well memory is searched.
+
+The pairs in paraphrases.jsonl were written, and so labelled, by a language model.
+"""
+
+import asyncio
+import itertools
+import json
+import random
+import statistics
+import tempfile
+from pathlib import Path
+
+from ampere import Agent, Context, Event, Lesson, Plan, Runtime
+from ampere.config import Config
+
+ENTRIES = 100_000
+A_RUN = 1000
+QUERIES = 500
+VOCABULARY = 30_000
+MINILM = "local/Xenova/all-MiniLM-L6-v2"
+
+
+class Asked(Event):
+    text: str
+
+
+class Scholar(Agent[Asked, None]):
+    """Learns whatever is in `deps`, and calls no model."""
+
+    async def plan(self, ctx, observation):
+        return Plan()
+
+    async def learn(self, ctx: Context[Asked, list[Lesson]], outcome):
+        lessons = ctx.deps[:A_RUN]
+        del ctx.deps[:A_RUN]
+        return lessons
+
+
+async def recall(runtime: Runtime, text: str) -> tuple[float, list[str]]:
+    """The seconds that a run's Recall phase took, and the lessons it found."""
+    phase = (await runtime.trace((await runtime.run(Asked(text=text))).id)).phases[1]
+    return phase.seconds, [memory["lesson"] for memory in phase.calls[0].data["memories"]]
+
+
+async def speed(db: Path) -> None:
+    """Words follow Zipf's law, as in real text, with no stop words left out to ease the search."""
+    source = random.Random(0)
+    words = ["".join(source.choices("bcdfghklmnprtvaeiou", k=7)) for _ in range(VOCABULARY)]
+    weights = list(itertools.accumulate(1 / rank for rank in range(1, VOCABULARY + 1)))
+
+    def draw(count: int) -> list[str]:
+        return source.choices(words, cum_weights=weights, k=count)
+
+    lessons = [Lesson(" ".join(draw(15)), " ".join(draw(15))) for _ in range(ENTRIES)]
+    unlearned, seconds, found = list(lessons), [], 0
+    async with Runtime(db, agents=[Scholar()], deps=unlearned) as runtime:
+        while unlearned:
+            await runtime.run(Asked(text=""))
+        await recall(runtime, words[0])  # indexes the last of them
+        for target in source.sample(lessons, QUERIES):
+            query = [*source.sample(target.situation.split(), 8), *draw(4)]
+            took, recalled = await recall(runtime, " ".join(query))
+            seconds.append(took)
+            found += target.lesson in recalled
+    cuts = statistics.quantiles(seconds, n=100)
+    print(
+        f"Among {ENTRIES:,} entries: median {cuts[49] * 1000:.1f} ms, p95 {cuts[94] * 1000:.1f} ms;"
+        f" {found / QUERIES:.0%} of {QUERIES} queries found their entry"
+    )
+
+
+async def quality(embeddings: str | None) -> None:
+    lines = Path(__file__).with_name("paraphrases.jsonl").read_text("utf-8").splitlines()
+    pairs = [json.loads(line) for line in lines]
+    lessons = [Lesson(pair["situation"], pair["lesson"]) for pair in pairs]
+    config = Config(embeddings=embeddings)
+    async with Runtime(":memory:", agents=[Scholar()], deps=lessons, config=config) as runtime:
+        await runtime.run(Asked(text=""))
+        results = [(pair["lesson"], (await recall(runtime, pair["query"]))[1]) for pair in pairs]
+    at_1, at_5 = (statistics.mean(want in got[:k] for want, got in results) for k in (1, 5))
+    print(f"{embeddings or 'Full text alone'}: recall@1 {at_1:.1%}, recall@5 {at_5:.1%}")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(prefix="ampere-benchmark-") as folder:
+        asyncio.run(speed(Path(folder, "ampere.db")))
+    for model in (None, MINILM):
+        asyncio.run(quality(model))
