@@ -10,7 +10,9 @@ import sys
 
 import pytest
 
-from ampere import Limits
+from ampere import Limits, Spark
+from ampere.config import Config
+from ampere.plugins import Manifest
 from tests.provider import calls
 from tests.shop import ROOT, ampere
 
@@ -110,3 +112,13 @@ def test_every_command_limit_and_stored_event_is_documented(tmp_path):
     }.items():
         text = (ROOT / "docs" / f"{page}.md").read_text()
         assert wanted and [word for word in wanted if f"`{word}" not in text] == []
+
+
+def test_the_manuals_files_load(tmp_path):
+    loaders = {"toml": Config.load, "markdown": Spark.load, "json": Manifest.load}
+    manual = "".join(page.read_text() for page in PAGES)
+    found = re.findall(rf"```({'|'.join(loaders)})\n(.*?)```", manual, re.DOTALL)
+    assert {kind for kind, _ in found} == loaders.keys()
+    for kind, text in found:
+        (tmp_path / "file").write_text(text)
+        assert loaders[kind](tmp_path / "file")

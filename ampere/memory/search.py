@@ -13,7 +13,8 @@ from ampere.memory.knowledge import entries, fact_word, is_current, terms, words
 
 _MOST_WORDS = 32
 _MOST_POSTINGS = 1500  # scored in one search, taken from the rarest words first
-_CANDIDATES = 40
+_CANDIDATES = 25
+_TELLING_WORDS = 3  # with this many rare ones, the common ones add nothing
 _CHARACTERS_A_TOKEN = 4
 _RECENCY = ((7, 1.0), (30, 0.7), (90, 0.4), (math.inf, 0.2))  # by age in days
 # A match on one of these alone says nothing about relevance.
@@ -31,14 +32,16 @@ _count = sa.text(
 # The best entry for each lesson, so that a lesson learned in many situations takes one place.
 _best = sa.text(
     "WITH hits AS MATERIALIZED (SELECT rowid, -bm25(ampere_knowledge_text) AS score "
-    "FROM ampere_knowledge_text WHERE ampere_knowledge_text MATCH :match) "
-    "SELECT position, max(score + position * 1e-15) AS best, sum(times) FROM hits "
+    "FROM ampere_knowledge_text WHERE ampere_knowledge_text MATCH :match "
+    "ORDER BY score DESC, rowid DESC LIMIT :among) "
+    "SELECT position, max(score + position * 1e-15) AS best, sum(times), count(*) FROM hits "
     "CROSS JOIN ampere_knowledge ON position = hits.rowid WHERE status = 'current' "
     "GROUP BY gist ORDER BY best DESC LIMIT :limit"
 )
 _newest = sa.text(
-    "SELECT max(position), 0, sum(times) FROM (SELECT rowid AS hit FROM ampere_knowledge_text "
-    "WHERE ampere_knowledge_text MATCH :match ORDER BY rowid DESC LIMIT 500) "
+    "SELECT max(position), 0, sum(times), count(*) "
+    "FROM (SELECT rowid AS hit FROM ampere_knowledge_text "
+    "WHERE ampere_knowledge_text MATCH :match ORDER BY rowid DESC LIMIT :among) "
     "CROSS JOIN ampere_knowledge ON position = hit WHERE status = 'current' "
     "GROUP BY gist ORDER BY 1 DESC LIMIT :limit"
 )
@@ -114,12 +117,19 @@ def _hits(
         chosen.append(f'"{terms(space, [word])[0]}"')  # quoted, a word such as NEAR stays a word
 
     def find(statement: sa.Executable, match: str) -> dict[int, tuple[float, int]]:
-        rows = db.execute(statement, {"match": match, "limit": limit}) if match else ()
-        return {position: (score, times) for position, score, times in rows}
+        rows: Sequence[Any] = ()
+        # Fetching rows is the slow part, so look further only if one lesson fills the first ones.
+        for among in (3 * limit, _MOST_POSTINGS) if match else ():
+            rows = db.execute(statement, {"match": match, "among": among, "limit": limit}).all()
+            if len(rows) == limit or sum(row[3] for row in rows) < among:
+                break
+        return {position: (score, times) for position, score, times, _ in rows}
 
     hits = find(_best, " OR ".join(rare))
     # Words too common to score can still be rare together.
-    hits = find(_newest, " OR ".join(f"({' '.join(all_of)})" for all_of in common.values())) | hits
+    if len(rare) < _TELLING_WORDS:
+        together = " OR ".join(f"({' '.join(all_of)})" for all_of in common.values())
+        hits = find(_newest, together) | hits
     if len(hits) < limit:
         hits = find(_newest, " OR ".join(t for any_of in common.values() for t in any_of)) | hits
     return hits
