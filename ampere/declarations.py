@@ -33,4 +33,5 @@ def faults(error: ValidationError) -> Iterator[str]:
     for fault in error.errors(include_input=False):
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"])
         what = "unknown key" if fault["type"] in _UNKNOWN else fault["msg"]
+        what = what.replace("an instance of Sequence", "a list")
         yield ": ".join(filter(None, [key.lstrip("."), what.removeprefix("Value error, ")]))

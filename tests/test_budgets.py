@@ -8,7 +8,7 @@ from ampere import Agent, Runtime, tool
 from ampere.config import Budget, Config, ModelInfo
 from ampere.testing import ManualClock, ScriptedModel, ToolCall
 from tests.provider import Pieces, Status
-from tests.shop import Said, ampere, assert_every_call_ends_once, run_once, until
+from tests.shop import Said, ampere, assert_every_call_ends_once, planning, run_once, until
 
 HELLO = Said(text="hello")
 CENT_A_TOKEN = {"scripted": ModelInfo(input_price=10_000, output_price=10_000)}
@@ -177,4 +177,34 @@ async def test_spend_is_reported_by_agent_model_and_day(db):
     ]
     (db.parent / "ampere.toml").write_text("[[budgets]]\ndollars = 5\nper = 'ever'")
     shown = ampere("spend", cwd=db.parent).stdout
-    assert "total" in shown and "$5 in all: used 4 calls, 80 tokens and $0.8000" in shown
+    assert "total" in shown and "$5 in all: used 4 calls, 80 tokens and $0.8" in shown
+
+
+@pytest.mark.parametrize("turns", range(8))
+async def test_a_reservation_cancelled_at_any_moment_is_given_back_once(turns):
+    async def plan(ctx):
+        with runtime.subscribe() as live:
+            asking = asyncio.ensure_future(ctx.ask("?"))
+            async for record in live:
+                if record.type == "ampere.BudgetCharged":
+                    break
+                for _ in range(turns):
+                    await asyncio.sleep(0)
+        asking.cancel()
+        await asyncio.wait([asking])
+
+    async with shop(Budget(calls=9, per="ever"), agents=[planning(plan)]) as runtime:
+        await runtime.run(HELLO)
+        await runtime.idle()
+        totals = [record.data["total"] async for record in runtime.events("ampere.BudgetCharged")]
+    assert min(total["calls"] for total in totals) >= 0
+
+
+async def test_a_budget_that_is_put_back_counts_what_was_spent_without_it():
+    capped = Config(budgets=[Budget(calls=3, per="day")])
+    async with shop() as runtime:
+        counts = []
+        for config in (capped, Config(), capped):
+            runtime.configure(config)
+            counts.append(await completed(runtime, 2))
+    assert counts == [2, 2, 0]

@@ -26,6 +26,7 @@ def root(tmp_path):
     (root := tmp_path / "root").mkdir()
     (root / "link").symlink_to(tmp_path)
     (root / "dangling").symlink_to(tmp_path / "new.txt")
+    (root / "loop").symlink_to("loop")
     return root
 
 
@@ -53,9 +54,10 @@ async def test_files_are_written_read_edited_and_listed(root):
 
 async def test_no_grant_reaches_outside_the_root(root):
     paths = "../outside.txt", "link/outside.txt", root.parent / "outside.txt", "dangling", "a\0b"
+    paths += ("loop/../link/outside.txt",)
     calls = [make(path) for path in paths for make in (read, write)]
     results = await results_of(Files(root), EVERYWHERE, *calls)
-    assert [status for status, _ in results] == ["denied"] * 10
+    assert [status for status, _ in results] == ["denied"] * 12
     assert (root.parent / "outside.txt").read_text() == "private"
     assert not (root.parent / "new.txt").exists()
 
@@ -200,7 +202,9 @@ async def test_a_command_is_capped_and_leaves_nothing_running(root):
             assert process.read_bytes() != b"sleep\x0054321\x00"
 
 
-async def test_a_spark_that_narrows_files_rules_out_the_terminal(root):
+@pytest.mark.parametrize("folder", [".", "not-made-yet"])
+async def test_a_spark_that_narrows_files_rules_out_the_terminal(root, folder):
+    root /= folder
     ((status, _),) = await shell(root, "touch made", sparks=[Spark("s", forbidden=[".env"])])
     assert status == "denied" and not (root / "made").exists()
 

@@ -129,7 +129,7 @@ def test_replay_export_fork_diff_and_cancel(cli, tmp_path):
 def test_history_is_imported_and_listed(cli, tmp_path):
     (tmp_path / "chat.json").write_text('[{"role": "user", "content": "Grüß"}]\r\n', "utf-8-sig")
     assert lines(cli("history", "Clerk", "ann", "--import", "chat.json", "--json")) == [
-        {"role": "user", "text": "Grüß"}
+        [{"role": "user", "content": "Grüß"}]
     ]
 
 

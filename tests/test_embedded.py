@@ -23,7 +23,7 @@ class Chat(Agent[Said, str]):
 def test_the_demo_extracts_routes_withholds_and_recalls(tmp_path):
     demo = ampere("demo", cwd=tmp_path)
     assert demo.returncode == 0, demo.stderr
-    for expected in ("It is tiny", "gate refund needs", "(from run", "Next, try"):
+    for expected in ("It is tiny", "gate: refund needs", "(from run", "Next, try"):
         assert expected in demo.stdout
 
     runs = [json.loads(line) for line in ampere("runs", "--json", cwd=tmp_path).stdout.splitlines()]

@@ -1,12 +1,17 @@
 """Erasing a key."""
 
+import asyncio
+import json
+
+import pytest
 import sqlalchemy as sa
 
-from ampere import Agent, Attachment, Event, Lesson, Runtime, tool
+from ampere import Agent, Attachment, Event, Lesson, Plan, Runtime, UsageError, tool
 from ampere.config import Config, ModelInfo
 from ampere.projections import Projection
+from ampere.surfaces import Confirmation
 from ampere.testing import ManualClock, ScriptedModel, ToolCall
-from tests.shop import stored_bytes
+from tests.shop import Said, ampere, planning, stored_bytes
 
 ADA = "ada@example.com"
 PRIVATE = Attachment(b"zanzibar-passport" * 20, "image/png")
@@ -118,3 +123,87 @@ async def test_a_forgotten_key_and_its_attachment_can_come_back():
         run = await runtime.run(letter)
         (message,) = (await runtime.trace(run.id)).prompt("plan.1")[1]
     assert message.attachments == (PRIVATE,) and "earlier runs" not in message.text
+
+
+async def test_every_command_copes_with_an_erased_run(db):
+    async with shop(db, ManualClock()) as runtime:
+        await runtime.revoke("Desk", "knowledge_query:agent")  # for a denial in the trace
+        run = await runtime.run(Wrote(customer=ADA, text="zanzibar"))
+        await runtime.idle()
+
+    def cli(*arguments):
+        done = ampere(*arguments, cwd=db.parent)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    memory = json.loads(cli("knowledge", "search", "zanzibar", "--key", ADA, "--json"))
+    assert memory["key"] == ADA
+    assert "ToolFinished noted" in cli("knowledge", "why", memory["id"])
+    assert ADA in cli("knowledge", "show", memory["id"]) and "zanzibar" in cli("outcomes")
+    assert "Erased 2 runs" in cli("forget", ADA)
+    shown = cli("trace", run.id) + cli("diff", run.id, run.id) + cli("events") + cli("outcomes")
+    assert "(erased)" in shown and "zanzibar" not in shown
+    async with shop(db, ManualClock()) as runtime:
+        for again in (runtime.replay, runtime.fork):
+            with pytest.raises(UsageError, match="erased"):
+                await again(run.id)
+
+
+class Tick(Event):
+    pass
+
+
+async def test_forgetting_revives_no_retracted_lesson_and_no_cancelled_timer(db):
+    class Sharer(Agent[Wrote, None]):
+        def key(self, trigger):
+            return trigger.customer
+
+        async def plan(self, ctx, observation):
+            if ctx.key == ADA:
+                await ctx.unschedule("tick")
+            return Plan()
+
+        async def learn(self, ctx, outcome):
+            return [Lesson("kettles", "hit them", scope="agent")]
+
+    clock = ManualClock()
+    async with Runtime(db, agents=[Sharer()], clock=clock) as runtime:
+        await runtime.schedule(Tick(), after=60, name="tick")
+        for customer in (ADA, "bob"):
+            await runtime.run(Wrote(customer=customer, text="x"))
+        await runtime.memory.retract((await runtime.memory.search("kettles"))[0].id)
+        await runtime.forget(ADA)
+        assert await runtime.memory.search("kettles") == []
+    clock.advance(60)
+    async with Runtime(db, agents=[Sharer()], clock=clock) as runtime:
+        await runtime.idle()
+        assert [record async for record in runtime.events(Tick)] == []
+
+
+async def test_a_run_upstream_goes_on_and_other_keys_are_named():
+    class Auditor(Agent[Wrote, None]):
+        def key(self, trigger):
+            return "the shop"
+
+        async def plan(self, ctx, observation):
+            return Plan()
+
+    async def plan(ctx):
+        await ctx.emit(Wrote(customer=ADA, text="hello"))
+        return (await ctx.ask_person(Confirmation("Go on?"))).value
+
+    agents = [planning(plan), Desk(), Auditor()]
+    async with Runtime(":memory:", agents=agents, model=ScriptedModel(reply)) as runtime:
+        run = await runtime.run(Said(text="hi"))
+        await runtime.idle()
+        assert (await runtime.forget(ADA)).other_keys == ["the shop"]
+        await runtime.answer(run.questions[0].id, True)
+        assert (await runtime.wait(run.id)).output == "True"
+
+
+async def test_a_run_that_begins_while_its_key_is_forgotten_keeps_no_copy(db):
+    async with shop(db, ManualClock()) as runtime:
+        await runtime.run(Wrote(customer=ADA, text="zanzibar"))
+        await runtime.idle()
+        await asyncio.gather(runtime.forget(ADA), runtime.run(Wrote(customer=ADA, text="again")))
+    assert b"zanzibar" not in stored_bytes(db)

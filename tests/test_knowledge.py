@@ -265,3 +265,16 @@ async def test_hosted_embeddings_are_counted_budgeted_and_can_be_done_without(pr
 async def test_a_wrong_scope_is_named():
     run, _, _ = await run_once(helper(lessons=[Lesson("a", "b", scope="key")]), ["ok"])
     assert "'agent' or 'team:NAME', not 'key'" in run.reason
+
+
+async def test_one_answer_to_several_questions_fills_the_places_that_are_left():
+    async with opened(Helper()) as runtime:
+        await teach(runtime, *(Lesson(f"Is Bob {what}", "yes") for what in ("vegan", "a member")))
+        assert await recalled(runtime, "Bob") == ["yes", "yes"]
+
+
+async def test_what_a_person_corrected_is_not_learned_again():
+    async with opened(helper(lessons=[Lesson("kettle", "bleach it")])) as runtime:
+        await runtime.run(Said(text="x"))
+        await runtime.memory.correct((await runtime.memory.search("kettle"))[0].id, "descale it")
+        assert [await recalled(runtime, "kettle") for _ in range(2)] == [["descale it"]] * 2

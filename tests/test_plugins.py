@@ -47,13 +47,13 @@ async def test_a_broken_plugin_is_reported_and_takes_down_nothing_else(site, cap
     agent, grants = using("exits", "gone", "impostor", "units"), {"User": ["native_action:convert"]}
     run, trace, _ = await run_once(agent, [CONVERT, "ok"], grants=grants)
     assert (run.status, trace.tool_calls[0].result) == ("completed", 2000)
-    assert [denial.target for denial in trace.denials] == ["exits", "gone", "impostor"]
+    assert [denial.target.split()[1] for denial in trace.denials] == ["exits", "gone", "impostor"]
     assert "needs a licence" in caplog.text and "has the id 'units'" in caplog.text
 
 
-def test_a_mistyped_name_lists_what_is_installed():
-    with pytest.raises(UsageError, match=r"no plugin 'flies'.*fetch, files, terminal"):
-        Runtime(agents=[using("flies")], model="any")
+def test_a_mistyped_name_lists_what_is_installed(caplog):
+    Runtime(agents=[using("flies")], model="any")
+    assert "no plugin 'flies' is installed; there are: fetch, files, terminal" in caplog.text
 
 
 def test_the_command_shows_what_each_wants_and_has(site, tmp_path):

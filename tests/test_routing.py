@@ -40,17 +40,21 @@ def routes(trace):
         ({"model": model("own")}, ("own", "agent:Worker")),
         ({"model": model("own"), "tags": ["deep"]}, ("tagged", "phase:plan tag:deep")),
         ({"sparks": [Spark("s", role="critic")], "tags": ["deep"]}, ("role", "role:critic")),
+        ({"needs": Needs(capabilities=["reasoning"])}, ("deep", "capability:reasoning")),
         ({"name": "Boss", "tags": ["deep"]}, ("boss", "agent:Boss")),
     ],
 )
 async def test_the_first_matching_route_wins_and_its_reason_is_recorded(attributes, expected):
     rules = [
         Route(model("never"), phase="learn"),
+        Route(model("never"), capability="images"),
+        Route(model("deep"), capability="reasoning"),
         Route(model("boss"), agent="Boss"),
         Route(model("role"), role="critic"),
         Route(model("tagged"), tag="deep", phase="plan"),
     ]
-    _, trace, _ = await run_once(worker(**attributes), ["ok"], config=Config(routes=rules))
+    config = Config(routes=rules, models={"deep": ModelInfo(capabilities=["reasoning"])})
+    _, trace, _ = await run_once(worker(**attributes), ["ok"], config=config)
     assert routes(trace) == [(*expected, "ok")]
 
 
@@ -73,7 +77,7 @@ async def test_the_cheapest_capable_model_comes_from_litellms_catalogue(provider
     ]
     assert [routes(trace)[0][:2] for trace in traces] == [
         ("openai/blind", "cheapest capable"),
-        ("openai/gpt-4o-mini", "cheapest capable"),
+        ("openai/gpt-4o-mini", "cheapest capable, passing over openai/unheard-of, openai/blind"),
     ]
     assert traces[0].usage.cost == pytest.approx((100 * 0.01 + 20 * 0.02) / 1e6)
 
@@ -84,7 +88,10 @@ async def test_a_quality_floor_binds_every_route_and_never_downgrades():
     config = Config(routes=[Route([poor, good, model("ungraded")])], models=grades)
 
     run, trace, _ = await run_once(worker(needs=Needs(quality=3)), ["ok"], config=config)
-    assert (run.status, routes(trace)) == ("failed", [("good", "route", "error")])
+    assert (run.status, routes(trace)) == (
+        "failed",
+        [("good", "route, passing over poor, ungraded", "error")],
+    )
 
     run, trace, asked = await run_once(worker(needs=Needs(quality=4)), ["ok"], config=config)
     assert "good has quality 3, and the floor is 4" in run.reason
@@ -100,7 +107,7 @@ async def test_a_chain_falls_back_past_failed_and_revoked_models_and_replays():
         trace = await runtime.trace(run.id)
         await assert_every_call_ends_once(runtime, run.id)
         assert run.output == (await runtime.replay(run.id)).output == "c"
-    assert routes(trace) == [("a", "default", "error"), ("c", "default, fallback from b", "ok")]
+    assert routes(trace) == [("a", "default", "error"), ("c", "default, fallback from a, b", "ok")]
     assert [denial.permission for denial in trace.denials] == ["model:b"]
 
 
@@ -113,11 +120,13 @@ async def test_when_a_whole_chain_fails_the_run_gives_every_reason():
     assert "a is down" in run.reason and "b is down" in run.reason
 
 
-async def test_an_agents_key_goes_only_to_its_own_model(provider):
+@pytest.mark.parametrize("way", ["route", "fallback"])
+async def test_an_agents_key_goes_only_to_its_own_model(provider, way):
     settings = {"api_key": "sk-for-its-own-model", "temperature": 0.5}
     provider.replies.append("ok")
-    config = Config(routes=[Route("openai/gpt-4o-mini")])
-    await run_once(worker(model="anthropic/x", settings=settings), config=config)
+    chain = [model("home/x", [OSError("down")]), "openai/gpt-4o-mini"]
+    config = Config(routes=[Route(chain[1])] * (way == "route"))
+    await run_once(worker(model=chain, settings=settings), config=config)
     (request,) = provider.requests
     assert (request["authorization"], request["temperature"]) == (f"Bearer {provider.key}", 0.5)
 

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ampere import Agent, DivergenceError, Runtime, Spark, UsageError, tool
+from ampere import Agent, DivergenceError, Runtime, Spark, ToolError, UsageError, tool
 from ampere.plugins import FileRead, Files, FileWrite
 from ampere.testing import ScriptedModel, ToolCall, replay
-from tests.shop import Said, run_once
+from tests.shop import Said, planning, run_once
 
 PATHS = [
     *("a.md", "src/a.py", "src/deep/b.py", "src/.env", "docs/k.PEM", "src/../a.md", "src", "."),
@@ -104,6 +104,11 @@ def test_adding_a_spark_never_widens_access(root, stack, added, place):
         (
             {"read": ["**/*"], "forbidden": [".env", "*.pem", "deep"]},
             ["a.md", "src/a.py", "src/../a.md", "src/new.py"],
+        ),
+        ({"read": ["src/deep"]}, ["src/deep/b.py"]),
+        *(
+            ({"read": ["**/*.py"], "forbidden": [spelling]}, ["src/a.py", "src/new.py"])
+            for spelling in ("/src/deep", "src/Deep/ ", "project/src/deep", "src\\deep")
         ),
         ({"read": []}, []),
     ],
@@ -204,3 +209,15 @@ def test_a_wrong_file_gets_all_its_faults_at_once(tmp_path):
         path.write_text(text)
         with pytest.raises(UsageError, match=fault):
             Spark.load(path)
+
+
+async def test_a_spark_is_never_lost_to_a_block_or_a_tool():
+    async def plan(ctx):
+        with ctx.spark(Spark("brief")):
+            ctx.spark(Spark("lasting"))
+        with pytest.raises(ToolError, match="works in a phase"):
+            await ctx.step(lambda: ctx.spark(Spark("lost on resuming")))
+        return await ctx.ask("?")
+
+    _, trace, _ = await run_once(planning(plan), ["ok"])
+    assert trace.model_calls[0].sparks == ["lasting"]

@@ -195,7 +195,7 @@ async def test_a_run_stopped_by_a_full_disk_goes_on_by_itself_and_frees_its_key(
             await asyncio.sleep(0.1)
 
 
-async def test_a_missing_key_does_not_end_a_run_that_has_acted(db, provider, monkeypatch):
+async def test_a_missing_key_does_not_end_a_resumed_run(db, provider, monkeypatch):
     class Careful(Agent[Said, str]):
         model = "openai/gpt-4o-mini"
 

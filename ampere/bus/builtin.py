@@ -181,7 +181,7 @@ class Amount:
 
     def __str__(self) -> str:
         calls = f"{self.calls:,} call{'s' * (self.calls != 1)}"
-        return f"{calls}, {self.tokens:,} tokens and ${self.dollars:.4f}"
+        return f"{calls}, {self.tokens:,} tokens and ${self.dollars:.6f}".rstrip("0").rstrip(".")
 
 
 class BudgetCharged(Builtin):
@@ -386,6 +386,8 @@ class Memory:
     situation: str
     lesson: str
     scope: str = "agent"
+    agent: str = ""
+    key: str | None = None
     run: str | None = None
     failure: bool = False
     times: int = 1

@@ -12,6 +12,7 @@ from ampere.bus.attachment import Sources
 from ampere.bus.event import Builtin, Event
 from ampere.bus.registry import Registry
 from ampere.cli.session import default_config
+from ampere.cli.terminal import complain
 from ampere.errors import UsageError, describe
 from ampere.limits import Limits
 from ampere.propel.agent import Agent
@@ -48,11 +49,14 @@ class App:
     def runtime(
         self, db: str, model: str | None, config: Path | None, *, execute: bool = True
     ) -> Runtime:
+        own = self._setting("config", Config | str | Path)
+        if not config and isinstance(own, Config) and (file := default_config()):
+            complain(f"{self.name} sets `config`, so {file} is not read", "note")
         return Runtime(
             db,
             agents=self.agents,
             model=model or self._setting("model", str | Model | list | tuple),
-            config=config or self._setting("config", Config | str | Path) or default_config(),
+            config=config or own or default_config(),
             deps=self.deps,
             projections=self._setting("projections", list | tuple) or (),
             limits=self.limits,

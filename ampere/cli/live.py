@@ -18,7 +18,10 @@ from ampere.projections.tracing import Tracer, output_data
 from ampere.runtime.runtime import Runtime
 
 _BUFFER = 100_000
-_QUIET = {builtin.OutcomeRecorded.__wire_name__, builtin.HistoryExtended.__wire_name__}
+_QUIET = {
+    kind.__wire_name__
+    for kind in (builtin.OutcomeRecorded, builtin.HistoryExtended, builtin.CallRefused)
+}
 
 
 @asynccontextmanager
@@ -94,7 +97,10 @@ class _View:
         if call.status == "unfinished":
             return None
         streamed = isinstance(call, ModelCall) and self._streamed.pop((run, call.call), "")
-        return call_line(call, with_text=not streamed)
+        line = call_line(call, with_text=not streamed)
+        if isinstance(call, ModelCall) and call.route != "default":
+            return styled(line, (f" · {call.model} by {call.route}", "dim"))
+        return line
 
     def _stream(self, record: Record, call: tuple[str, str | None]) -> None:
         text, shown = record.expect(builtin.TextStreamed).text, self._streamed.get(call, "")

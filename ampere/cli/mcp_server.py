@@ -3,7 +3,9 @@
 import json
 import re
 import socket
+import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from typing import Any
 
 import uvicorn
@@ -44,7 +46,10 @@ class AgentTools:
 
     async def serve_stdio(self) -> None:
         async with stdio_server() as (incoming, outgoing):
-            await self._server.run(incoming, outgoing, self._server.create_initialization_options())
+            with redirect_stdout(sys.stderr):  # or what an agent prints is flushed to the wire
+                await self._server.run(
+                    incoming, outgoing, self._server.create_initialization_options()
+                )
 
     async def serve_http(self, port: int) -> None:
         """Given a loopback host, the SDK refuses any foreign `Host` or `Origin`."""

@@ -84,8 +84,9 @@ async def plugins(
             for permission, state in row["wants"].items():
                 colour = "green" if state == "granted" else "red"
                 say(("  wants ", "dim"), f"{permission}  ", (state, colour))
-            for permission in row["has"]:
-                say(("  has   ", "dim"), permission)
+            for state in ("has", "revoked"):
+                for permission in row[state]:
+                    say((f"  {state:<5} ", "dim"), permission)
 
 
 def _listing(app: str | None, granted: Grants) -> Iterator[dict[str, Any]]:
@@ -110,4 +111,5 @@ def _describe(plugin: Plugin, agent: str | None, granted: Grants) -> dict[str, A
         "tools": [tool.name for tool in tools],
         "wants": {str(permission): _STANDINGS[standing(permission, held)] for permission in wanted},
         "has": sorted(name for name, is_held in held.items() if is_held),
+        "revoked": sorted(name for name, is_held in held.items() if not is_held),
     }

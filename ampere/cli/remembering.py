@@ -41,15 +41,15 @@ async def search(
 
 
 def _show_memory(memory: Memory, *facts: str, length: int = 200) -> None:
+    owner = f"key {memory.key}" if memory.key else f"{memory.scope} scope"
     learned = f"learned {memory.times} times" * (memory.times > 1)
-    say((memory.id, "bold"), render.aside(f"{memory.scope} scope", learned, *facts))
+    say((memory.id, "bold"), render.aside(memory.agent, owner, learned, *facts))
     say(("  when ", "dim"), brief(memory.situation, length))
     say(("  then ", "dim"), (brief(memory.lesson, length), "red" * memory.failure))
 
 
 def _show_entry(entry: Provenance) -> None:
-    key, tags = f"key {entry.key}" * bool(entry.key), ", ".join(entry.tags)
-    _show_memory(entry.memory, entry.agent, key, entry.task or "", tags, length=MOST)
+    _show_memory(entry.memory, entry.task or "", ", ".join(entry.tags), length=MOST)
     for subject, value in entry.memory.facts.items():
         say(("  fact ", "dim"), f"{subject}: {brief(value)}")
     for earlier in entry.corrects:
@@ -152,7 +152,9 @@ async def forget(
     if as_json:
         say_json(erased)
     elif erased.events:
-        counts = (render.count(n, noun[:-1]) for noun, n in vars(erased).items())
-        say("Erased {}, {} and {}.".format(*counts))
+        runs, events = render.count(erased.runs, "run"), render.count(erased.events, "event")
+        say(f"Erased {runs}, {events} and {render.count(erased.attachments, 'attachment')}.")
+        if erased.other_keys:
+            say(f"They also woke runs of {', '.join(erased.other_keys)}, which keep what they saw.")
     else:
         say(f"The log holds nothing under the key {key}.")

@@ -49,6 +49,9 @@ def aside(*facts: str) -> tuple[str, str]:
 
 def call_line(call: Call, *, with_text: bool = True) -> Text:
     """What happened, without the call's id."""
+    if call.erased:
+        kind = call.type.removeprefix("ampere.") if isinstance(call, EventNote) else call.kind
+        return styled((f"{kind} (erased)", "dim"))
     match call:
         case ModelCall():
             return _model_line(call, with_text)
@@ -65,7 +68,7 @@ def call_line(call: Call, *, with_text: bool = True) -> Text:
             return styled(("person ", "yellow"), f"{title} → {answer} {brief(call.text or '')}")
         case Denial():
             denial = builtin.PermissionDenied(**call.model_dump(include=_DENIAL))
-            return styled(("gate ", "red"), explain(denial))
+            return styled(("gate: ", "red"), explain(denial))
         case EventNote():
             return _note_line(call)
 
@@ -87,20 +90,23 @@ def _model_line(call: ModelCall, with_text: bool) -> Text:
         facts.append(f"{count(trim.dropped, 'message')} trimmed" * bool(trim.dropped))
         facts.append(f"texts clipped to {trim.clip} characters" * bool(trim.clip))
     facts.append(f"queued {seconds(call.queued)}" * bool(call.queued))
-    facts.append(f"reserved {call.reserved}" * bool(call.reserved))
+    if held := call.reserved:
+        facts.append(
+            f"reserved {cost(held.dollars) if held.dollars else count(held.tokens, 'token')}"
+        )
     spent = usage(call.usage) if call.status == "ok" else ""
     return styled(line, aside(*facts, spent, seconds(call.seconds)))
 
 
 def _note_line(note: EventNote) -> Text:
     data: dict[str, Any] = note.data or {}
-    if note.data is None:
-        return styled((f"{note.type} (erased)", "dim"))
     if note.type == builtin.KnowledgeRecalled.__wire_name__:
         found = [f"{m['id']}: {brief(m['lesson'], 80)}{_whence(m)}" for m in data["memories"]]
         lines = "\n        ".join(found) or ("nothing", "dim")
         words_only = f"by words alone: {data['degraded']}" if "degraded" in data else ""
         return styled(("recalls ", "blue"), lines, aside(data.get("embeddings", ""), words_only))
+    if note.type == builtin.CallRefused.__wire_name__:
+        return styled(("not made: ", "red"), brief(data["error"], 200))
     if note.type == builtin.MemoryContradicted.__wire_name__:
         before, now = (brief(data.get(side), 60) for side in ("remembered", "present"))
         change = f"{data['subject']} is {now}, but memory {data['entry']} has {before}"
@@ -135,14 +141,18 @@ def source_line(record: Record) -> Text:
 
 def trace_tree(trace: Trace, caused: dict[str, Trace]) -> Tree:
     """`caused` holds the traces of the descendants to draw in full."""
+    is_erased = any(call.erased for call in trace.model_calls)
     resumed = f"resumed {trace.resumes}×" * bool(trace.resumes)  # noqa: RUF001
-    facts = aside(usage(trace.usage), seconds(trace.seconds), resumed)
+    facts = aside("erased" if is_erased else usage(trace.usage), seconds(trace.seconds), resumed)
     name = (trace.agent, "bold"), f" {trace.id} ", status(trace.status)
     tree = Tree(styled(*name, facts), guide_style="dim")
+    fields = "(erased)" if trace.trigger.erased else brief(trace.trigger.data)
     key = f"key {trace.key}" if trace.key else ""
     tree.add(
         styled(
-            ("woken by ", "dim"), f"{trace.trigger.type} {brief(trace.trigger.data)}", aside(key)
+            ("woken by ", "dim"),
+            f"{trace.trigger.type} {fields}",
+            aside(key),
         )
     )
     if trace.origin:
@@ -155,7 +165,11 @@ def trace_tree(trace: Trace, caused: dict[str, Trace]) -> Tree:
             styled((phase.name, "bold"), aside(seconds(phase.seconds), unheard), error)
         )
         for call in phase.calls:
-            if isinstance(call, ModelCall) and route != (call.model, call.route):
+            if (
+                isinstance(call, ModelCall)
+                and not call.erased
+                and route != (call.model, call.route)
+            ):
                 route = call.model, call.route
                 branch.add(styled(("route ", "magenta"), call.model, aside(call.route)))
             if isinstance(call, ModelCall) and sparks != call.sparks:

@@ -1,5 +1,6 @@
 """Printing. Text from users and models is never read as markup or as escape codes."""
 
+import io
 import json
 import logging
 import re
@@ -22,6 +23,8 @@ err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 def attach() -> None:
     """Hold on to the real standard output, before any redirection."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that is not UTF-8
     out.file = sys.stdout
 
 

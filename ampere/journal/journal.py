@@ -161,6 +161,8 @@ class Journal:
         entry = self.find(call, event)
         if entry is None:
             return self.pen.write(event, call).expect(type(event))
+        if entry.start.payload is None:  # erased with the key of the run that it woke
+            return event
         if self.replaying:
             self.expect_same(call, entry.start.event, event)
         return entry.start.expect(type(event))

@@ -93,10 +93,15 @@ class Recording:
         return cls(trigger, own, inherited, log.stream(CONTROL + run_id))
 
     @property
-    def has_effects(self) -> bool:
-        """Whether a tool has run or a person has answered."""
-        kinds = builtin.ToolCalled, builtin.QuestionAsked
-        return any(entry.finished and entry.start.is_a(kinds) for entry in self.entries.values())
+    def resumes(self) -> int:
+        """A queued run is claimed when its turn comes, which is no resumption."""
+        begun = next((record.seq for record in self.own if record.call), len(self.own))
+        return sum(record.is_a(builtin.RunResumed) for record in self.own[begun:])
+
+    def check_whole(self) -> None:
+        """Call before running code against the record."""
+        if any(record.payload is None for record in (self.trigger, *self.records)):
+            raise UsageError(f"run {self.id} cannot be run again: part of it has been erased")
 
     @property
     def steps(self) -> int:

@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any
@@ -26,6 +27,7 @@ entries = sa.Table(
     sa.Column("fingerprint", sa.Text, index=True),  # the same for repeats
     sa.Column("times", sa.Integer),
     sa.Column("latest", sa.Float),
+    sa.Column("event", sa.Text),  # the first that stored it
     sa.Column("run", sa.Text),
     sa.Column("agent", sa.Text),
     sa.Column("key", sa.Text),
@@ -36,6 +38,7 @@ entries = sa.Table(
     sa.Column("facts", sa.JSON),
     sa.Column("situation", sa.Text),
     sa.Column("lesson", sa.Text),
+    sa.Column("overruled", sa.Boolean),  # amended by a person, so no run can learn it again
     sa.Column("note", sa.Text),  # the id of its correction, or why it was retracted
 )
 # Each event that stored or reinforced an entry.
@@ -65,9 +68,10 @@ for moment, statement in (
 is_current = entries.c.status == "current"
 
 _index = sa.text("INSERT INTO ampere_knowledge_text (rowid, terms) VALUES (:position, :terms)")
-_known = sa.select(entries.c.fingerprint, entries.c.id).where(
-    entries.c.fingerprint.in_(sa.bindparam("among", expanding=True)), is_current
-)
+_known = sa.select(
+    entries.c.fingerprint, entries.c.id, entries.c.status, entries.c.overruled
+).where(entries.c.fingerprint.in_(sa.bindparam("among", expanding=True)))
+_keep_vector = vectors.insert().prefix_with("OR REPLACE")
 _this = entries.c.id == sa.bindparam("entry")
 _reinforce = entries.update().where(_this).values(times=entries.c.times + 1)
 _amend = entries.update().where(_this, is_current, entries.c.space == sa.bindparam("within"))
@@ -122,19 +126,17 @@ class Knowledge(Projection):
             case builtin.KnowledgeStored(corrects=corrects) if row := _row(record):
                 # Within its own space only, so that one customer cannot undo what all share.
                 old = {"entry": corrects, "within": row["space"]}
-                was_current = db.execute(_amend, old | {"status": "corrected"}).rowcount
+                was_current = db.execute(
+                    _amend, old | {"status": "corrected", "overruled": not record.run}
+                ).rowcount
                 (new,) = _store(db, [row])
                 if was_current:
                     db.execute(entries.update().where(_this), {"entry": corrects, "note": new})
             case builtin.KnowledgeRetracted(entry=entry, reason=reason):
-                change = {"entry": entry, "status": "retracted", "note": reason}
+                change = {"entry": entry, "status": "retracted", "note": reason, "overruled": True}
                 db.execute(entries.update().where(_this, is_current), change)
             case builtin.KnowledgeEmbedded(entry=entry, model=model, vector=vector):
-                db.execute(vectors.insert(), {"entry": entry, "model": model, "vector": vector})
-
-
-def entry_id(record: Record) -> str:
-    return derive_id(record.id)
+                db.execute(_keep_vector, {"entry": entry, "model": model, "vector": vector})
 
 
 def _only_adds(record: Record) -> bool:
@@ -160,11 +162,11 @@ def _row(record: Record) -> dict[str, Any] | None:
         )
     assert isinstance(event, builtin.KnowledgeStored)
     space = space_of(event.scope, record.agent, record.key)
-    gist = derive_id(_normal(event.lesson))
+    # Failures that differ only in a figure or an id are one failure.
+    gist = derive_id(_normal(re.sub(r"\S*\d\S*", "", event.lesson) if failure else event.lesson))
     return {
         **{name: getattr(event, name) for name in ("situation", "lesson", "scope", "task", "tags")},
         **{name: getattr(record, name) for name in ("position", "run", "agent", "key")},
-        "id": entry_id(record),
         "event": record.id,
         "space": space,
         "gist": gist,
@@ -185,16 +187,20 @@ def _store(db: sa.Connection, rows: list[dict[str, Any]]) -> list[str]:
     """Add each row, or reinforce the entry that it repeats. Returns the entries' ids."""
     if not rows:
         return []
-    found = db.execute(_known, {"among": [row["fingerprint"] for row in rows]})
-    ids = {row.fingerprint: row.id for row in found}
+    known = db.execute(_known, {"among": [row["fingerprint"] for row in rows]}).all()
+    ids = {entry.fingerprint: entry.id for entry in known if entry.status == "current"}
+    overruled = {entry.fingerprint: entry.id for entry in known if entry.overruled}
+    earlier = Counter(entry.fingerprint for entry in known)
     new, again, learned = [], [], []
     for row in rows:
-        entry = ids.setdefault(row["fingerprint"], row["id"])
-        learned.append({"entry": entry, "event": row.pop("event")})
-        if entry == row["id"]:
-            new.append(row)
-        else:
+        fingerprint = row["fingerprint"]
+        if entry := ids.get(fingerprint) or (row["run"] and overruled.get(fingerprint)):
             again.append({"entry": entry, "latest": row["latest"]})
+        else:
+            # By content, so that a retraction still holds if the first source is erased.
+            entry = ids[fingerprint] = row["id"] = derive_id(fingerprint, str(earlier[fingerprint]))
+            new.append(row)
+        learned.append({"entry": entry, "event": row["event"]})
     if new:
         db.execute(entries.insert(), new)
         db.execute(_index, [{"position": row["position"], "terms": _terms_of(row)} for row in new])

@@ -6,7 +6,6 @@ import math
 import secrets
 import struct
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
@@ -15,12 +14,11 @@ from ampere.bus import builtin
 from ampere.bus.builtin import Amount
 from ampere.bus.bus import Bus
 from ampere.bus.messages import Message
-from ampere.errors import ConflictError, ModelError
-from ampere.journal.calls import derive_id
+from ampere.errors import ModelError
 from ampere.memory.knowledge import Knowledge, entries, is_current, vectors
 from ampere.projections.projector import Projector
 from ampere.relay.admission import Admission, amount_of, usage_of
-from ampere.relay.model import NEEDS_EMBEDDINGS, ModelReply, ModelRequest
+from ampere.relay.model import NEEDS_EMBEDDINGS, LateError, ModelReply, ModelRequest
 from ampere.relay.relay import Relay
 from ampere.relay.router import Router
 from ampere.relay.shape import shape_of
@@ -99,8 +97,8 @@ class Meaning:
             embedded = await self._relay.embed(model, texts, choice.settings)
             usage = usage_of(ModelReply(messages[0], embedded.tokens, 0, embedded.cost), choice)
             used = amount_of(usage)
-        except ModelError:
-            used = Amount(calls=1)
+        except ModelError as error:
+            used = None if isinstance(error, LateError) else Amount(calls=1)
             raise
         finally:
             self._admission.close(permit, used)
@@ -112,9 +110,8 @@ class Meaning:
 
     async def _keep(self, model: str, row: Any, vector: bytes) -> None:
         event = builtin.KnowledgeEmbedded(entry=row.id, model=model, vector=vector)
-        with suppress(ConflictError):  # another process was first
-            stream = f"vector:{derive_id(row.id, model)}"
-            await self._bus.append(stream, 1, event, agent=row.agent, key=row.key)
+        stream = f"vector:{secrets.token_hex(10)}"
+        await self._bus.append(stream, 1, event, agent=row.agent, key=row.key, cause=row.event)
 
 
 def _pack(vector: Sequence[float]) -> bytes:

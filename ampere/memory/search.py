@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import sqlalchemy as sa
@@ -29,22 +29,14 @@ _count = sa.text(
     "SELECT (SELECT count(*) FROM (SELECT 1 FROM ampere_knowledge_text "
     "WHERE ampere_knowledge_text MATCH '\"' || value || '\"' LIMIT :most)) FROM json_each(:terms)"
 )
-# The best entry for each lesson, so that a lesson learned in many situations takes one place.
-_best = sa.text(
-    "WITH hits AS MATERIALIZED (SELECT rowid, -bm25(ampere_knowledge_text) AS score "
+_MATCHES = (
+    "SELECT position, score, gist FROM (SELECT rowid AS hit, {score} AS score "
     "FROM ampere_knowledge_text WHERE ampere_knowledge_text MATCH :match "
-    "ORDER BY score DESC, rowid DESC LIMIT :among) "
-    "SELECT position, max(score + position * 1e-15) AS best, sum(times), count(*) FROM hits "
-    "CROSS JOIN ampere_knowledge ON position = hits.rowid WHERE status = 'current' "
-    "GROUP BY gist ORDER BY best DESC LIMIT :limit"
+    "ORDER BY {order} rowid DESC LIMIT :among) CROSS JOIN ampere_knowledge ON position = hit "
+    "WHERE status = 'current' ORDER BY score DESC, position DESC"
 )
-_newest = sa.text(
-    "SELECT max(position), 0, sum(times), count(*) "
-    "FROM (SELECT rowid AS hit FROM ampere_knowledge_text "
-    "WHERE ampere_knowledge_text MATCH :match ORDER BY rowid DESC LIMIT :among) "
-    "CROSS JOIN ampere_knowledge ON position = hit WHERE status = 'current' "
-    "GROUP BY gist ORDER BY 1 DESC LIMIT :limit"
-)
+_best = sa.text(_MATCHES.format(score="-bm25(ampere_knowledge_text)", order="score DESC,"))
+_newest = sa.text(_MATCHES.format(score="0", order=""))
 _rows = entries.select().where(
     entries.c.position.in_(sa.bindparam("among", expanding=True)), is_current
 )
@@ -80,18 +72,17 @@ def search(
     hits = _hits(db, counts, max(_CANDIDATES, query.most))
     if not (hits or similar):
         return ()
-    best = max((score for score, _ in hits.values()), default=0) or 1
+    best = max(hits.values(), default=0) or 1
     weights = dict.fromkeys(words, math.log(2 * _MOST_POSTINGS))
     for (_, word), count in counts.items():
         weights[word] = min(weights[word], math.log(2 * _MOST_POSTINGS / count))
     scored = []
     for row in db.execute(_rows, {"among": [*hits, *(similar or ())]}):
-        score, times = hits.get(row.position, (0, row.times))
-        relevance = (score / best + _coverage(row, weights)) / 2
+        relevance = (hits.get(row.position, 0) / best + _coverage(row, weights)) / 2
         if similar is not None:
             relevance = 0.25 * relevance + 0.75 * similar.get(row.position, 0)
         if row.space in spaces:  # the prefixes of two spaces' terms may collide
-            scored.append((_score(row, relevance, times, query, now), row.position, times, row))
+            scored.append((_score(row, relevance, query, now), row.position, row))
     return _choose(sorted(scored, reverse=True), query)
 
 
@@ -105,9 +96,7 @@ def _counts(
     return {pair: count for pair, count in zip(pairs, found, strict=True) if count}
 
 
-def _hits(
-    db: sa.Connection, counts: dict[tuple[str, str], int], limit: int
-) -> dict[int, tuple[float, int]]:
+def _hits(db: sa.Connection, counts: dict[tuple[str, str], int], limit: int) -> dict[int, float]:
     rare: list[str] = []
     common: dict[str, list[str]] = {}
     postings = 0
@@ -116,14 +105,18 @@ def _hits(
         chosen = rare if postings <= _MOST_POSTINGS else common.setdefault(space, [])
         chosen.append(f'"{terms(space, [word])[0]}"')  # quoted, a word such as NEAR stays a word
 
-    def find(statement: sa.Executable, match: str) -> dict[int, tuple[float, int]]:
+    def find(statement: sa.Executable, match: str) -> dict[int, float]:
+        """The first matches, and the first of each lesson, however often another is repeated."""
         rows: Sequence[Any] = ()
-        # Fetching rows is the slow part, so look further only if one lesson fills the first ones.
-        for among in (3 * limit, _MOST_POSTINGS) if match else ():
-            rows = db.execute(statement, {"match": match, "among": among, "limit": limit}).all()
-            if len(rows) == limit or sum(row[3] for row in rows) < among:
+        lessons: dict[str, Any] = {}
+        # Fetching rows is the slow part, so look further only if the first ones are too alike.
+        for among in (2 * limit, _MOST_POSTINGS) if match else ():
+            rows = db.execute(statement, {"match": match, "among": among}).all()
+            for row in rows:
+                lessons.setdefault(row.gist, row)
+            if len(lessons) >= limit or postings <= among:
                 break
-        return {position: (score, times) for position, score, times, _ in rows}
+        return {row.position: row.score for row in (*rows[:limit], *[*lessons.values()][:limit])}
 
     hits = find(_best, " OR ".join(rare))
     # Words too common to score can still be rare together.
@@ -143,27 +136,33 @@ def _coverage(row: Any, weights: Mapping[str, float]) -> float:
     return sum(found) / (sum(weights.values()) or 1)
 
 
-def _score(row: Any, relevance: float, times: int, query: Query, now: float) -> float:
+def _score(row: Any, relevance: float, query: Query, now: float) -> float:
     days = (now - row.latest) / 86400
     recency = next(weight for limit, weight in _RECENCY if days < limit)
     tags = len({*query.tags} & {*row.tags}) / (len(query.tags) or 1)
     same_task = query.task is not None and query.task == row.task
-    reinforced = 1 - 1 / times
+    reinforced: float = 1 - 1 / row.times
     return 0.65 * relevance + 0.1 * recency + 0.1 * tags + 0.1 * same_task + 0.05 * reinforced
 
 
-def _choose(ranked: Sequence[tuple[float, int, int, Any]], query: Query) -> tuple[Memory, ...]:
-    chosen: dict[str, Memory] = {}
+def _choose(ranked: Sequence[tuple[float, int, Any]], query: Query) -> tuple[Memory, ...]:
+    """A lesson gets a second place, for another situation, only when every other has one."""
+    chosen: dict[int, tuple[float, Any]] = {}
+    lessons: set[str] = set()
     room = query.most_tokens
-    for score, _, times, row in ranked:
-        tokens = (len(row.situation) + len(row.lesson)) / _CHARACTERS_A_TOKEN
-        if len(chosen) < query.most and row.gist not in chosen and tokens <= room:
-            chosen[row.gist] = as_memory(row, times, round(score, 3))
-            room -= tokens
-    return tuple(chosen.values())
+    for repeats_too in (False, True):
+        for score, position, row in ranked:
+            tokens = (len(row.situation) + len(row.lesson)) / _CHARACTERS_A_TOKEN
+            welcome = row.gist not in lessons or (repeats_too and not row.failure)
+            if len(chosen) < query.most and position not in chosen and welcome and tokens <= room:
+                chosen[position] = score, row
+                lessons.add(row.gist)
+                room -= tokens
+    return tuple(as_memory(row, round(score, 3)) for score, row in chosen.values())
 
 
-def as_memory(row: Any, times: int, score: float | None = None) -> Memory:
-    return Memory(
-        row.id, row.situation, row.lesson, row.scope, row.run, row.failure, times, row.facts, score
-    )
+def as_memory(row: Any, score: float | None = None) -> Memory:
+    known: dict[str, Any] = {field.name: getattr(row, field.name, None) for field in fields(Memory)}
+    # Who first taught a shared lesson is not for other keys' runs to record.
+    known.update(key=row.key if row.scope == "key" else None, score=score)
+    return Memory(**known)

@@ -9,8 +9,7 @@ from wcmatch import glob
 from ampere.plugins.permissions import FileAccess, FileRead
 
 _EXACT = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.CASE
-# Forbidding errs on the wide side: a bare name holds at any depth, and in any case.
-_WIDE = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.IGNORECASE | glob.MATCHBASE
+_ANY_CASE = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.IGNORECASE
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,43 +27,49 @@ class Bounds:
 
     def allow_path(self, access: FileAccess) -> bool:
         allowed = self.read if isinstance(access, FileRead) else self.write
-        real = Path(access.value)
-        if access.is_folder:
-            # That is everything in it, now or later, so only a pattern for all of it will do.
-            whole = [p[:-3] for p in map(_plain, allowed or ()) if p.endswith("/**")]
-            everything = allowed is None or "**" in map(_plain, allowed)
-            inside = real.is_relative_to(access.root) or allowed is None
-            return not self.forbidden and (
-                (everything and inside) or _within(real, access.root, whole, _EXACT)
+        real, root = Path(access.value), access.root
+        if self.forbidden and (
+            access.is_folder  # which is all it holds, now or later
+            or any(
+                _forbids(p, path, root) for p in self.forbidden for path in (real, access.written)
             )
-        if any(_within(p, access.root, self.forbidden, _WIDE) for p in (real, access.written)):
+        ):
             return False
-        return allowed is None or _matches(real, access.root, allowed, _EXACT)
+        return allowed is None or any(_allows(p, real, root, access.is_folder) for p in allowed)
 
 
-def _within(path: Path, root: Path, patterns: Sequence[str], flags: int) -> bool:
-    places = (path, *path.parents)
-    return any(_matches(place, root, patterns, flags) for place in places if place != root)
+def _allows(pattern: str, path: Path, root: Path, is_folder: bool) -> bool:
+    pattern = _plain(pattern)
+    if not glob.is_magic(pattern, flags=_EXACT):  # a plain name, with all that is under it
+        return bool(pattern) and path.is_relative_to(root / pattern)
+    if is_folder:
+        if pattern.rpartition("/")[2] != "**":
+            return False
+        path /= "anything"
+    if not pattern.startswith("/"):
+        if not path.is_relative_to(root):
+            return False
+        path = path.relative_to(root)
+    return glob.globmatch(path.as_posix(), pattern, flags=_EXACT)
 
 
-def _matches(path: Path, root: Path, patterns: Sequence[str], flags: int) -> bool:
-    inside = path.is_relative_to(root)
-    for pattern in map(_plain, patterns):
-        if Path(pattern).is_absolute():
-            spelling = path.as_posix()
-        elif inside:
-            spelling = path.relative_to(root).as_posix()
-        elif flags == _WIDE and not root.is_relative_to(path):
-            spelling = path.relative_to(path.anchor).as_posix()
-        else:
-            continue
-        if glob.globmatch(spelling, pattern, flags=flags):
+def _forbids(pattern: str, path: Path, root: Path) -> bool:
+    """It errs on the wide side: at any depth, in any case, and from wherever it may have begun."""
+    pattern = _plain(pattern).lstrip("/")
+    for place in (path, *path.parents):
+        if root.is_relative_to(place):
+            break
+        below = place.relative_to(root if place.is_relative_to(root) else place.anchor).as_posix()
+        if glob.globmatch(below, f"**/{pattern}", flags=_ANY_CASE) or any(
+            glob.globmatch(spelling, pattern, flags=_ANY_CASE)
+            for spelling in (f"{root.name}/{below}", place.as_posix().lstrip("/"))
+        ):
             return True
     return False
 
 
 def _plain(pattern: str) -> str:
     """One spelling for the ways people write a pattern."""
-    pattern = pattern.replace("\\", "/").removeprefix("./")
+    pattern = pattern.strip().replace("\\", "/").removeprefix("./")
     pattern = pattern + "**" if pattern.endswith("/") else pattern
     return pattern.removesuffix("/*") if pattern.endswith("**/*") else pattern

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import Field
 
-from ampere.errors import ToolError
+from ampere.errors import AmpereError, ToolError
 from ampere.plugins.permissions import FileAccess, FileRead, FileWrite
 from ampere.plugins.plugin import Manifest, Plugin
 from ampere.plugins.tools import ToolContext, tool
@@ -64,9 +65,9 @@ class Files(Plugin):
             for parent, folders, names in os.walk(self._locate(FileRead, folder).value):
                 folders.sort()
                 for path in (Path(parent, name) for name in sorted(names)):
-                    inside = str(path).isprintable() and path.resolve().is_relative_to(self.root)
-                    if inside and ctx.allows(FileRead(path, self.root)):
-                        yield path.relative_to(self.root).as_posix()
+                    with suppress(AmpereError):  # a link that leads outside, or nowhere
+                        if ctx.allows(self._locate(FileRead, str(path))):
+                            yield path.relative_to(self.root).as_posix()
 
         found = list(islice(readable(), _MOST_LISTED + 1))
         return found[:_MOST_LISTED] + ["… and more; name a smaller folder"] * (

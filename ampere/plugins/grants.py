@@ -11,9 +11,7 @@ GRANTS = "log:grants"
 
 def checked_subject(subject: object) -> str:
     if not (isinstance(subject, str) and subject.strip()):
-        raise UsageError(
-            f"a permission belongs to an agent's name or a plugin's id, not {subject!r}"
-        )
+        raise UsageError(f"{subject!r} is not the name of an agent or a plugin")
     return subject
 
 

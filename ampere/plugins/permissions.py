@@ -42,7 +42,10 @@ class Permission:
                 f"{str(text)!r} is not a permission: write KIND:VALUE, "
                 f"where KIND is one of {', '.join(KINDS)}"
             )
-        return text if isinstance(text, Permission) else KINDS[kind](value)
+        if isinstance(text, Permission):
+            return text
+        is_path = issubclass(KINDS[kind], FileAccess) and value.startswith("~")
+        return KINDS[kind](str(Path(value).expanduser()) if is_path else value)
 
     def _covered_by(self) -> Sequence[str]:
         return (str(self),)
@@ -100,6 +103,11 @@ class ModelAccess(Permission):
 
     kind = "model"
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if "*" in self.value:
+            raise UsageError(f"{self.kind} takes one name; a budget of 0 calls can take a pattern")
+
 
 @dataclass(frozen=True, init=False)
 class FileAccess(Permission):
@@ -115,9 +123,13 @@ class FileAccess(Permission):
     def __init__(self, value: str | PathLike[str], root: str | PathLike[str] = ".") -> None:
         base = Path(os.path.realpath(Path(root).expanduser()))
         super().__init__(os.path.realpath(base / value) if value else "")
+        real = Path(self.value)
+        # At a link that leads to itself, realpath stops following and leaves the later ones in.
+        if any(map(os.path.islink, (real, *real.parents))):
+            raise UsageError(f"{value} runs into a loop of links")
         object.__setattr__(self, "root", base)
         object.__setattr__(self, "written", Path(os.path.normpath(base / value)))
-        object.__setattr__(self, "is_folder", Path(self.value).is_dir())
+        object.__setattr__(self, "is_folder", str(value).endswith("/") or real.is_dir())
 
     def _covered_by(self) -> Sequence[str]:
         return [f"{self.kind}:{place}" for place in (self.value, *Path(self.value).parents)]

@@ -73,7 +73,7 @@ class Plugin:
 
 
 class BrokenPlugin(AmpereError):
-    """An installed plugin cannot be used. Whatever else is there goes on without it."""
+    """A plugin is missing or cannot be used. Whatever else is there goes on without it."""
 
 
 def installed() -> list[str]:
@@ -84,7 +84,7 @@ def load(name: str) -> Plugin:
     """Make the installed plugin of this name."""
     found = entry_points(group=GROUP, name=name)
     if not found:
-        raise UsageError(f"no plugin {name!r} is installed; there are: {', '.join(installed())}")
+        raise BrokenPlugin(f"no plugin {name!r} is installed; there are: {', '.join(installed())}")
     try:
         (entry,) = found
         plugin = entry.load()

@@ -91,7 +91,7 @@ class Terminal(Plugin):
         return CommandResult(status, output.decode(errors="replace"))
 
     def _whole(self, kind: type[FileRead | FileWrite]) -> FileRead | FileWrite:
-        return kind(self.root, self.root)
+        return kind(f"{self.root}/", self.root)  # a folder, whether or not it exists yet
 
     def _sandbox(self) -> list[str]:
         if not (bwrap := shutil.which("bwrap")):

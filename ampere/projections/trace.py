@@ -21,6 +21,7 @@ class _Call(_Part):
     call: str
     time: datetime
     inherited: bool = False  # served to a fork from its parent's record
+    erased: bool = False  # then only its place and time are known
 
 
 class ModelCall(_Call):

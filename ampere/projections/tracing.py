@@ -55,7 +55,7 @@ class Tracer:
         if record.is_a(builtin.Branched):
             return None
         call = self._start(record, record.call, data)
-        call.inherited = inherited
+        call.inherited, call.erased = inherited, record.payload is None
         phase.calls.append(call)
         if isinstance(call, ModelCall | ToolUse | PersonCall):
             self._open[record.call] = call
@@ -120,7 +120,7 @@ def build_trace(recording: Recording, caused: Sequence[str] = ()) -> Trace:
         origin=(first.data or {}).get("origin"),
         started=first.time,
         seconds=(ended.time - first.time).total_seconds() if ended else None,
-        resumes=_count_resumes(recording),
+        resumes=recording.resumes,
         usage=Usage(),
         phases=tracer.phases,
         caused=list(caused),
@@ -148,14 +148,14 @@ def output_data(record: Record) -> Any:
     return data["text"] if data and record.is_a(builtin.TextOutput) else data
 
 
-def _count_resumes(recording: Recording) -> int:
-    """A queued run is claimed when its turn comes, which is no resumption."""
-    begun = next((r.seq for r in recording.own if r.call), len(recording.own))
-    return sum(record.is_a(builtin.RunResumed) for record in recording.own[begun:])
-
-
 def _note(record: Record) -> EventNote:
-    return EventNote(call=record.call or "", time=record.time, type=record.type, data=record.data)
+    return EventNote(
+        call=record.call or "",
+        time=record.time,
+        type=record.type,
+        data=record.data,
+        erased=record.payload is None,
+    )
 
 
 def _since(started: Call | PhaseTrace, record: Record) -> float:

@@ -120,7 +120,7 @@ class Blueprint:
             except BrokenPlugin as error:
                 logger.warning("%s", error)
                 self.broken.append(
-                    PermissionDenied(target=str(plugin), reason="error", detail=str(error))
+                    PermissionDenied(target=f"plugin {plugin}", reason="error", detail=str(error))
                 )
 
 

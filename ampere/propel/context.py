@@ -20,6 +20,7 @@ from ampere.bus.messages import Message
 from ampere.bus.plain import plain
 from ampere.bus.timers import timer
 from ampere.errors import ToolError, UsageError
+from ampere.journal.calls import current_scope
 from ampere.journal.journal import Journal
 from ampere.memory.search import Query
 from ampere.plugins.gate import Denied
@@ -180,6 +181,9 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
 
     def spark(self, spark: Spark) -> Applied:
         """Add a spark for the rest of the run, or with `with`, for one block."""
+        # Their code is not run again when a run resumes, so the spark would be lost.
+        if current_tool.get() or ".instructions" in current_scope.get().prefix:
+            raise UsageError("ctx.spark works in a phase, not in a tool or in instructions()")
         return Applied(spark)
 
     def allows(self, permission: Permission) -> bool:

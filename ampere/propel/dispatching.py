@@ -53,7 +53,9 @@ class Dispatch:
         while queue:
             choice, room, again = queue.popleft()
             if passed := [name for name in failures if name != choice.name]:
-                choice = replace(choice, reason=f"{choice.reason}, fallback from {passed[-1]}")
+                choice = replace(
+                    choice, reason=f"{choice.reason}, fallback from {', '.join(passed)}"
+                )
             trim = trimming.plan(self._request, room) if room else None
             request = self._request
             if trim or choice.settings is not request.settings:
@@ -77,8 +79,8 @@ class Dispatch:
         why = "; ".join(dict.fromkeys(failures.values()))
         if not self._announced:
             raise ModelError(why)
-        if lacks_setup and self._pen.recording.has_effects:
-            # A key left out of a shell must not end a run that has already acted.
+        if lacks_setup and self._pen.recording.resumes:
+            # A key left out of a shell must not end a run that was begun with one.
             self._fail(why, passed_on=True)
             await self._pen.commit()
             raise Hindered(ModelError(why))

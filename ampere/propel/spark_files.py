@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections import Counter
 from os import PathLike
 from typing import Annotated, Any, Literal
 
@@ -75,7 +76,12 @@ def read_spark(path: str | PathLike[str]) -> Spark:
         if parts is None:
             raise ValueError("a spark starts with a JSON header between `---json` and `---` lines")
         # The blank lines keep the line numbers of a fault true.
-        data, body = json.loads("\n" * text.count("\n", 0, parts.start(1)) + parts[1]), parts[2]
+        data, body = (
+            json.loads(
+                "\n" * text.count("\n", 0, parts.start(1)) + parts[1], object_pairs_hook=_each_once
+            ),
+            parts[2],
+        )
         kind = str(data.get("type")) if isinstance(data, dict) else ""
         titles = [title for title, _ in _sections(body)]
         wrong = [
@@ -90,6 +96,12 @@ def read_spark(path: str | PathLike[str]) -> Spark:
         if wrong:
             raise ValueError("; ".join(wrong))
         return _build(header, body)
+
+
+def _each_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if twice := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise ValueError(f"{twice[0]}: given twice")
+    return dict(pairs)
 
 
 def _build(header: _Header, body: str) -> Spark:
@@ -108,7 +120,7 @@ def _build(header: _Header, body: str) -> Spark:
         more["tags"] = [*header.tags, *filter(None, [header.model_preference])]
     elif isinstance(header, _Project) and header.repository_root:
         root = _VARIABLE.sub(lambda v: os.environ.get(v[1]) or v[2] or "", header.repository_root)
-        common = f"{common.strip()}\n\nThe repository is at {root}."
+        common = common.strip() + f"\n\nThe repository is at {root}." * bool(root)
     elif isinstance(header, _Narrowing):
         scope = header.file_access_scope
         forbidden = [*scope.forbidden, *(SENSITIVE_FILES if scope.forbidden_refs else ())]
@@ -121,7 +133,7 @@ def _build(header: _Header, body: str) -> Spark:
 def _sections(body: str) -> list[tuple[str, str]]:
     """Each heading's title in lower case, with its text. What comes first has no title."""
     headings = [found for found in _FENCE_OR_HEADING.finditer(body) if found[2] is not None]
-    titles = ["", *(" ".join(found[2].rstrip("# \t").lower().split()) for found in headings)]
+    titles = ["", *(" ".join(found[2].rstrip("#: \t").lower().split()) for found in headings)]
     starts = [0, *(found.start() for found in headings)]
     ends = [*starts[1:], len(body)]
     return [(title, body[a:b]) for title, a, b in zip(titles, starts, ends, strict=True)]

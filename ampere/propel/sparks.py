@@ -54,13 +54,15 @@ class Applied:
     """A spark lasts for the rest of the run, or, used in `with`, to the end of the block."""
 
     def __init__(self, spark: Spark) -> None:
-        self._token = added_sparks.set((*added_sparks.get(), spark))
+        self._place = len(added_sparks.get())
+        added_sparks.set((*added_sparks.get(), spark))
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, *_: object) -> None:
-        added_sparks.reset(self._token)
+        sparks = added_sparks.get()
+        added_sparks.set(sparks[: self._place] + sparks[self._place + 1 :])
 
 
 def prompt_of(sparks: Sequence[Spark], phase: Phase) -> list[str]:

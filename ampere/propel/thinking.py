@@ -118,8 +118,8 @@ class Thinker:
     async def _go_live(self, prompt: Prompt, brief: Brief) -> None:
         pen, call = self._journal.pen, prompt.call
         tools, denials = await self._toolbox.offer() if brief.tools else ((), [])
-        # What a spark rules out is decided by code, so a replay works it out afresh.
-        withheld = tuple(d.target for d in denials if d.reason != "spark")
+        # Which tools a spark names is decided by code, so a replay works that out afresh.
+        withheld = tuple(d.target for d in denials if d.permission or d.reason != "spark")
         setup = await self._setup(call, brief, tools, withheld)
         request = ModelRequest(
             setup.instructions,

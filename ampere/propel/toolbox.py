@@ -58,10 +58,10 @@ class Toolbox:
         """Raises `Denied` if the tool's server is not allowed, or cannot be reached."""
         if tool := self._blueprint.tools.get(name):
             return tool
-        owners = [server for server in self._blueprint.servers if server.owns(name)]
-        if not owners:
-            return None
-        return (await self._tools_of(max(owners, key=lambda s: len(s.manifest.id)))).get(name)
+        for server in self._blueprint.servers:
+            if server.owns(name) and (tool := (await self._tools_of(server)).get(name)):
+                return tool
+        return None
 
     def check(self, tool: Tool, arguments: dict[str, Any] | None = None) -> PermissionDenied | None:
         """Without arguments, whether any call of the tool could be allowed."""
@@ -78,8 +78,8 @@ class Toolbox:
         return gate(target, required, grants, [spark._bounds for spark in self.sparks])
 
     async def _tools_of(self, server: Mcp) -> dict[str, Tool]:
-        name = server.manifest.id
-        if denial := self.gate(name, name, server.manifest.requires):  # then it is never started
+        plugin, name = server.manifest.id, f"plugin {server.manifest.id}"
+        if denial := self.gate(name, plugin, server.manifest.requires):  # so it is never started
             raise Denied(denial)
         if not self._world.servers.is_ready(server):
             await self._journal.settle()

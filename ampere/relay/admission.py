@@ -14,10 +14,10 @@ from ampere.plugins.grants import Grants
 from ampere.plugins.permissions import ModelAccess
 from ampere.relay import trimming
 from ampere.relay.budgets import Budget, covers
-from ampere.relay.config import ProviderLimit
+from ampere.relay.config import Config, ProviderLimit
 from ampere.relay.ledger import Hold, Ledger
 from ampere.relay.model import ModelReply, ModelRequest
-from ampere.relay.router import Choice, Router
+from ampere.relay.router import Choice, Router, provider_of
 from ampere.relay.throttle import Throttle, Turn
 
 _SHORTEST_REPLY_TOKENS = 256
@@ -30,6 +30,7 @@ _access_to = lru_cache(ModelAccess)
 class Permit:
     """Leave to make one call. Give it back to `Admission.close`, whatever happens."""
 
+    config: Config
     throttle: Throttle | None = None
     turn: Turn | None = None
     hold: Hold | None = None
@@ -48,6 +49,7 @@ class Admission:
     ) -> None:
         self.ledger = ledger
         self._router = router
+        self._config = router.config
         self._grants = grants
         self._agents_budgets = budgets
         self._limits = limits
@@ -67,7 +69,10 @@ class Admission:
     ) -> Permit:
         """Raises `Denied`."""
         self.check(request.agent, choice.name)
-        permit, provider = Permit(), self._provider_of(choice)
+        if self._config is not self._router.config:
+            self._config = self._router.config
+            self.ledger.reconcile()
+        permit, provider = Permit(self._config), self._provider_of(choice)
         try:
             if provider:
                 on_wait()
@@ -86,6 +91,8 @@ class Admission:
         """`None` says that what the call consumed is unknown, so its whole charge stands."""
         if permit.hold:
             self.ledger.settle(permit.hold, permit.hold.amount if used is None else used)
+        if permit.config is not self._router.config:  # its budgets may not have been today's
+            self.ledger.reconcile()
         if permit.throttle and permit.turn:
             permit.turn.tokens = permit.turn.tokens if used is None else used.tokens
             permit.throttle.finish(permit.turn)
@@ -93,7 +100,7 @@ class Admission:
     def _provider_of(self, choice: Choice) -> str | None:
         """The key of its limits: the whole name, or else what comes before the first slash."""
         limited = self._router.config.providers
-        names = (choice.name, choice.name.partition("/")[0]) if limited else ()
+        names = (choice.name, provider_of(choice.name)) if limited else ()
         return next((name for name in names if name in limited), None)
 
     async def _take_turn(self, permit: Permit, provider: str, turn: Turn) -> None:

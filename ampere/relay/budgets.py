@@ -43,7 +43,8 @@ class Budget:
 
 
 def covers(budget: Budget, agent: str, model: str) -> bool:
-    return budget.agent in (None, agent) and fnmatchcase(model, budget.model)
+    is_named = fnmatchcase(model, budget.model) or model.startswith(f"{budget.model}/")
+    return is_named and budget.agent in (None, agent)
 
 
 def period_of(budget: Budget, now: datetime) -> str:

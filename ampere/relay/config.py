@@ -12,7 +12,7 @@ from pydantic.dataclasses import dataclass
 from ampere.declarations import STRICT, reading
 from ampere.journal.calls import Phase
 from ampere.relay.budgets import Budget
-from ampere.relay.catalogue import ModelInfo
+from ampere.relay.catalogue import Capability, ModelInfo
 from ampere.relay.model import Models, chain_of
 
 _Chain = Annotated[Models, PlainValidator(chain_of)]
@@ -31,6 +31,7 @@ class Route:
     agent: str | None = None
     role: str | None = None
     tag: str | None = None
+    capability: Capability | None = None  # that the call uses or needs
     cheapest: bool = False
 
 

@@ -9,7 +9,7 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 
 from ampere.bus.attachment import Mentioned
 from ampere.bus.builtin import Amount, BudgetCharged, PermissionDenied
@@ -58,6 +58,7 @@ class Ledger:
         self._claims: dict[Hold, asyncio.Future[None]] = {}
         self._settlements: list[tuple[Hold, Amount]] = []
         self._in_flight: set[Hold] = set()
+        self._reconciled: set[str] = set()
         self._changed = False
         self._keeper: asyncio.Task[None] | None = None
 
@@ -68,7 +69,7 @@ class Ledger:
         try:
             await granted
         except asyncio.CancelledError:
-            if hold in self._in_flight:
+            if hold in self._in_flight and not granted.cancelled():  # else `_deliver` does it
                 self.settle(hold, Amount())
             raise
         finally:
@@ -77,6 +78,10 @@ class Ledger:
     def settle(self, hold: Hold, used: Amount) -> None:
         self._settlements.append((hold, used))
         self._wake()
+
+    def reconcile(self) -> None:
+        """Check each account against what was really spent, when it is next used."""
+        self._reconciled.clear()
 
     async def drain(self) -> None:
         if self._keeper:
@@ -116,9 +121,9 @@ class Ledger:
         now, settled = self._bus.now(), {hold for hold, _ in settlements}
         for hold in claims:
             hold.accounts = {account_of(b, hold.run, now): b for b in hold.budgets}
-        accounts = await self._open(
-            {name: b for hold in (*claims, *settled) for name, b in hold.accounts.items()}
-        )
+        budgets = {name: b for hold in (*claims, *settled) for name, b in hold.accounts.items()}
+        of_runs = {name for name, budget in budgets.items() if budget.per == "run"}
+        accounts = await self._open(budgets)
         records = [
             record
             for hold, used in settlements
@@ -146,6 +151,7 @@ class Ledger:
                 verdicts[hold] = None
         if records:
             await self._bus.commit(records)
+        self._reconciled.update(r.stream for r in records if r.stream not in of_runs)
         self._in_flight -= settled
         for hold, verdict in verdicts.items():
             self._deliver(hold, claims[hold], verdict)
@@ -175,17 +181,16 @@ class Ledger:
 
     async def _open(self, budgets: dict[str, Budget]) -> dict[str, _Account]:
         found = await asyncio.to_thread(lambda: [*map(self._bus.log.last, budgets)])
-        return {
-            name: _Account(last.seq, last.expect(BudgetCharged).total)
-            if last
-            else _Account(0, await self._spent_before(budget))
-            for (name, budget), last in zip(budgets.items(), found, strict=True)
-        }
+        accounts = {}
+        for (name, budget), last in zip(budgets.items(), found, strict=True):
+            total = last.expect(BudgetCharged).total if last else Amount()
+            if budget.per != "run" and (last is None or name not in self._reconciled):
+                # The period may hold calls that were made while this budget was not in force.
+                total = Amount(*map(max, astuple(total), astuple(await self._spent(budget))))
+            accounts[name] = _Account(last.seq if last else 0, total)
+        return accounts
 
-    async def _spent_before(self, budget: Budget) -> Amount:
-        """A budget that is new in the middle of a period counts what that period has spent."""
-        if budget.per == "run":
-            return Amount()
+    async def _spent(self, budget: Budget) -> Amount:
         since = period_of(budget, self._bus.now())
         rows = await self._projector.read(lambda db: read_spend(db, since), Spending)
         spent = (
@@ -214,15 +219,15 @@ def _affordable(hold: Hold, budget: Budget, used: Amount) -> int:
     least = hold.costing(hold.least_output)
     if budget.dollars is not None and not (hold.info.is_priced or budget.allow_unpriced):
         why = f"{hold.model} has no known price: give it one, or set allow_unpriced"
-    elif not _fits(budget, used + least):
-        why = f"{used} are used, and a call may take {least}"
-    else:
-        most = hold.output_tokens
-        if budget.tokens is not None:
-            most = min(most, budget.tokens - used.tokens - hold.input_tokens)
-        if budget.dollars is not None and (each := hold.info.cost(0, 1)):
-            spare = budget.dollars - (used + least).dollars
-            most = min(most, hold.least_output + max(0, math.floor(spare / each) - 1))
-        return most
-    detail = f"it has {budget}; {why}"
-    raise Denied(PermissionDenied(target=hold.agent, reason="budget", detail=detail))
+        detail = f"it has a budget of {budget}, and {why}"
+        raise Denied(PermissionDenied(target=hold.agent, reason="error", detail=detail))
+    if not _fits(budget, used + least):
+        detail = f"it has {budget}; {used} are used, and a call may take {least}"
+        raise Denied(PermissionDenied(target=hold.agent, reason="budget", detail=detail))
+    most = hold.output_tokens
+    if budget.tokens is not None:
+        most = min(most, budget.tokens - used.tokens - hold.input_tokens)
+    if budget.dollars is not None and (each := hold.info.cost(0, 1)):
+        spare = budget.dollars - (used + least).dollars
+        most = min(most, hold.least_output + max(0, math.floor(spare / each) - 1))
+    return most

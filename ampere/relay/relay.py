@@ -88,7 +88,8 @@ class Relay:
             async with asyncio.timeout(min(self._limits.model_seconds, _EMBEDDING_SECONDS)):
                 embedded: Embedded = await opened.embed(texts, settings)
         except Exception as error:
-            raise self._failure(model, error) from None
+            late = LateError("no vectors came in time")
+            raise self._failure(model, late if isinstance(error, TimeoutError) else error) from None
         return embedded
 
     async def complete(

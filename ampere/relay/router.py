@@ -13,7 +13,7 @@ from ampere.relay.relay import Relay, no_model
 from ampere.relay.trimming import estimate
 
 # Other settings that are not numbers say where and as whom to connect. They stay off the log,
-# and go only to the model they were written for.
+# and go only to the provider they were written for.
 _PORTABLE = frozenset({"reasoning_effort", "stop", "thinking", "tool_choice", "verbosity"})
 _TYPICAL_OUTPUT_TOKENS = 500
 
@@ -66,15 +66,21 @@ class Router:
         """The first chain that has a model good enough. Raises rather than go below the floor."""
         config = self.config
         unmet: dict[str, str] = {}
-        for chain, reason, settings, cheapest in self._chains(config, wanted, request):
-            choices = [await self.describe(model, reason, settings, config) for model in chain]
+        for chain, reason, home, cheapest in self._chains(config, wanted, request):
+            choices = [
+                await self.describe(model, reason, _settings_for(model, home, request), config)
+                for model in chain
+            ]
             if wanted.needs or cheapest:
                 for choice in choices:
                     if why := _unfit(choice.info, wanted.needs, request if cheapest else None):
                         unmet[choice.name] = why
                     else:
                         unmet.pop(choice.name, None)
-                choices = [choice for choice in choices if choice.name not in unmet]
+                passed = f", passing over {', '.join(unmet)}" * bool(unmet)
+                choices = [
+                    replace(c, reason=reason + passed) for c in choices if c.name not in unmet
+                ]
             if choices:
                 return sorted(choices, key=lambda c: _price(c, request)) if cheapest else choices
         if not unmet:
@@ -94,30 +100,39 @@ class Router:
 
     def _chains(
         self, config: Config, wanted: Wanted, request: ModelRequest
-    ) -> Iterator[tuple[Chain, str, Mapping[str, Any], bool]]:
-        settings = request.settings
+    ) -> Iterator[tuple[Chain, str, Chain, bool]]:
+        """Each chain, its reason, the chain that the settings were written for, and `cheapest`."""
+        default: Any = self._default or config.model
+        home = wanted.own or default
         if wanted.named:
-            foreign = wanted.named_by == "fork" and wanted.own and wanted.own != wanted.named
-            yield wanted.named, wanted.named_by, portable(settings) if foreign else settings, False
+            yield wanted.named, wanted.named_by, home or wanted.named, False
             return
         for route in config.routes:
-            if reason := _match(route, wanted, request.agent):
+            if reason := _match(route, wanted, request):
                 chain: Any = route.model
-                yield chain, reason, portable(settings), route.cheapest
-        if wanted.own:
-            yield wanted.own, f"agent:{request.agent}", settings, False
-        else:
-            default: Any = self._default or config.model
-            yield default, "default", settings, False
+                yield chain, reason, home, route.cheapest
+        yield home, f"agent:{request.agent}" if wanted.own else "default", home, False
 
 
-def _match(route: Route, wanted: Wanted, agent: str) -> str | None:
+def _settings_for(model: str | Model, home: Chain, request: ModelRequest) -> Mapping[str, Any]:
+    if home and (model is home[0] or provider_of(name_of(model)) == provider_of(name_of(home[0]))):
+        return request.settings
+    return portable(request.settings)
+
+
+def provider_of(name: str) -> str:
+    return name.partition("/")[0]
+
+
+def _match(route: Route, wanted: Wanted, request: ModelRequest) -> str | None:
     """Why the route applies, if it does."""
-    conditions = {
+    needed = wanted.needs.capabilities if wanted.needs else ()
+    conditions: dict[str, tuple[str | None, Collection[str]]] = {
         "phase": (route.phase, [wanted.phase]),
-        "agent": (route.agent, [agent]),
+        "agent": (route.agent, [request.agent]),
         "role": (route.role, wanted.roles),
         "tag": (route.tag, wanted.tags),
+        "capability": (route.capability, [*needed, *_used(request)] if route.capability else []),
     }
     if any(value is not None and value not in among for value, among in conditions.values()):
         return None
@@ -126,8 +141,10 @@ def _match(route: Route, wanted: Wanted, agent: str) -> str | None:
 
 
 def _unfit(info: ModelInfo, needs: Needs | None, request: ModelRequest | None) -> str | None:
-    if request is None:
-        return shortfall(info, needs or Needs())
+    return shortfall(info, needs or Needs(), _used(request) if request else ())
+
+
+def _used(request: ModelRequest) -> list[Capability]:
     files = {file.media_type for message in request.messages for file in message.attachments}
     used: dict[Capability, object] = {
         "tools": request.tools,
@@ -135,7 +152,7 @@ def _unfit(info: ModelInfo, needs: Needs | None, request: ModelRequest | None) -
         "pdf": "application/pdf" in files,
         "images": files - {"application/pdf"},
     }
-    return shortfall(info, needs or Needs(), [name for name, is_used in used.items() if is_used])
+    return [name for name, is_used in used.items() if is_used]
 
 
 def _price(choice: Choice, request: ModelRequest) -> tuple[bool, float, str]:

@@ -2,80 +2,126 @@
 
 import asyncio
 import secrets
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 from ampere.bus import builtin
 from ampere.bus.attachment import Mentioned
 from ampere.bus.event import Builtin
-from ampere.bus.log import PAGE, Log
+from ampere.bus.log import Log
 from ampere.bus.record import ATTACHMENT, CONTROL, RUN, Record
 from ampere.errors import UsageError
 from ampere.journal.calls import derive_id
-from ampere.memory.knowledge import entry_id
 from ampere.projections.spend import USES, totals
+from ampere.projections.timers import Timers, timers
 from ampere.runtime.engine import Engine
+from ampere.runtime.timekeeper import fired_stream
 
-_FOLLOWERS = (builtin.RunStarted, builtin.KnowledgeEmbedded, builtin.KnowledgeRetracted)
+_MOST_ROUNDS = 3
 
 
 @dataclass(frozen=True)
 class Forgotten:
-    """How much was erased."""
+    """How much was erased. Runs of `other_keys` were woken by it, and keep what they saw."""
 
     runs: int
     events: int
     attachments: int
+    other_keys: Sequence[str]
+
+
+@dataclass
+class _Found:
+    records: dict[str, Record] = field(default_factory=dict)
+    runs: dict[str, str | None] = field(default_factory=dict)  # all that lose their trigger
 
 
 async def forget(engine: Engine, key: str) -> Forgotten:
     """Each step can be repeated, so forgetting again completes an attempt that was cut short."""
     if not key:
         raise UsageError("a key cannot be empty")
-    bus = engine.bus
-    while True:
-        doomed, unfinished = await asyncio.to_thread(_find, bus.log, key)
-        if not unfinished:
+    erased: list[Record] = []
+    other_keys: set[str] = set()
+    # A run that begins meanwhile may recall the old text, so look again afterwards.
+    for round_ in range(_MOST_ROUNDS):
+        found = await _stop_runs(engine, key)
+        records = [record for record in found.records.values() if record.payload is not None]
+        if round_ and not records:
             break
-        for run_id in reversed(unfinished):  # the last first, so that none takes its turn
+        other_keys.update(other for other in found.runs.values() if other and other != key)
+        records += await asyncio.to_thread(_attachments_only_of, engine.bus.log, found.records)
+        await _erase(engine, key, records)
+        erased += records
+    await asyncio.to_thread(engine.bus.log.scrub)
+    return Forgotten(**_counts(erased), other_keys=sorted(other_keys))
+
+
+async def _stop_runs(engine: Engine, key: str) -> _Found:
+    log = engine.bus.log
+
+    def unfinished(found: _Found) -> list[str]:
+        ends = (log.last(RUN + run) for run in found.runs)
+        return [end.run or "" for end in ends if end and not end.is_a(builtin.RunEnded)]
+
+    while True:
+        found = await asyncio.to_thread(_find, log, key)
+        if not (running := await asyncio.to_thread(unfinished, found)):
+            return found
+        for run_id in reversed(running):  # the last first, so that none takes its turn
             if run := await engine.find(run_id):
                 await engine.cancel(run, "a key was forgotten")
-    files = await asyncio.to_thread(_attachments_only_of, bus.log, doomed)
-    records = [record for record in doomed.values() if record.payload is not None]
-    done = Forgotten(sum(r.is_a(builtin.RunStarted) for r in records), len(records), len(files))
-    note = builtin.KeyForgotten(
-        digest=derive_id(key), spend=totals([r for r in records if r.is_a(USES)]), **vars(done)
-    )
+
+
+async def _erase(engine: Engine, key: str, records: list[Record]) -> None:
+    async def live_timers() -> dict[str, str]:
+        return {
+            r["set_by"]: r["name"] for r in await engine.projector.rows(Timers, timers.select())
+        }
+
+    bus, spend = engine.bus, totals([record for record in records if record.is_a(USES)])
+    note = builtin.KeyForgotten(digest=derive_id(key), spend=spend, **_counts(records))
     mark = bus.codec.record(note, f"forgotten:{secrets.token_hex(10)}", 1, bus.now(), Mentioned())
-    await asyncio.to_thread(bus.log.erase, [*records, *files], key, mark)
-    await engine.projector.wipe()
-    await asyncio.to_thread(bus.log.scrub)
+    async with engine.timekeeper.ticking:
+        before, position = await live_timers(), await asyncio.to_thread(bus.log.head)
+        await asyncio.to_thread(bus.log.erase, records, key, mark)
+        await engine.projector.wipe()
+        for set_by, name in (await live_timers()).items():
+            setting = await asyncio.to_thread(bus.log.get, set_by)
+            if set_by not in before and setting and setting.position <= position:
+                await engine.timekeeper.cancel(name)  # what had cancelled it is erased
     await bus.refresh()
-    return done
 
 
-def _find(log: Log, key: str) -> tuple[dict[str, Record], list[str]]:
-    """What is to be erased, by id, and the runs that must be stopped first."""
-    doomed = {record.id: record for record in log.holding("key", key) if record.key == key}
-    runs = {r.run: r for r in doomed.values() if r.is_a(builtin.RunStarted)}
-    for first in runs.values():
-        doomed |= {source.id: source for source in _origins(log, first)}
-    memories = set(map(entry_id, doomed.values()))
-    after, types = 0, log.codec.registry.names(*_FOLLOWERS)
-    while page := log.read(after, None, types, PAGE):
+def _counts(records: Sequence[Record]) -> dict[str, int]:
+    files = sum(record.is_a(builtin.AttachmentStored) for record in records)
+    runs = sum(record.is_a(builtin.RunStarted) for record in records)
+    return {"runs": runs, "events": len(records) - files, "attachments": files}
+
+
+def _find(log: Log, key: str) -> _Found:
+    found = _Found()
+
+    def doom(records: Iterable[Record]) -> None:
+        for record in records:
+            found.records[record.id] = record
+            if record.is_a(builtin.TimerSet):
+                doom(log.stream(fired_stream(record.id)))
+
+    doom(record for record in log.holding("key", key) if record.key == key)
+    for first in [record for record in found.records.values() if record.is_a(builtin.RunStarted)]:
+        found.runs[first.run or ""] = key
+        doom(_origins(log, first))
+    after, types = 0, log.codec.registry.names(builtin.RunStarted, builtin.KnowledgeEmbedded)
+    while page := log.read(after, None, types):
         after = page[-1].position
-        for record in page:
-            if not record.is_a(builtin.RunStarted):
-                if (record.data or {}).get("entry") in memories:
-                    doomed[record.id] = record
-            elif record.cause in doomed:
-                runs[record.run] = record
-                # A run with no key, woken by this key's event, holds that event's words.
-                if record.key is None:
-                    for own in (*log.stream(record.stream), *log.stream(f"{CONTROL}{record.run}")):
-                        doomed[own.id] = own
-                        memories.add(entry_id(own))
-    ends = (log.last(f"{RUN}{run}") for run in runs)
-    return doomed, [end.run or "" for end in ends if end and not end.is_a(builtin.RunEnded)]
+        for record in (record for record in page if record.cause in found.records):
+            if record.run is None:
+                doom([record])
+                continue
+            found.runs[record.run] = record.key
+            if record.key is None:  # it is nobody else's, and holds the words of its trigger
+                doom([*log.stream(RUN + record.run), *log.stream(CONTROL + record.run)])
+    return found
 
 
 def _origins(log: Log, first: Record) -> list[Record]:

@@ -25,6 +25,7 @@ KEEP: Any = object()
 
 async def fork(engine: Engine, parent: Recording, at: str | None, model: Chain, result: Any) -> str:
     """Returns the id of the new run, which this process executes."""
+    parent.check_whole()
     desk = engine.post(parent.started.agent or "").desk
     if desk.blueprint.needs_model and not (model or engine.world.router.has_models):
         raise no_model(desk.blueprint.name)

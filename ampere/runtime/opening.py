@@ -1,9 +1,11 @@
 """Checks what a runtime was given, and builds its parts."""
 
 import asyncio
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from datetime import datetime
+from difflib import get_close_matches
 from os import PathLike
 from typing import Any
 
@@ -29,12 +31,16 @@ from ampere.projections.timers import Timers
 from ampere.propel.blueprint import Blueprint
 from ampere.propel.world import World
 from ampere.relay.admission import Admission
+from ampere.relay.budgets import Budget
+from ampere.relay.config import Route
 from ampere.relay.ledger import Ledger
 from ampere.relay.model import Models, checked_chain
 from ampere.relay.relay import Relay, no_model
 from ampere.relay.router import Router
 from ampere.runtime.configuring import ConfigSource, Configuration
 from ampere.runtime.engine import Engine
+
+logger = logging.getLogger("ampere")
 
 
 class Options:
@@ -68,6 +74,11 @@ class Options:
         configured = self.configuration.current
         plugins = {plugin.manifest.id for b in self.blueprints for plugin in b.plugins}
         names = [blueprint.name for blueprint in self.blueprints]
+        # Another process may run an agent that is not here, so only a near miss is suspect.
+        rules: list[Budget | Route] = [*configured.budgets, *configured.routes]
+        for agent in {rule.agent for rule in rules if rule.agent} - {*names}:
+            for near in get_close_matches(agent, names, 1, 0.75):
+                logger.warning("the configuration names the agent %s; is it %s?", agent, near)
         for blueprint in self.blueprints:
             if names.count(blueprint.name) > 1:
                 raise UsageError(f"two agents are named {blueprint.name}; give one another `name`")

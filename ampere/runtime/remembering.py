@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal
 
@@ -18,6 +18,7 @@ from ampere.journal.recording import Recording
 from ampere.memory.episodes import Episodes, outcomes, recalls
 from ampere.memory.knowledge import Knowledge, entries, sources
 from ampere.memory.search import Query, as_memory
+from ampere.plugins.grants import checked_subject
 from ampere.projections.questions import Questions
 from ampere.projections.runs import Runs, runs
 from ampere.propel.phases import Lesson
@@ -39,8 +40,6 @@ class Provenance:
     """
 
     memory: Memory
-    agent: str
-    key: str | None
     task: str | None
     tags: Sequence[str]
     status: Literal["current", "corrected", "retracted"]
@@ -125,11 +124,13 @@ class Memories:
             read, Knowledge, Episodes, Runs, Questions
         )
         trail = await asyncio.to_thread(lambda: [r for e in events for r in self._leading_to(e)])
-        facts = row.agent, row.key, row.task, row.tags, row.status, row.note
-        return Provenance(as_memory(row, row.times), *facts, corrects, trail, recalled_by)
+        facts = row.task, row.tags, row.status, row.note
+        return Provenance(as_memory(row), *facts, corrects, trail, recalled_by)
 
     async def add(self, agent: str, lesson: Lesson, *, key: str | None = None) -> str:
         """Teach an agent something. Returns the entry's id."""
+        if lesson.corrects:
+            lesson = replace(lesson, corrects=(await self._current(lesson.corrects)).id)
         record = await self._append(as_event(lesson, key, None), agent, key)
         newest = sa.select(sources.c.entry).where(sources.c.event == record.id)
         return str(await self._engine.projector.read(lambda db: db.scalar(newest), Knowledge))
@@ -138,18 +139,20 @@ class Memories:
         """Replace an entry's lesson, and drop its facts. Returns the id of the new entry."""
         old = await self._current(entry_id)
         new = Lesson(old.situation, lesson, old.tags, scope=old.scope, corrects=old.id)
-        return await self.add(old.agent, new, key=old.key)
+        return await self.add(old.agent, new, key=_private_key(old))
 
     async def retract(self, entry_id: str, reason: str = "") -> None:
         """It is never recalled again, and its history stays."""
         old = await self._current(entry_id)
         await self._append(
-            builtin.KnowledgeRetracted(entry=old.id, reason=reason), old.agent, old.key
+            builtin.KnowledgeRetracted(entry=old.id, reason=reason), old.agent, _private_key(old)
         )
 
     async def _append(self, event: Builtin, agent: str, key: str | None) -> Record:
         stream = f"knowledge:{secrets.token_hex(10)}"
-        return await self._engine.bus.append(stream, 1, event, agent=agent, key=key)
+        return await self._engine.bus.append(
+            stream, 1, event, agent=checked_subject(agent), key=key
+        )
 
     async def _entry(self, prefix: str) -> Any:
         starts = entries.c.id.between(prefix, prefix + "~" if prefix else "")
@@ -170,6 +173,11 @@ class Memories:
             return [record] if record else []
         recording = Recording.load(log, record.run, record.seq)
         return [recording.trigger, *(r for r in recording.own if r.is_a(_EVIDENCE)), record]
+
+
+def _private_key(entry: Any) -> str | None:
+    """An amendment to what is shared must outlast the key that first taught it."""
+    return str(entry.key) if entry.scope == "key" else None
 
 
 def _filtered(query: Any, table: sa.Table, **wanted: object) -> Any:

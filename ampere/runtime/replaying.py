@@ -48,6 +48,7 @@ async def replay(
     recording: Recording, blueprints: Sequence[Blueprint], codec: Codec, deps: object
 ) -> Replay:
     """Raises `DivergenceError` at the first difference."""
+    recording.check_whole()
     name = recording.started.agent
     blueprint = next((blueprint for blueprint in blueprints if blueprint.name == name), None)
     if blueprint is None:

@@ -27,13 +27,17 @@ _BATCH = 100
 Span = float | timedelta | None
 
 
+def fired_stream(set_by: str) -> str:
+    return f"fired:{derive_id(set_by)}"
+
+
 class Timekeeper:
     def __init__(self, bus: Bus, projector: Projector, controls: Controls) -> None:
         self._bus = bus
         self._projector = projector
         self._controls = controls
         self._soonest = -math.inf  # nothing falls due before this
-        self._ticking = asyncio.Lock()
+        self.ticking = asyncio.Lock()
         bus.listen((builtin.TimerSet, builtin.TimerFired, builtin.QuestionAsked), self._on_record)
 
     async def schedule(self, event: Event, after: Span, every: Span, name: str | None) -> str:
@@ -42,10 +46,10 @@ class Timekeeper:
         return planned.name
 
     async def unschedule(self, name: str) -> None:
-        async with self._ticking:
-            await self._cancel(name)
+        async with self.ticking:
+            await self.cancel(name)
 
-    async def _cancel(self, name: str) -> None:
+    async def cancel(self, name: str) -> None:
         await self._bus.append_next(f"timer:{derive_id(name)}", builtin.TimerCancelled(name=name))
 
     @property
@@ -53,7 +57,7 @@ class Timekeeper:
         return self._soonest - self._bus.now().timestamp()
 
     async def tick(self) -> None:
-        async with self._ticking:
+        async with self.ticking:
             if self.seconds_to_next > 0:
                 return
             self._soonest = math.inf
@@ -88,10 +92,10 @@ class Timekeeper:
     async def _fire(self, row: Any, now: datetime) -> None:
         codec, planned = self._bus.codec, await self._setting(row.set_by)
         if planned is None:
-            await self._cancel(row.name)
+            await self.cancel(row.name)
             return
         due = next_due(datetime.fromtimestamp(row.due, UTC), planned.every, now)
-        stream, seq = f"fired:{derive_id(row.set_by)}", 2 * row.fired + 1
+        stream, seq = fired_stream(row.set_by), 2 * row.fired + 1
         fired = builtin.TimerFired(name=planned.name, next_due=due)
         # The event goes out as data, since this process need not know its class.
         event = Record(
