@@ -114,7 +114,7 @@ def _hits(db: sa.Connection, counts: dict[tuple[str, str], int], limit: int) -> 
             rows = db.execute(statement, {"match": match, "among": among}).all()
             for row in rows:
                 lessons.setdefault(row.gist, row)
-            if len(lessons) >= limit or postings <= among:
+            if len(lessons) >= limit or len(rows) < limit:
                 break
         return {row.position: row.score for row in (*rows[:limit], *[*lessons.values()][:limit])}
 
