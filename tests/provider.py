@@ -73,7 +73,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
-        request["authorization"] = self.headers["Authorization"]
+        self.server.authorization = self.headers["Authorization"]
         fault = fault_in(request.get("messages", ()))
         reply = Status(400, fault) if fault else self.server.replies.pop(0)
         reply = {"content": reply} if isinstance(reply, str) else reply

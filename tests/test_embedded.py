@@ -71,9 +71,10 @@ async def test_a_folder_serves_as_a_model_and_nested_arguments_are_held_to_their
 
 
 async def test_what_it_cannot_do_is_named(tmp_path):
-    for model, text, reason in (
-        (f"local/{tmp_path}", "hi", "is not a model"),
-        (MODEL, "hi " * 9000, "greater than 8192"),
-    ):
-        async with Runtime(":memory:", agents=[Chat()], model=model) as runtime:
-            assert reason in (await runtime.run(Said(text=text))).reason
+    class Wordy(Chat):
+        def instructions(self, ctx):
+            return "hi " * 9000  # which no trimming can shorten
+
+    for model, reason in ((f"local/{tmp_path}", "is not a model"), (MODEL, "greater than 8192")):
+        async with Runtime(":memory:", agents=[Wordy()], model=model) as runtime:
+            assert reason in (await runtime.run(Said(text="hi"))).reason

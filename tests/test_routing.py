@@ -128,7 +128,7 @@ async def test_an_agents_key_goes_only_to_its_own_model(provider, way):
     config = Config(routes=[Route(chain[1])] * (way == "route"))
     await run_once(worker(model=chain, settings=settings), config=config)
     (request,) = provider.requests
-    assert (request["authorization"], request["temperature"]) == (f"Bearer {provider.key}", 0.5)
+    assert (provider.authorization, request["temperature"]) == (f"Bearer {provider.key}", 0.5)
 
 
 async def test_routes_are_swapped_between_two_calls_of_a_run():
