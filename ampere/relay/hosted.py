@@ -11,8 +11,6 @@ from typing import Any
 os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
 os.environ.setdefault("LITELLM_OFFLINE_MODE", "True")
 os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
-# litellm's own types set this off, in the middle of the user's output.
-warnings.filterwarnings("ignore", "Items? '.*' on TypedDict class")
 
 import litellm
 from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
@@ -32,6 +30,8 @@ from ampere.relay.model import (
 from ampere.relay.relay import CHOICES
 
 litellm.suppress_debug_info = True
+# litellm's own types set this off, in the middle of the user's output.
+warnings.filterwarnings("ignore", "Items? '.*' on TypedDict class")
 
 _RETRIED_STATUSES = (408, 409, 429)
 _CAPABILITIES: dict[Capability, str] = {
