@@ -19,7 +19,7 @@ from pathlib import Path
 from ampere import Agent, Context, Event, Runtime, tool
 from ampere.testing import ModelRequest, ScriptedModel, ToolCall
 
-LONGEST_LIFE_SECONDS = 0.3
+LONGEST_LIFE_SECONDS = 0.4
 ORDERS_AT_ONCE = 4
 EFFECTS = Path("effects.txt")
 
@@ -85,8 +85,8 @@ async def reply(request: ModelRequest):
     return SCRIPTS[request.agent][request.step - 1]
 
 
-def shop() -> Runtime:
-    return Runtime(agents=[Shop(), Mailer()], model=ScriptedModel(reply))
+def shop(db: str = "ampere.db") -> Runtime:
+    return Runtime(db, agents=[Shop(), Mailer()], model=ScriptedModel(reply))
 
 
 async def finish_everything(runtime: Runtime) -> None:
@@ -101,6 +101,14 @@ async def finish_everything(runtime: Runtime) -> None:
             took_effect = f"once {question.run}:{call} " in EFFECTS.read_text()
             await runtime.answer(question.id, "supply" if took_effect else "retry", "done")
         await runtime.idle()
+
+
+async def warm_up() -> None:
+    """Builds what is built on first use, or most lives would end before their first call."""
+    async with shop(":memory:") as runtime:
+        await runtime.publish(Ordered(customer="Ada"))
+        await finish_everything(runtime)
+    EFFECTS.write_text("")
 
 
 async def live(life: int) -> None:
@@ -176,7 +184,7 @@ def main() -> None:
     lifetimes = random.Random(arguments.seed)
     with tempfile.TemporaryDirectory(prefix="ampere-kills-") as folder:
         os.chdir(folder)
-        EFFECTS.touch()
+        asyncio.run(warm_up())
         for life in range(arguments.kills):
             live_and_die(life, lifetimes.uniform(0, LONGEST_LIFE_SECONDS))
         facts, faults = asyncio.run(audit())
