@@ -218,6 +218,8 @@ async def test_a_rate_limit_holds_calls_until_the_minute_is_over(limit):
     ) as rt:
         await rt.run(HELLO), await rt.run(HELLO)
         third, doomed = (asyncio.create_task(rt.run(HELLO)) for _ in range(2))
+        while len(await rt.runs()) < 4:
+            await asyncio.sleep(0.01)
         await asyncio.wait([third], timeout=0.3)
         await rt.cancel((await rt.runs())[-1].id)
         assert len(counted.requests) == 2

@@ -218,9 +218,10 @@ async def test_a_missing_key_does_not_end_a_resumed_run(db, provider, monkeypatc
 
 
 async def test_a_fork_at_a_parallel_runs_its_branches_and_outlives_its_process(db):
-    weather, go_on = ["sun"], asyncio.Event()
+    weather, looks, go_on = ["sun"], [], asyncio.Event()
 
     async def sky() -> str:
+        looks.append(1)
         await go_on.wait()
         return weather[0]
 
@@ -230,8 +231,9 @@ async def test_a_fork_at_a_parallel_runs_its_branches_and_outlives_its_process(d
         run = await server.run(HELLO)
         go_on.clear()
         async with Runtime(db, agents=[agent], execute=False) as visitor:
-            with pytest.raises(TimeoutError):
-                await asyncio.wait_for(visitor.fork(run.id, "plan.1"), 0.3)
+            forking = asyncio.create_task(visitor.fork(run.id, "plan.1"))
+            await until(lambda: len(looks) == 4)
+            forking.cancel()
         weather[0] = "rain"
         go_on.set()
         assert (await server.wait((await server.runs())[-1].id)).output == "['rain', 'rain']"
