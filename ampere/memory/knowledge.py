@@ -118,8 +118,9 @@ class Knowledge(Projection):
         for is_plain, alike in groupby(readable, _only_adds):
             if is_plain:
                 _store(db, [row for record in alike if (row := _row(record))])
-            for record in () if is_plain else alike:
-                self.apply(db, record)
+            else:
+                for record in alike:
+                    self.apply(db, record)
 
     def apply(self, db: sa.Connection, record: Record) -> None:
         match record.event:

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
@@ -53,7 +54,7 @@ class Query:
     most: int = 5
     most_tokens: float = math.inf
 
-    @property
+    @cached_property
     def words(self) -> list[str]:
         words = dict.fromkeys(words_in(" ".join([*self.tags, self.text[:10_000]])))
         return [word for word in words if word not in _COMMON][:_MOST_WORDS]

@@ -73,8 +73,13 @@ class Blueprint:
             raise UsageError(f"the output of {name} must be an Event, str, None or a union of them")
         if agent.overlap not in ("queue", "parallel", "supersede"):
             raise UsageError(f"{name}.overlap must be 'queue', 'parallel' or 'supersede'")
-        least = {"max_concurrent": 1, "max_steps": 1, "max_memories": 0, "max_history": 0}
-        least["max_memory_tokens"] = 0
+        least = {
+            "max_concurrent": 1,
+            "max_steps": 1,
+            "max_memories": 0,
+            "max_history": 0,
+            "max_memory_tokens": 0,
+        }
         for setting, bound in least.items():
             if (value := getattr(agent, setting)) is not None and value < bound:
                 raise UsageError(f"{name}.{setting} must be at least {bound}")

@@ -144,15 +144,19 @@ class Dispatch:
         self._announced = choice.name
 
     def _fail(self, error: str, **how: bool) -> None:
-        partial, self._shown = self._shown[:_LONGEST_PARTIAL] or None, ""
+        partial = self._take_partial()
         self._pen.write(builtin.ModelFailed(error=error, partial=partial, **how), self._call)
+
+    def _take_partial(self) -> str | None:
+        shown, self._shown = self._shown, ""
+        return shown[:_LONGEST_PARTIAL] or None
 
     def _on_text(self, piece: str) -> None:
         self._shown += storable(piece)
         self._pen.show_text(self._shown, self._call)
 
     def _on_retry(self, error: str) -> None:
-        partial, self._shown = self._shown[:_LONGEST_PARTIAL] or None, ""
+        partial = self._take_partial()
         self._pen.write(builtin.ModelRetried(error=error, partial=partial), self._call)
         self._pen.flush()
 

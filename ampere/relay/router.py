@@ -1,7 +1,7 @@
 """Decides which models a call may go to, in what order, and why."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -52,15 +52,24 @@ def portable(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in settings.items() if isinstance(v, int | float) or k in _PORTABLE}
 
 
+def has_models(default: Chain, config: Config) -> bool:
+    return bool(default or config.model or config.routes)
+
+
 class Router:
-    def __init__(self, relay: Relay, default: Chain, config: Config) -> None:
+    def __init__(self, relay: Relay, default: Chain, config: Callable[[], Config]) -> None:
         self._relay = relay
         self._default = default
-        self.config = config  # replaced whole, so that a call never sees half of a change
+        self._config = config
+
+    @property
+    def config(self) -> Config:
+        """It is replaced whole, so that a call never sees half of a change."""
+        return self._config()
 
     @property
     def has_models(self) -> bool:
-        return bool(self._default or self.config.model or self.config.routes)
+        return has_models(self._default, self.config)
 
     async def choose(self, wanted: Wanted, request: ModelRequest) -> list[Choice]:
         """The first chain that has a model good enough. Raises rather than go below the floor."""

@@ -6,7 +6,6 @@ from pathlib import Path
 from ampere.bus.secrets import ApiKeys
 from ampere.errors import UsageError
 from ampere.relay.config import Config
-from ampere.relay.router import Router
 
 ConfigSource = Config | str | PathLike[str]
 
@@ -26,7 +25,7 @@ class Configuration:
         self.current, self._path = config, path and path.resolve()
         self._loaded = self._seen = stamp
 
-    def follow_file(self, router: Router) -> None:
+    def follow_file(self) -> None:
         """An edit is taken up once the file has stood still, so that half a save never is."""
         stamp, before = _stamp(self._path), self._seen
         self._seen = stamp
@@ -36,7 +35,6 @@ class Configuration:
                 self.replace(self._path)
             except UsageError as error:
                 raise UsageError(f"{error}; the earlier configuration stays") from None
-            router.config = self.current
 
 
 def _stamp(path: Path | None) -> tuple[int, int] | None:

@@ -14,7 +14,7 @@ from ampere.projections.questions import Questions, questions
 from ampere.runtime.desk import fork_lock
 from ampere.runtime.execution import commit
 from ampere.runtime.post import agent_lock
-from ampere.runtime.results import only
+from ampere.runtime.results import resolve_row
 
 _TOO_LATE = {
     builtin.QuestionAnswered: "it is already answered",
@@ -31,10 +31,9 @@ class Controls:
 
     async def question(self, prefix: str) -> Any:
         """The row of the question whose id starts with `prefix`."""
-        starts = questions.c.id.between(prefix, prefix + "~" if prefix else "")
-        query = questions.select().where(starts).limit(2)
-        found = await self._projector.read(lambda db: db.execute(query).all(), Questions)
-        return only(found, "question", prefix)
+        return await self._projector.read(
+            lambda db: resolve_row(db, questions, "question", prefix), Questions
+        )
 
     async def decide(self, question: Any, verdict: builtin.Control) -> None:
         """Raises `UsageError` if something else reached the question first."""

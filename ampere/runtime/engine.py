@@ -92,7 +92,7 @@ class Engine:
             post.adopt_orphans()
             post.desk.retry_broken()
             await post.advance()
-        self.configuration.follow_file(self.world.router)
+        self.configuration.follow_file()
 
     async def _project(self) -> None:
         if self._executes and self._projected < self.bus.position:

@@ -36,7 +36,7 @@ from ampere.relay.config import Route
 from ampere.relay.ledger import Ledger
 from ampere.relay.model import Models, checked_chain
 from ampere.relay.relay import Relay, no_model
-from ampere.relay.router import Router
+from ampere.relay.router import Router, has_models
 from ampere.runtime.configuring import ConfigSource, Configuration
 from ampere.runtime.engine import Engine
 
@@ -87,11 +87,7 @@ class Options:
                     f"an agent and a plugin are both {blueprint.name}, and would share grants"
                 )
             # Refused now, or opening would fail every run that was waiting to be resumed.
-            if (
-                execute
-                and blueprint.needs_model
-                and not (model or configured.model or configured.routes)
-            ):
+            if execute and blueprint.needs_model and not has_models(self.model, configured):
                 raise no_model(blueprint.name)
 
 
@@ -127,7 +123,7 @@ async def open_engine(options: Options) -> Engine:
 def _world(options: Options, bus: Bus, projector: Projector) -> World:
     limits, grants = options.limits, Grants()
     relay = Relay(limits, options.codec.keys)
-    router = Router(relay, options.model, options.configuration.current)
+    router = Router(relay, options.model, lambda: options.configuration.current)
     budgets = [budget for blueprint in options.blueprints for budget in blueprint.budgets]
     admission = Admission(router, Ledger(bus, projector), grants, budgets, limits, bus.now)
     recall = Recall(projector, Meaning(bus, projector, relay, router, admission), bus.now)

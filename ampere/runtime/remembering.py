@@ -24,7 +24,7 @@ from ampere.projections.runs import Runs, runs
 from ampere.propel.phases import Lesson
 from ampere.propel.recalling import as_event
 from ampere.runtime.engine import Engine
-from ampere.runtime.results import Run, only, read_run
+from ampere.runtime.results import Run, read_run, resolve_row
 
 _MOST_SOURCES = 10
 _MOST_RECALLS = 100
@@ -155,10 +155,9 @@ class Memories:
         )
 
     async def _entry(self, prefix: str) -> Any:
-        starts = entries.c.id.between(prefix, prefix + "~" if prefix else "")
-        query = entries.select().where(starts).limit(2)
-        found = await self._engine.projector.read(lambda db: db.execute(query).all(), Knowledge)
-        return only(found, "memory", prefix)
+        return await self._engine.projector.read(
+            lambda db: resolve_row(db, entries, "memory", prefix), Knowledge
+        )
 
     async def _current(self, prefix: str) -> Any:
         row = await self._entry(prefix)

@@ -112,10 +112,16 @@ def _question(row: Any) -> Question:
 def resolve_run(log: Log, prefix: str) -> str:
     """A run's id, from all of it or enough of its start."""
     found = [name.removeprefix(RUN) for name in log.stream_names(RUN + prefix, 2)] if prefix else []
-    return only(found, "run", prefix)
+    return _only(found, "run", prefix)
 
 
-def only(found: Sequence[T], noun: str, prefix: str) -> T:
+def resolve_row(db: sa.Connection, table: sa.Table, noun: str, prefix: str) -> Any:
+    """The one row whose id starts with `prefix`."""
+    starts = table.c.id.between(prefix, prefix + "~" if prefix else "")
+    return _only(db.execute(table.select().where(starts).limit(2)).all(), noun, prefix)
+
+
+def _only(found: Sequence[T], noun: str, prefix: str) -> T:
     if not found:
         raise UsageError(f"there is no {noun} {prefix!r}")
     if len(found) > 1:

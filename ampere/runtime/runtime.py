@@ -202,7 +202,6 @@ class Runtime(Reader, Generic[Output_co]):
     def configure(self, config: ConfigSource) -> None:
         """Swap routes, models, provider limits and budgets at once, from the next call on."""
         self._engine.configuration.replace(config)
-        self._engine.world.router.config = self._engine.configuration.current
 
     async def forget(self, key: str) -> Forgotten:
         """Cancel a key's unfinished runs, and erase its part of the log and the projections."""
