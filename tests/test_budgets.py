@@ -5,6 +5,8 @@ from datetime import timedelta
 import pytest
 
 from ampere import Agent, Runtime, tool
+from ampere.bus.builtin import BudgetCharged
+from ampere.bus.bus import Bus
 from ampere.config import Budget, Config, ModelInfo
 from ampere.testing import ManualClock, ScriptedModel, ToolCall
 from tests.provider import Pieces, Status
@@ -200,7 +202,16 @@ async def test_a_reservation_cancelled_at_any_moment_is_given_back_once(turns):
     assert min(total["calls"] for total in totals) >= 0
 
 
-async def test_a_budget_that_is_put_back_counts_what_was_spent_without_it():
+@pytest.mark.parametrize("commit_seconds", [0, 0.1])
+async def test_a_budget_that_is_put_back_counts_what_was_spent_without_it(
+    monkeypatch, commit_seconds
+):
+    async def commit_slowly(bus, records, *rest, commit=Bus.commit):
+        await commit(bus, records, *rest)
+        if records and records[0].is_a(BudgetCharged):  # the configuration changes meanwhile
+            await asyncio.sleep(commit_seconds)
+
+    monkeypatch.setattr(Bus, "commit", lambda *given: asyncio.create_task(commit_slowly(*given)))
     capped = Config(budgets=[Budget(calls=3, per="day")])
     async with shop() as runtime:
         counts = []

@@ -31,6 +31,7 @@ class Permit:
     """Leave to make one call. Give it back to `Admission.close`, whatever happens."""
 
     config: Config
+    flush: Callable[[], None]
     throttle: Throttle | None = None
     turn: Turn | None = None
     hold: Hold | None = None
@@ -65,21 +66,21 @@ class Admission:
             raise Denied(denial)
 
     async def open(
-        self, choice: Choice, request: ModelRequest, priority: int, on_wait: Callable[[], None]
+        self, choice: Choice, request: ModelRequest, priority: int, flush: Callable[[], None]
     ) -> Permit:
-        """Raises `Denied`."""
+        """Raises `Denied`. `flush` starts committing whatever the caller has buffered."""
         self.check(request.agent, choice.name)
         if self._config is not self._router.config:
             self._config = self._router.config
             self.ledger.reconcile()
-        permit, provider = Permit(self._config), self._provider_of(choice)
+        permit, provider = Permit(self._config, flush), self._provider_of(choice)
         try:
             if provider:
-                on_wait()
+                flush()
                 turn = Turn(request.agent, priority, trimming.estimate(request))
                 await self._take_turn(permit, provider, turn)
             if hold := self._hold(choice, request):
-                on_wait()
+                flush()
                 await self.ledger.reserve(hold)
                 permit.hold = hold
         except BaseException:
@@ -92,6 +93,7 @@ class Admission:
         if permit.hold:
             self.ledger.settle(permit.hold, permit.hold.amount if used is None else used)
         if permit.config is not self._router.config:  # its budgets may not have been today's
+            permit.flush()
             self.ledger.reconcile()
         if permit.throttle and permit.turn:
             permit.turn.tokens = permit.turn.tokens if used is None else used.tokens

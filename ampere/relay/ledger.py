@@ -81,7 +81,7 @@ class Ledger:
 
     def reconcile(self) -> None:
         """Check each account against what was really spent, when it is next used."""
-        self._reconciled.clear()
+        self._reconciled = set()  # a new one, so that a commit under way cannot add to it
 
     async def drain(self) -> None:
         if self._keeper:
@@ -123,7 +123,7 @@ class Ledger:
             hold.accounts = {account_of(b, hold.run, now): b for b in hold.budgets}
         budgets = {name: b for hold in (*claims, *settled) for name, b in hold.accounts.items()}
         of_runs = {name for name, budget in budgets.items() if budget.per == "run"}
-        accounts = await self._open(budgets)
+        reconciled, accounts = self._reconciled, await self._open(budgets)
         records = [
             record
             for hold, used in settlements
@@ -151,7 +151,7 @@ class Ledger:
                 verdicts[hold] = None
         if records:
             await self._bus.commit(records)
-        self._reconciled.update(r.stream for r in records if r.stream not in of_runs)
+        reconciled.update(r.stream for r in records if r.stream not in of_runs)
         self._in_flight -= settled
         for hold, verdict in verdicts.items():
             self._deliver(hold, claims[hold], verdict)
@@ -191,6 +191,7 @@ class Ledger:
         return accounts
 
     async def _spent(self, budget: Budget) -> Amount:
+        await self._bus.refresh()  # for replies that are on their way to the log
         since = period_of(budget, self._bus.now())
         rows = await self._projector.read(lambda db: read_spend(db, since), Spending)
         spent = (
