@@ -39,7 +39,7 @@ $(VENV)/.local: pyproject.toml constraints.txt | $(BIN)/python
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.local
-	$(INSTALL) --editable ".[local,embeddings,mcp,dev]"
+	$(INSTALL) --editable ".[local,embeddings,mcp,otel,dev]"
 	@touch $@
 
 .venv-peers/.ready: benchmarks/peers.txt

@@ -2,7 +2,7 @@
 
 The public API is the `__all__` of this module and of `ampere.config`, `ampere.events`,
  `ampere.plugins`,
-`ampere.projections`, `ampere.surfaces` and `ampere.testing`. Everything else may change.
+`ampere.projections`, `ampere.surfaces`, `ampere.ui` and `ampere.testing`. Everything else may change.
 """
 
 from ampere.bus.attachment import Attachment

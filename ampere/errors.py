@@ -13,6 +13,10 @@ class UsageError(AmpereError):
     """A definition, argument or input is wrong."""
 
 
+class NotFoundError(UsageError):
+    """No run, question or memory has that id."""
+
+
 class LimitError(AmpereError):
     """Something went past one of the stated limits."""
 

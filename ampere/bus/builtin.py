@@ -151,6 +151,8 @@ class ValueRead(Builtin):
 
 # Models
 
+SUPPLIED = "supplied"  # stands for the model where a fork was given the reply
+
 
 @dataclass(frozen=True, slots=True)
 class Setup:

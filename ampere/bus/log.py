@@ -160,7 +160,7 @@ class Log:
 
 def _to_row(record: Record) -> tuple[str, int, str, bytes]:
     envelope: dict[str, Any] = {"v": record.version, "time": record.time}
-    for name in ("agent", "key", "call", "cause", "depth", "fork"):
+    for name in ("agent", "key", "call", "cause", "depth", "fork", "traceparent"):
         if value := getattr(record, name):
             envelope[name] = value
     # Compact JSON holds no line break, so one keeps the payload apart and erasable.

@@ -1,5 +1,6 @@
-"""Values as JSON that comes out the same in every process, as comparing with a record needs."""
+"""Values as JSON that comes out the same in every process, and as a line of text."""
 
+import json
 from collections.abc import Collection, Mapping, Set
 from typing import Any
 
@@ -27,3 +28,10 @@ def with_sets_sorted(data: Any, value: object) -> Any:
         items = list(map(with_sets_sorted, data, value))
         return sorted(items, key=to_json) if isinstance(value, Set) else items
     return data
+
+
+def brief(value: object, length: int = 100) -> str:
+    """Any value, on one line."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    line = " ".join(text[: 4 * length].split())
+    return line if len(line) <= length else line[: length - 1] + "…"

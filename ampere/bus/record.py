@@ -50,6 +50,7 @@ class Record:
     cause: str | None = None
     depth: int = 0
     fork: bool = False
+    traceparent: str | None = None
 
     @property
     def id(self) -> str:
@@ -113,5 +114,6 @@ class Record:
             "cause": self.cause,
             "depth": self.depth,
             "fork": self.fork,
+            "traceparent": self.traceparent,
             "data": self.data,
         }

@@ -5,7 +5,17 @@ from typing import Annotated
 
 import typer
 
-from ampere.cli import demo, permitting, reading, remembering, running, spending, steering
+from ampere.cli import (
+    demo,
+    exporting,
+    permitting,
+    reading,
+    remembering,
+    running,
+    serving,
+    spending,
+    steering,
+)
 from ampere.cli.session import command
 
 app = typer.Typer(
@@ -32,13 +42,14 @@ for function in (
     permitting.grants,
     permitting.plugins,
     running.replay,
-    reading.export,
+    exporting.export,
     running.fork,
     reading.diff,
     remembering.outcomes,
     remembering.forget,
     spending.spend,
-    running.mcp,
+    serving.ui,
+    serving.mcp,
 ):
     app.command()(command(function))
 

@@ -8,9 +8,10 @@ from rich.text import Text
 
 from ampere.bus import builtin
 from ampere.bus.event import Event
+from ampere.bus.plain import brief
 from ampere.bus.record import RUN, Record
 from ampere.cli.render import call_line, status
-from ampere.cli.terminal import brief, say, styled
+from ampere.cli.terminal import say, styled
 from ampere.journal.calls import OUTPUT
 from ampere.projections.runs import ENDINGS
 from ampere.projections.trace import Call, Denial, EventNote, ModelCall

@@ -11,10 +11,12 @@ from ampere.bus.attachment import Mentioned
 from ampere.bus.builtin import Setup
 from ampere.bus.event import Event, UnknownEvent
 from ampere.bus.messages import Message
+from ampere.bus.plain import brief
 from ampere.cli import comparing, render
 from ampere.cli.session import DEFAULT_DB, MOST, Db, Json, RunId, reading
-from ampere.cli.terminal import brief, out, say, say_json, show_table, styled
+from ampere.cli.terminal import out, say, say_json, show_table, styled
 from ampere.errors import UsageError, describe
+from ampere.projections.comparison import compare
 from ampere.projections.runs import Status
 from ampere.projections.trace import Trace
 from ampere.relay.chat import write_messages
@@ -167,24 +169,11 @@ async def history(
         say(f"{agent} has no conversation with {key}.")
 
 
-async def export(
-    run_id: RunId,
-    file: Annotated[Path | None, typer.Argument(help="By default RUN.jsonl.")] = None,
-    db: Db = DEFAULT_DB,
-) -> None:
-    """Write a run to a JSON Lines file, to replay in a test."""
-    async with reading(db) as runtime:
-        run = await runtime.get(run_id)
-        file = file or Path(f"{run.id}.jsonl")
-        await runtime.export(run.id, file)
-    say(f"Wrote {file}. In a test: ampere.testing.replay({str(file)!r}, {run.agent}())")
-
-
 async def diff(first: RunId, second: RunId, db: Db = DEFAULT_DB, as_json: Json = False) -> None:
     """Set two runs side by side: decisions, tokens and cost."""
     async with reading(db) as runtime:
-        pair = await runtime.trace(first), await runtime.trace(second)
+        comparison = compare(await runtime.trace(first), await runtime.trace(second))
     if as_json:
-        say_json(comparing.as_data(*pair))
+        say_json(comparison)
     else:
-        out.print(comparing.as_table(*pair))
+        out.print(comparing.as_table(comparison))

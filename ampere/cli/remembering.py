@@ -5,10 +5,11 @@ from typing import Annotated
 import typer
 
 from ampere.bus.builtin import KnowledgeStored, Memory
+from ampere.bus.plain import brief
 from ampere.cli import render
 from ampere.cli.reading import AgentFilter, run_json
 from ampere.cli.session import DEFAULT_DB, MOST, ConfigFile, Db, Json, default_config, reading
-from ampere.cli.terminal import brief, say, say_json, show_table, styled
+from ampere.cli.terminal import say, say_json, show_table, styled
 from ampere.runtime.remembering import Provenance
 
 KeyFilter = Annotated[str | None, typer.Option(help="Only this key's.")]

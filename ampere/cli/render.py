@@ -7,8 +7,9 @@ from rich.tree import Tree
 
 from ampere.bus import builtin
 from ampere.bus.messages import Usage
+from ampere.bus.plain import brief
 from ampere.bus.record import Record
-from ampere.cli.terminal import brief, styled
+from ampere.cli.terminal import styled
 from ampere.plugins.gate import explain
 from ampere.projections.trace import Call, Denial, EventNote, ModelCall, PersonCall, ToolUse, Trace
 

@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+import os
 import sys
 from collections.abc import Awaitable, Sequence
-from contextlib import closing, redirect_stdout, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,7 +32,7 @@ from ampere.cli.session import (
 from ampere.cli.terminal import complain, say, say_json
 from ampere.errors import DivergenceError, UsageError
 from ampere.journal.recording import Recording
-from ampere.plugins.mcp import NEEDS_EXTRA
+from ampere.projections.otel.live import continuing
 from ampere.runtime import replaying
 from ampere.runtime.forking import KEEP
 from ampere.runtime.opening import codec_for
@@ -66,7 +67,8 @@ async def run(
         async def start() -> list[Run]:
             return [await runtime.run(event, agent, id=event_id) for agent in woken]
 
-        return await _see_through(runtime, start(), db, as_json=as_json)
+        with continuing(os.environ.get("TRACEPARENT")):
+            return await _see_through(runtime, start(), db, as_json=as_json)
 
 
 async def resume(
@@ -122,27 +124,6 @@ async def fork(
             return [await runtime.fork(run_id, at, model=model, result=replacement)]
 
         return await _see_through(runtime, start(), db, as_json=as_json, forks=True)
-
-
-async def mcp(
-    app: AppName,
-    port: Annotated[
-        int | None, typer.Option(min=0, max=65535, help="Serve HTTP on loopback, not stdio.")
-    ] = None,
-    db: Db = DEFAULT_DB,
-    model: ModelName = None,
-    config: ConfigFile = None,
-) -> None:
-    """Serve an app's agents as MCP tools."""
-    try:
-        from ampere.cli.mcp_server import AgentTools
-    except ImportError:
-        raise UsageError(NEEDS_EXTRA) from None
-    with redirect_stdout(sys.stderr):  # standard output is the wire
-        loaded = App(app)
-    async with loaded.runtime(db, model, config) as runtime:
-        tools = AgentTools(runtime, loaded.blueprints)
-        await (tools.serve_stdio() if port is None else tools.serve_http(port))
 
 
 async def _see_through(

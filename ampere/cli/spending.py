@@ -10,10 +10,9 @@ from ampere.cli import render
 from ampere.cli.session import DEFAULT_DB, ConfigFile, Db, Json, default_config, reading
 from ampere.cli.terminal import say, say_json, show_table
 from ampere.errors import UsageError
-from ampere.projections.spend import Spend
+from ampere.projections.spend import SUMS, Spend
 
 _KEYS = ("day", "agent", "model")
-_SUMS = ("calls", "input_tokens", "output_tokens", "dollars", "unpriced")
 
 
 async def spend(
@@ -30,8 +29,7 @@ async def spend(
     if not keys or not set(keys) <= set(_KEYS):
         raise UsageError(f"--by takes any of {', '.join(_KEYS)}, not {by!r}")
     async with reading(db, config or default_config()) as runtime:
-        spent, admission = await runtime.spend(since), runtime._engine.world.admission
-        budgets = [(b, await admission.ledger.used(b)) for b in admission.budgets if b.per != "run"]
+        spent, budgets = await runtime.spend(since), await runtime._engine.world.admission.used()
 
     def group(row: Spend) -> list[str]:
         return [getattr(row, key) for key in keys]
@@ -43,14 +41,14 @@ async def spend(
         return
     if len(groups) > 1:
         groups.append((["total", *[""] * len(keys[1:])], _sum(spent)))
-    rows = [(*names, *(f"{sums[n]:,}" for n in _SUMS[:3]), _cost(sums)) for names, sums in groups]
+    rows = [(*names, *(f"{sums[n]:,}" for n in SUMS[:3]), _cost(sums)) for names, sums in groups]
     show_table((*keys, "calls", "tokens in", "tokens out", "cost"), rows, "Nothing is spent.")
     for budget, used in budgets:
         say(("budget ", "dim"), str(budget), (": used ", "dim"), str(used))
 
 
 def _sum(rows: list[Spend]) -> dict[str, Any]:
-    return {name: round(sum(getattr(row, name) for row in rows), 12) for name in _SUMS}
+    return {name: round(sum(getattr(row, name) for row in rows), 12) for name in SUMS}
 
 
 def _cost(sums: dict[str, Any]) -> str:

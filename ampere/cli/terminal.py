@@ -44,13 +44,6 @@ def styled(*parts: str | tuple[str, str] | Text) -> Text:
     return line
 
 
-def brief(value: object, length: int = 100) -> str:
-    """Any value, on one line."""
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    line = " ".join(text[: 4 * length].split())
-    return line if len(line) <= length else line[: length - 1] + "…"
-
-
 def say(*parts: str | tuple[str, str] | Text, end: str = "\n") -> None:
     out.print(styled(*parts), soft_wrap=True, end=end)
 

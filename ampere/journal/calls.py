@@ -40,6 +40,11 @@ def encloses(outer: str, inner: str) -> bool:
     return inner.startswith((f"{outer}.", f"{outer}-"))
 
 
+def enclosing(call: str) -> str:
+    """The call or branch that this one was made in. Around a phase there is only ""."""
+    return call[: max(call.rfind("."), call.rfind("-"), 0)]
+
+
 def is_independent(call: str, of: str) -> bool:
     """Whether `call` comes before `of`, or lies in another branch and so cannot depend on it."""
     order = (*PHASES, OUTPUT)

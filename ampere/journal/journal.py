@@ -7,7 +7,7 @@ result is served, and where the record ends the run goes live or, in a replay, s
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import NoReturn, TypeVar
 
 from ampere import errors
@@ -100,7 +100,8 @@ class Journal:
         scope = Scope(prefix)
         token = current_scope.set(scope)
         try:
-            yield
+            with self._pen.within(prefix) if self._pen else nullcontext():
+                yield
         except (Exception, BaseExceptionGroup) as error:
             if scope.halt:  # a task group has wrapped it, or a `finally` block replaced it
                 raise scope.halt from None

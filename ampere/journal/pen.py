@@ -1,7 +1,9 @@
 """Writes one run's stream. Events are buffered, and share the next commit."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
+from typing import Protocol
 
 from ampere.bus import builtin
 from ampere.bus.attachment import Mentioned
@@ -18,12 +20,24 @@ from ampere.journal.signals import Hindered, Stopped
 secrets_in_use: ContextVar[Sequence[bytes]] = ContextVar("ampere_secrets", default=())
 
 
+_UNWATCHED = nullcontext()
+
+
+class Watcher(Protocol):
+    def see(self, record: Record) -> None:
+        """Called as each record is written, before it is stored."""
+
+    def within(self, call: str) -> AbstractContextManager[object]:
+        """Surrounds the code that carries out a call."""
+
+
 class Pen:
     def __init__(self, bus: Bus, recording: Recording) -> None:
         self.bus = bus
         self.recording = recording
         self.stopping = False
         self.sealed = False
+        self.watcher: Watcher | None = None
         self.unrepeatable: set[str] = set()  # in flight, so an interruption leaves them unknown
         self._buffer = [record for record in recording.own if not record.position]
         self._mentioned = Mentioned()
@@ -67,6 +81,8 @@ class Pen:
             raise UsageError("that would put a secret on the log; a tool must keep it to itself")
         self._buffer.append(record)
         self.recording.add(record)
+        if self.watcher:
+            self.watcher.see(record)
         if call and record.type in STARTS:
             self._open[call] = None
         elif call and ends:
@@ -74,6 +90,9 @@ class Pen:
             if not isinstance(event, builtin.PhaseExited):
                 self._last_result = record
         return record
+
+    def within(self, call: str) -> AbstractContextManager[object]:
+        return self.watcher.within(call) if self.watcher else _UNWATCHED
 
     def abandon(self, reason: str, keep: str | None = None, within: str | None = None) -> None:
         """Give open calls their terminal events, innermost first."""

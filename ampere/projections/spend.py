@@ -1,6 +1,7 @@
-"""What model calls have consumed, by hour, agent and model."""
+"""What model calls have consumed, by hour, agent and model, and by run."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,19 +13,26 @@ from ampere.bus.record import Record
 from ampere.projections.base import Projection
 
 _KEYS = ("hour", "agent", "model")
-_SUMS = ("calls", "input_tokens", "output_tokens", "dollars", "unpriced")
+SUMS = ("calls", "input_tokens", "output_tokens", "dollars", "unpriced")
 
-spend = sa.Table(
-    "ampere_spend",
-    sa.MetaData(),
-    *(sa.Column(name, sa.Text, primary_key=True) for name in _KEYS),
-    *(sa.Column(name, sa.Float if name == "dollars" else sa.BigInteger) for name in _SUMS),
-)
+_metadata = sa.MetaData()
 
-_new = insert(spend)
-_add = _new.on_conflict_do_update(
-    _KEYS, set_={name: spend.c[name] + _new.excluded[name] for name in _SUMS}
-)
+
+def _sums_by(name: str, keys: Sequence[str]) -> tuple[sa.Table, sa.Executable]:
+    """A table of totals, and the statement that adds to it."""
+    table = sa.Table(
+        name,
+        _metadata,
+        *(sa.Column(key, sa.Text, primary_key=True) for key in keys),
+        *(sa.Column(total, sa.Float if total == "dollars" else sa.BigInteger) for total in SUMS),
+    )
+    new = insert(table)
+    added = {total: table.c[total] + new.excluded[total] for total in SUMS}
+    return table, new.on_conflict_do_update(keys, set_=added)
+
+
+spend, _add = _sums_by("ampere_spend", _KEYS)
+run_spend, _add_to_run = _sums_by("ampere_run_spend", ("run",))
 
 USES = (builtin.ModelReplied, builtin.TextEmbedded)
 
@@ -44,22 +52,34 @@ class Spend:
 
 
 class Spending(Projection):
-    metadata = spend.metadata
+    metadata = _metadata
     handles = (*USES, builtin.KeyForgotten)
     forks = True
+    version = 2
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
-        if rows := totals(records):
-            db.execute(_add, rows)
+        rows = list(_rows(records))
+        of_runs = [row for row in rows if row.get("run")]
+        for statement, sums in (
+            (_add, _summed(rows, _KEYS)),
+            (_add_to_run, _summed(of_runs, ["run"])),
+        ):
+            if sums:
+                db.execute(statement, sums)
 
 
 def totals(records: Sequence[Record]) -> list[dict[str, Any]]:
-    found: dict[tuple[str, ...], dict[str, Any]] = {}
-    for row in _rows(records):
-        total = found.setdefault((row["hour"], row["agent"], row["model"]), row)
-        for name in () if total is row else _SUMS:
-            total[name] += row[name]
-    return list(found.values())
+    return _summed(_rows(records), _KEYS)
+
+
+def _summed(rows: Iterable[dict[str, Any]], keys: Sequence[str]) -> list[dict[str, Any]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[tuple(row[key] for key in keys)].append(row)
+    return [
+        dict(zip(keys, group, strict=True)) | {name: sum(r[name] for r in alike) for name in SUMS}
+        for group, alike in groups.items()
+    ]
 
 
 def _rows(records: Sequence[Record]) -> Iterator[dict[str, Any]]:
@@ -72,6 +92,7 @@ def _rows(records: Sequence[Record]) -> Iterator[dict[str, Any]]:
                 "hour": record.time.isoformat()[:13],
                 "agent": record.agent or "",
                 "model": data["model"],
+                "run": record.run,
                 "calls": 1,
                 "input_tokens": usage["input_tokens"],
                 "output_tokens": usage["output_tokens"],
@@ -83,7 +104,7 @@ def _rows(records: Sequence[Record]) -> Iterator[dict[str, Any]]:
 def read_spend(db: sa.Connection, since: str) -> list[Spend]:
     """`since` is the start of a UTC time in ISO 8601."""
     keys = sa.func.substr(spend.c.hour, 1, 10), spend.c.agent, spend.c.model
-    sums = [sa.func.sum(spend.c[name]) for name in _SUMS]
+    sums = [sa.func.sum(spend.c[name]) for name in SUMS]
     query = sa.select(*keys, *sums).where(spend.c.hour >= since).group_by(*keys).order_by(*keys)
     found = (Spend(*row) for row in db.execute(query))
     return [replace(row, dollars=round(row.dollars, 12)) for row in found]

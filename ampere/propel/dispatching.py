@@ -111,7 +111,10 @@ class Dispatch:
             on_text = self._on_text if pen.has_readers else None
             on_retry = self._stop_if_cut_off if permit.hold else self._on_retry
             try:
-                reply = await self._world.relay.complete(choice.model, request, on_text, on_retry)
+                with pen.within(self._call):
+                    reply = await self._world.relay.complete(
+                        choice.model, request, on_text, on_retry
+                    )
             except ModelError as error:
                 # A provider charges nothing for a request that it turns away.
                 used = None if self._shown or isinstance(error, LateError) else Amount(calls=1)

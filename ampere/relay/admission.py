@@ -61,6 +61,10 @@ class Admission:
     def budgets(self) -> list[Budget]:
         return [*self._router.config.budgets, *self._agents_budgets]
 
+    async def used(self) -> list[tuple[Budget, Amount]]:
+        """How each budget stands that is not counted run by run."""
+        return [(b, await self.ledger.used(b)) for b in self.budgets if b.per != "run"]
+
     def check(self, agent: str, model: str) -> None:
         if denial := gate(agent, [_access_to(model)], self._grants.of(agent)):
             raise Denied(denial)

@@ -77,6 +77,10 @@ class Embedded:
     cost: float | None
 
 
+class NoModelError(UsageError):
+    """An agent needs a model, and none is set."""
+
+
 class TooLongError(ModelError):
     """The request does not fit the model's context."""
 

@@ -18,6 +18,7 @@ from ampere.relay.model import (
     Model,
     ModelReply,
     ModelRequest,
+    NoModelError,
     OnText,
     SetupError,
     TooLongError,
@@ -42,7 +43,7 @@ def _in_process() -> ModelInfo:
 
 
 def no_model(agent: str) -> UsageError:
-    return UsageError(
+    return NoModelError(
         f"{agent} needs a model, and none is set. Pass model= (or --model, or AMPERE_MODEL "
         f"on the command line): {CHOICES}"
     )

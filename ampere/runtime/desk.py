@@ -14,6 +14,7 @@ from ampere.errors import AmpereError, ConflictError, ModelError, StorageError, 
 from ampere.journal.calls import derive_id
 from ampere.journal.pen import Pen
 from ampere.journal.recording import Recording
+from ampere.projections.otel.live import traced
 from ampere.propel.blueprint import Blueprint
 from ampere.propel.world import World
 from ampere.relay.router import Chain
@@ -185,7 +186,8 @@ class Desk:
                 if reason := self._superseded(run, lane):
                     execution.cancel(reason)
                 behind = None if self.is_first(run, lane) else self._lanes[lane or ""][0]
-                await execution.run(pen, self.blueprint, self._world_of(pen.recording), behind)
+                with traced(pen):
+                    await execution.run(pen, self.blueprint, self._world_of(pen.recording), behind)
                 stored = pen.recording
         except ConflictError:
             logger.warning("run %s was claimed by another process, and stops here", run)

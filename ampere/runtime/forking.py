@@ -68,5 +68,5 @@ def _replacement(start: object, at: str, result: Any, blueprint: Blueprint) -> l
         reply = builtin.ModelReplied(
             message=Message("assistant", text), usage=Usage(), finish="stop"
         )
-        return [start.model_copy(update={"model": "supplied", "route": "fork"}), reply]
+        return [start.model_copy(update={"model": builtin.SUPPLIED, "route": "fork"}), reply]
     raise UsageError(f"only a model's or a tool's result can be replaced, and {at} is neither")

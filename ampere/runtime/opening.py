@@ -23,6 +23,7 @@ from ampere.memory.recall import Recall
 from ampere.plugins.grants import GRANTS, Grants, checked_subject
 from ampere.plugins.permissions import Permission
 from ampere.projections.base import Projection
+from ampere.projections.gists import Gists
 from ampere.projections.projector import Projector
 from ampere.projections.questions import Questions
 from ampere.projections.runs import Runs
@@ -104,7 +105,7 @@ async def open_engine(options: Options) -> Engine:
     log = await asyncio.to_thread(Log, options.db, options.codec, options.clock())
     with ExitStack() as on_failure:
         on_failure.callback(log.close)
-        projector = Projector(log, options.projections)
+        projector = Projector(log, [Gists(log), *options.projections])
         bus = Bus(log, options.clock)
         on_failure.pop_all()
     world = _world(options, bus, projector)

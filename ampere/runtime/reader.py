@@ -1,7 +1,7 @@
 """The half of `Runtime` that only reads."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from datetime import date, datetime
 from os import PathLike
 from pathlib import Path
@@ -69,11 +69,11 @@ class Reader:
     async def trace(self, run_id: str) -> Trace:
         """Everything a run did, rebuilt from the log."""
         recording = await self._recording(run_id)
-        query = (
-            sa.select(runs.c.id).where(runs.c.caused_by == recording.id).order_by(runs.c.position)
-        )
-        caused = await self._engine.projector.read(lambda db: db.scalars(query).all(), Runs)
-        return await asyncio.to_thread(build_trace, recording, caused)
+        return await asyncio.to_thread(build_trace, recording, await self._caused_by(recording.id))
+
+    async def _caused_by(self, run_id: str) -> Sequence[str]:
+        query = sa.select(runs.c.id).where(runs.c.caused_by == run_id).order_by(runs.c.position)
+        return await self._engine.projector.read(lambda db: db.scalars(query).all(), Runs)
 
     async def inbox(self) -> list[Question]:
         """The questions that wait for an answer, oldest first."""

@@ -12,7 +12,7 @@ from ampere.bus.builtin import RunStarted, TextOutput
 from ampere.bus.event import UnknownEvent
 from ampere.bus.log import Log
 from ampere.bus.record import RUN, Record
-from ampere.errors import StorageError, UsageError
+from ampere.errors import NotFoundError, StorageError, UsageError
 from ampere.journal.calls import OUTPUT
 from ampere.journal.recording import Recording
 from ampere.projections.questions import is_open, questions
@@ -123,7 +123,7 @@ def resolve_row(db: sa.Connection, table: sa.Table, noun: str, prefix: str) -> A
 
 def _only(found: Sequence[T], noun: str, prefix: str) -> T:
     if not found:
-        raise UsageError(f"there is no {noun} {prefix!r}")
+        raise NotFoundError(f"there is no {noun} {prefix!r}")
     if len(found) > 1:
         raise UsageError(f"more than one {noun} starts with {prefix!r}; give more of its id")
     return found[0]

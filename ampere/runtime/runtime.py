@@ -20,6 +20,7 @@ from ampere.memory.importing import from_openai
 from ampere.plugins.grants import GRANTS, checked_subject
 from ampere.plugins.permissions import Permission
 from ampere.projections.base import Projection
+from ampere.projections.otel.live import current_traceparent
 from ampere.relay.model import Models, checked_chain
 from ampere.runtime.configuring import ConfigSource
 from ampere.runtime.desk import run_id_for
@@ -100,7 +101,7 @@ class Runtime(Reader, Generic[Output_co]):
 
     async def publish(self, event: Event, *, id: str | None = None) -> Record:
         """Store an event and wake whoever listens. Repeating an `id` does nothing more."""
-        return await self._engine.bus.publish(event, id)
+        return await self._engine.bus.publish(event, id, current_traceparent())
 
     @overload
     async def run(self, event: Event, agent: Producing[T], *, id: str | None = None) -> Run[T]: ...
@@ -226,9 +227,13 @@ class Runtime(Reader, Generic[Output_co]):
 
         `result` stands in for that call's own. Returns the new run when it ends or waits.
         """
+        return await self._engine.wait(await self._start_fork(run_id, at, model, result))
+
+    async def _start_fork(
+        self, run_id: str, at: str | None, model: Models | None, result: object
+    ) -> str:
         parent = await self._recording(run_id)
-        starting = fork(self._engine, parent, at, checked_chain(model), result)
-        return await self._engine.wait(await asyncio.shield(starting))
+        return await asyncio.shield(fork(self._engine, parent, at, checked_chain(model), result))
 
     def _match(self, event: Event, agent: Producing[Any] | str | None) -> Post:
         check_publishable(event)

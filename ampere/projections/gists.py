@@ -1,0 +1,75 @@
+"""What each run was given and what came of it, short enough to list and search."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from ampere.bus import builtin
+from ampere.bus.log import Log
+from ampere.bus.plain import brief
+from ampere.bus.record import Record
+from ampere.projections.base import Projection
+
+_SHOWN = 200
+_SEARCHED = 1000
+
+gists = sa.Table(
+    "ampere_gists",
+    sa.MetaData(),
+    sa.Column("run", sa.Text, primary_key=True),
+    sa.Column("given", sa.Text),
+    sa.Column("result", sa.Text),
+    sa.Column("ended", sa.Text),
+    sa.Column("words", sa.Text),  # case-folded here, since SQLite folds only ASCII
+)
+
+_end = (
+    gists.update()
+    .where(gists.c.run == sa.bindparam("of_run"))
+    .values(words=gists.c.words + sa.bindparam("more", type_=sa.Text))
+)
+
+
+class Gists(Projection):
+    metadata = gists.metadata
+    handles = (builtin.RunStarted, builtin.RunEnded)
+    forks = True
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+
+    def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
+        started = [self._start(r) for r in records if r.is_a(builtin.RunStarted)]
+        ended = [self._ending(r) for r in records if r.is_a(builtin.RunEnded)]
+        for statement, rows in (gists.insert(), started), (_end, ended):
+            if rows:
+                db.execute(statement, rows)
+
+    def _start(self, record: Record) -> dict[str, Any]:
+        trigger = self._log.get(record.cause or "")
+        names = [record.run, record.agent, record.key, trigger.type if trigger else None]
+        words = " ".join(filter(None, [*names, given := _text_of(trigger)]))
+        return {"run": record.run, "given": brief(given, _SHOWN), "words": words.casefold()}
+
+    def _ending(self, record: Record) -> dict[str, Any]:
+        data = record.data or {}
+        output = self._log.get(data["output"]) if "output" in data else None
+        result = _line(data.get("reason", "")) or _text_of(output)
+        return {
+            "of_run": record.run,
+            "result": brief(result, _SHOWN),
+            "ended": record.time.isoformat(),
+            "more": f" {result.casefold()}",
+        }
+
+
+def _text_of(record: Record | None) -> str:
+    fields = (record.data if record else None) or {}
+    if [*fields] == ["text"]:
+        return _line(fields["text"])
+    return _line(", ".join(f"{name}: {_line(value)}" for name, value in fields.items()))
+
+
+def _line(value: object) -> str:
+    return brief(value, _SEARCHED).replace("\0", " ")  # to SQL, a NUL ends the text

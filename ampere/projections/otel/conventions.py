@@ -1,0 +1,108 @@
+"""The conventions' names for what the log holds."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from ampere.bus.builtin import Setup
+from ampere.bus.messages import Message
+
+Attributes = dict[str, Any]
+
+_CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+
+# litellm's prefixes, where the conventions spell them otherwise.
+_PROVIDERS = {
+    "azure": "azure.ai.openai",
+    "azure_ai": "azure.ai.inference",
+    "bedrock": "aws.bedrock",
+    "cohere_chat": "cohere",
+    "gemini": "gcp.gemini",
+    "moonshot": "moonshot_ai",
+    "ollama_chat": "ollama",
+    "vertex_ai": "gcp.vertex_ai",
+    "watsonx": "ibm.watsonx.ai",
+    "xai": "x_ai",
+}
+_SETTINGS = {
+    "max_tokens": int,
+    "seed": int,
+    "top_k": int,
+    "temperature": float,
+    "top_p": float,
+    "frequency_penalty": float,
+    "presence_penalty": float,
+}
+
+
+def captures_content() -> bool:
+    return os.environ.get(_CAPTURE, "").strip().lower() in ("true", "span_only", "span_and_event")
+
+
+def of_model(name: str) -> Attributes:
+    provider, _, model = name.partition("/") if "/" in name else ("unknown", "", name)
+    return {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
+        "gen_ai.request.model": model,
+    }
+
+
+def of_setup(setup: Mapping[str, Any]) -> Attributes:
+    settings = setup.get("settings", {})
+    return {"gen_ai.output.type": "json" if "output" in setup else "text"} | {
+        f"gen_ai.request.{name}": kind(settings[name])
+        for name, kind in _SETTINGS.items()
+        if isinstance(settings.get(name), int | float)
+    }
+
+
+def of_usage(usage: Mapping[str, Any]) -> Attributes:
+    return {
+        "gen_ai.usage.input_tokens": usage.get("input_tokens"),
+        "gen_ai.usage.output_tokens": usage.get("output_tokens"),
+        "ampere.cost": usage.get("cost"),
+    }
+
+
+def of_prompt(setup: Setup, messages: list[Message]) -> Attributes:
+    return {
+        "gen_ai.system_instructions": [{"type": "text", "content": setup.instructions}],
+        "gen_ai.input.messages": [of_message(message) for message in messages],
+        "gen_ai.tool.definitions": [
+            {"type": "function", "name": t.name, "description": t.description}
+            | {"parameters": t.parameters}
+            for t in setup.tools
+        ],
+    }
+
+
+def of_message(message: Message) -> Attributes:
+    parts: list[Attributes] = []
+    if message.role == "tool":
+        parts += [{"type": "tool_call_response", "id": message.answers, "response": message.text}]
+    elif message.text:
+        parts += [{"type": "text", "content": message.text}]
+    parts += [
+        {"type": "tool_call", "id": call.id, "name": call.name, "arguments": parsed(call.arguments)}
+        for call in message.calls
+    ]
+    parts += [
+        {"type": "blob", "mime_type": file.media_type}
+        | {"modality": "image" if file.media_type.startswith("image/") else "document"}
+        for file in message.attachments
+    ]
+    return {"role": message.role, "parts": parts}
+
+
+def parsed(arguments: str) -> Any:
+    """A model's arguments need not be JSON."""
+    try:
+        return json.loads(arguments, parse_int=_integer)
+    except (ValueError, RecursionError):
+        return arguments
+
+
+def _integer(digits: str) -> int | str:
+    return int(digits) if len(digits) < 19 else digits  # OTLP's integers have 64 bits

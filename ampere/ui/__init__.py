@@ -1,0 +1,6 @@
+"""The browser UI and its JSON API: serve them, mount them in an app, or add pages of your own."""
+
+from ampere.ui.app import Page, create_app
+from ampere.ui.server import serve
+
+__all__ = ["Page", "create_app", "serve"]

@@ -1,0 +1,109 @@
+"""Events as they are stored, and what can be put together from them."""
+
+import asyncio
+import heapq
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
+
+from starlette.responses import Response
+
+from ampere.bus import builtin
+from ampere.bus.log import Log
+from ampere.bus.record import ATTACHMENT, Record
+from ampere.errors import NotFoundError, UsageError
+from ampere.journal.recording import Recording
+from ampere.relay.prompts import as_data
+from ampere.ui.api.wire import Count, Position, Site
+
+_CLIPPED_BYTES = 16_000
+_CLIPPED_CHARACTERS = 2000
+_CLIPPED_ITEMS = 50
+
+
+def as_json(record: Record, clip: bool) -> dict[str, Any]:
+    shown = record.as_dict()
+    if clip and len(record.payload or b"") > _CLIPPED_BYTES:
+        shown |= {"data": _clipped(shown["data"]), "clipped": True}
+    return shown
+
+
+def _clipped(data: Any) -> Any:
+    match data:
+        case str():
+            return data[:_CLIPPED_CHARACTERS]
+        case list():
+            return [*map(_clipped, data[:_CLIPPED_ITEMS])]
+        case dict():
+            return {name: _clipped(data[name]) for name in [*data][:_CLIPPED_ITEMS]}
+    return data
+
+
+def wire_names(types: Sequence[str]) -> list[str]:
+    return [name for given in types for name in (given, f"ampere.{given}")]
+
+
+async def page(
+    site: Site,
+    after: Position = 0,
+    type: Sequence[str] = (),
+    limit: Count = 100,
+    clip: bool = False,
+) -> object:
+    def read() -> list[dict[str, Any]]:
+        return [as_json(record, clip) for record in log.read(after, None, wire_names(type), limit)]
+
+    log = site.engine.bus.log
+    return {"events": await asyncio.to_thread(read)}
+
+
+async def of_run(site: Site, run: str, clip: bool = False) -> object:
+    recording = await site.runtime._recording(run)
+    # Its two streams were read one after the other, and an answer may have come in between.
+    last = recording.own[-1].position
+    controls = [record for record in recording.controls if record.position < last]
+
+    def read() -> dict[str, Any]:
+        own = heapq.merge(recording.own, controls, key=attrgetter("position"))
+        return {
+            "id": recording.id,
+            "trigger": as_json(recording.trigger, clip),
+            "inherited": [as_json(record, clip) for record in recording.inherited],
+            "events": [as_json(record, clip) for record in own],
+        }
+
+    return await asyncio.to_thread(read)
+
+
+async def one(site: Site, position: Position) -> object:
+    return await asyncio.to_thread(lambda: _at(site.engine.bus.log, position).as_dict())
+
+
+async def prompt(site: Site, position: Position) -> object:
+    """By position, since each try at one call may have been trimmed otherwise."""
+
+    def read() -> dict[str, Any]:
+        record = _at(log, position)
+        if not (record.is_a(builtin.ModelCalled) and record.run and record.call):
+            raise UsageError(f"the event at position {position} is no model call")
+        if record.payload is None:
+            raise NotFoundError("that prompt has been erased")
+        return as_data(*Recording.load(log, record.run, record.seq).prompt(record.call))
+
+    log = site.engine.bus.log
+    return await asyncio.to_thread(read)
+
+
+async def attachment(site: Site, sha256: str) -> object:
+    """As a download, since an SVG or a PDF that a browser opened could run its own script."""
+    record = await asyncio.to_thread(site.engine.bus.log.last, ATTACHMENT + sha256)
+    if record is None or record.payload is None:
+        raise NotFoundError("there is no such attachment")
+    data = record.expect(builtin.AttachmentStored).data
+    return Response(data, 200, {"Content-Disposition": "attachment"}, "application/octet-stream")
+
+
+def _at(log: Log, position: int) -> Record:
+    for record in log.read(position - 1, position) if position else ():
+        return record
+    raise NotFoundError(f"there is no event at position {position}")

@@ -1,0 +1,72 @@
+"""The log as a whole: who is on it, who wakes whom, and what it has cost."""
+
+import asyncio
+from datetime import date
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from ampere.bus.event import Builtin, Event
+from ampere.projections.questions import Questions, is_open, questions
+from ampere.projections.runs import Runs, runs
+from ampere.projections.spend import SUMS, Spending
+from ampere.projections.spend import spend as hours
+from ampere.ui.api.wire import Site
+
+_MOST_AGENTS = 1000
+
+
+def trigger_types(site: Site) -> dict[str, type[Event]]:
+    """The events that a visitor may publish: those that wake an agent of this process."""
+    triggers = [
+        kind for post in site.engine.posts.values() for kind in post.desk.blueprint.triggers
+    ]
+    named = tuple(kind for kind in triggers if kind is not Event and not issubclass(kind, Builtin))
+    known = site.engine.bus.codec.registry.user_types()
+    return {name: kind for name, kind in known.items() if issubclass(kind, named)}
+
+
+async def info(site: Site) -> object:
+    engine, log = site.engine, site.engine.bus.log
+    streams = await asyncio.to_thread(log.stream_names, "agent:", _MOST_AGENTS)
+    in_time = questions.c.deadline.is_(None) | (questions.c.deadline > engine.bus.now().timestamp())
+    waiting = sa.select(sa.func.count()).where(is_open, in_time)
+    return {
+        "log": log.path.name if log.path else "in memory",
+        "position": engine.bus.position,
+        "questions": await engine.projector.read(lambda db: db.scalar(waiting), Questions),
+        "agents": [name.removeprefix("agent:") for name in streams],
+        "loaded": list(engine.posts),
+        "triggers": {name: list(kind.model_fields) for name, kind in trigger_types(site).items()},
+        "pages": site.pages,
+    }
+
+
+async def graph(site: Site) -> object:
+    waker = runs.alias("waker")
+    keys = waker.c.agent.label("source"), runs.c.trigger, runs.c.agent
+    query = (
+        sa.select(*keys, sa.func.count().label("runs"))
+        .add_columns(sa.func.count().filter(runs.c.status == "failed").label("failed"))
+        .select_from(runs.outerjoin(waker, waker.c.id == runs.c.caused_by))
+        .where(runs.c.fork_of.is_(None))
+        .group_by(*keys)
+        .order_by(sa.func.min(runs.c.position))
+    )
+    return {"edges": await site.runtime.query(Runs, query)}
+
+
+async def spend(
+    site: Site, by: Literal["hour", "day"] = "day", since: date | None = None
+) -> object:
+    period = sa.func.substr(hours.c.hour, 1, {"hour": 13, "day": 10}[by]).label("period")
+    keys = period, hours.c.agent, hours.c.model
+    sums: list[Any] = [sa.func.sum(hours.c[name]).label(name) for name in SUMS]
+    query = sa.select(*keys, *sums).where(hours.c.hour >= str(since or ""))
+    budgets = [
+        {"budget": str(budget), "used": used}
+        | {"cap": {name: getattr(budget, name) for name in ("calls", "tokens", "dollars")}}
+        for budget, used in await site.engine.world.admission.used()
+    ]
+    rows = await site.runtime.query(Spending, query.group_by(*keys).order_by(*keys))
+    return {"rows": rows, "budgets": budgets}

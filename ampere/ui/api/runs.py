@@ -1,0 +1,55 @@
+"""Finding runs, and reading them whole."""
+
+import asyncio
+
+import sqlalchemy as sa
+
+from ampere.projections.comparison import compare
+from ampere.projections.gists import Gists, gists
+from ampere.projections.runs import Runs, Status, runs
+from ampere.projections.spend import SUMS, Spending, run_spend
+from ampere.ui.api.wire import Count, Position, Site, Words
+
+_LISTED = sa.select(
+    *(column for column in runs.c if column.name not in ("output", "controls")),
+    *gists.c["given", "result", "ended"],
+    *(sa.func.coalesce(run_spend.c[name], 0).label(name) for name in SUMS),
+).select_from(
+    runs.join(gists, gists.c.run == runs.c.id).outerjoin(run_spend, run_spend.c.run == runs.c.id)
+)
+
+
+async def listing(
+    site: Site,
+    q: Words = "",
+    agent: str | None = None,
+    status: Status | None = None,
+    key: str | None = None,
+    trigger: str | None = None,
+    caused_by: str | None = None,
+    fork_of: str | None = None,
+    before: Position | None = None,
+    limit: Count = 50,
+) -> object:
+    exactly = {"agent": agent, "status": status, "key": key, "trigger": trigger}
+    exactly |= {"caused_by": caused_by, "fork_of": fork_of}
+    query = _LISTED.where(
+        *(runs.c[name] == value for name, value in exactly.items() if value is not None),
+        *(gists.c.words.contains(word, autoescape=True) for word in q.casefold().split()),
+        runs.c.position < before if before else sa.true(),
+    )
+    query = query.order_by(runs.c.position.desc()).limit(limit + 1)
+    position = site.engine.bus.position
+    rows = await site.engine.projector.read(
+        lambda db: [*map(dict, db.execute(query).mappings())], Runs, Gists, Spending
+    )
+    return {"runs": rows[:limit], "more": len(rows) > limit, "position": position}
+
+
+async def trace(site: Site, run: str) -> object:
+    return await site.runtime.trace(run)
+
+
+async def diff(site: Site, first: str, second: str) -> object:
+    traces = await site.runtime.trace(first), await site.runtime.trace(second)
+    return await asyncio.to_thread(compare, *traces)

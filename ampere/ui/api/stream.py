@@ -1,0 +1,92 @@
+"""The log as server-sent events.
+
+Each reader pulls from the log at its own pace, so a slow one loses nothing and holds up nobody.
+"""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+from pydantic_core import to_json
+from starlette.responses import StreamingResponse
+
+from ampere.bus.builtin import TextStreamed
+from ampere.bus.log import Log
+from ampere.bus.record import Record
+from ampere.runtime.engine import POLL_SECONDS
+from ampere.ui.api.events import as_json, wire_names
+from ampere.ui.api.wire import Position, Site
+
+_PAGE = 200
+_TEXTS = 100  # each holds its reply so far, so the latest are enough
+_HEARTBEAT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    types: Sequence[str]
+    run: str | None
+    agent: str | None
+    clip: bool
+
+    def takes(self, record: Record) -> bool:
+        return self.run in (None, record.run) and self.agent in (None, record.agent)
+
+    def read(self, log: Log, after: int, head: int) -> tuple[bytes, int]:
+        """The next page of events, and the position that it reaches."""
+        records = log.read(after, head, self.types, _PAGE)
+        chunk = b"".join(
+            b"id: %d\ndata: %s\n\n" % (record.position, to_json(as_json(record, self.clip)))
+            for record in filter(self.takes, records)
+        )
+        return chunk, records[-1].position if len(records) == _PAGE else head
+
+
+async def stream(
+    site: Site,
+    after: Position | None = None,
+    type: Sequence[str] = (),
+    run: str | None = None,
+    agent: str | None = None,
+    text: bool = False,
+    clip: bool = False,
+    seconds: Annotated[float, Field(ge=0)] = math.inf,
+) -> object:
+    wanted = _Wanted(wire_names(type), run and await site.runtime._resolve(run), agent, clip)
+    await site.engine.bus.refresh()
+    start = site.engine.bus.position if after is None else after
+    lines = _follow(site, wanted, start, text, asyncio.get_running_loop().time() + seconds)
+    return StreamingResponse(lines, 200, {"X-Accel-Buffering": "no"}, "text/event-stream")
+
+
+async def _follow(
+    site: Site, wanted: _Wanted, after: int, with_text: bool, end: float
+) -> AsyncIterator[bytes]:
+    bus, now = site.engine.bus, asyncio.get_running_loop().time
+    with bus.subscribe((TextStreamed,), wanted.run, _TEXTS, forks=True) as texts:
+        if not with_text:
+            texts.close()
+        yield b"retry: 100\nid: %d\n\n" % after
+        spoke = now()
+        while site.runtime._open and not site.closing:
+            chunk, head = b"", bus.position
+            if after < head:
+                chunk, after = await asyncio.to_thread(wanted.read, bus.log, after, head)
+            latest = {(r.stream, r.call): r for r in texts._take_now() if wanted.takes(r)}
+            chunk += b"".join(map(_text_line, latest.values()))
+            is_over = after >= head and now() >= end
+            if chunk or is_over or now() - spoke > _HEARTBEAT_SECONDS:
+                yield chunk or b"id: %d\n\n" % after
+                spoke = now()
+            if is_over:
+                return
+            if after >= head:
+                await asyncio.sleep(POLL_SECONDS)
+
+
+def _text_line(record: Record) -> bytes:
+    so_far = {"run": record.run, "agent": record.agent, "call": record.call, **(record.data or {})}
+    return b"event: text\ndata: %s\n\n" % to_json(so_far)

@@ -1,0 +1,48 @@
+// Numbers, times and values as people read them.
+
+export const number = (value) => value.toLocaleString("en");
+export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+
+export function duration(ms) {
+  if (ms < 1000) return `${ms.toFixed(ms < 10 ? 1 : 0)} ms`;
+  if (ms < 90e3) return `${(ms / 1000).toFixed(1)} s`;
+  if (ms < 5400e3) return `${Math.round(ms / 60e3)} min`;
+  return ms < 172800e3 ? `${(ms / 3600e3).toFixed(1)} h` : `${Math.round(ms / 86400e3)} days`;
+}
+
+export function dollars(value) {
+  if (value == null) return "unknown";
+  const maximumFractionDigits = value >= 1 ? 2 : value >= 0.001 ? 4 : 8;
+  return value.toLocaleString("en", { style: "currency", currency: "USD", maximumFractionDigits });
+}
+
+// A sum of calls, of which some may have no known price. Unknown is never shown as zero.
+export function cost(sum) {
+  if (!sum.unpriced) return dollars(sum.dollars);
+  return sum.unpriced === sum.calls ? "unknown" : `${dollars(sum.dollars)} + unknown`;
+}
+
+export const tokens = (usage) => `${number(usage.input_tokens)} → ${number(usage.output_tokens)}`;
+
+const CLOCK = new Intl.DateTimeFormat([], { timeStyle: "medium", hourCycle: "h23" });
+const DATE = new Intl.DateTimeFormat([], {
+  dateStyle: "medium",
+  timeStyle: "short",
+  hourCycle: "h23",
+});
+
+export const clock = (iso) => CLOCK.format(new Date(iso));
+
+export function time(iso) {
+  const moment = new Date(iso);
+  return (moment.toDateString() === new Date().toDateString() ? CLOCK : DATE).format(moment);
+}
+
+export function brief(value, length = 160) {
+  const text = typeof value === "string" ? value : (JSON.stringify(value) ?? "");
+  const line = text
+    .slice(0, 4 * length)
+    .replace(/\s+/g, " ")
+    .trim();
+  return line.length > length ? `${line.slice(0, length - 1)}…` : line;
+}

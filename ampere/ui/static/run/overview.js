@@ -1,0 +1,93 @@
+// A run at a glance: what woke it, what it knew and was denied, and what came of it.
+import { h } from "../kit/dom.js";
+import { brief } from "../kit/format.js";
+import { badge, runLink, section } from "../kit/widgets.js";
+import { builtin } from "../wording.js";
+import { payload, recalled, stored, withheld } from "./detail.js";
+
+const MOST_LISTED = 10;
+
+export function overview(view, { timeline, trigger, texts, relatives, stepped }) {
+  const [first] = timeline.events;
+  const all = (name) => timeline.events.filter((event) => builtin(event) === name && event.data);
+  const once = (items, key) =>
+    [...new Map(items.map((item) => [key(item), item])).values()].slice(0, MOST_LISTED);
+  const denials = once(all("PermissionDenied"), ({ data }) => `${data.target} ${data.permission}`);
+  const memories = once(
+    all("KnowledgeRecalled").flatMap(({ data }) => data.memories),
+    ({ id }) => id,
+  );
+  const thinking = timeline.open.filter((row) => row.kind === "model");
+  const reason =
+    timeline.status !== "running" &&
+    timeline.events.findLast((event) => builtin(event)?.startsWith("Run")).data?.reason;
+  const compareWith = (a, b) => h("a", { href: `#/compare/${a}/${b}` }, "compare");
+  const origin = first.data?.origin;
+  const relative = (run) =>
+    h(
+      "p",
+      `${run.agent} `,
+      runLink(run.id),
+      " ",
+      badge(run.status),
+      run.fork_of && [" ", compareWith(first.run, run.id)],
+    );
+  const listed = (title, { runs, more }, filter) =>
+    runs.length > 0 &&
+    section(
+      title,
+      runs.map(relative),
+      more && h("a", { href: `#/runs?${filter}=${first.run}` }, "All of them"),
+    );
+  const cut = (event) =>
+    event.clipped &&
+    h("a", { href: `api/events/${event.position}` }, "This is only its start. See it whole");
+  return [
+    origin &&
+      section(
+        "A fork",
+        h(
+          "p",
+          "Of run ",
+          runLink(origin.run),
+          ` at ${origin.at} · `,
+          compareWith(origin.run, first.run),
+        ),
+      ),
+    section(
+      "Woken by",
+      h(
+        "p",
+        h("b", builtin(trigger) ?? trigger.type),
+        trigger.run && [
+          ` from ${trigger.agent}, in run `,
+          runLink(trigger.run, { event: trigger.position }),
+        ],
+      ),
+      payload(trigger),
+      cut(trigger),
+    ),
+    thinking.length > 0 &&
+      section(
+        "Thinking",
+        thinking.map(({ call }) => h("p.prose.typing", { "data-typed": call }, texts.get(call))),
+      ),
+    timeline.output && section("Output", payload(timeline.output), cut(timeline.output)),
+    reason &&
+      section(
+        timeline.status,
+        h(`p.prose.${timeline.status === "failed" ? "error" : ""}`, brief(reason, 2000)),
+      ),
+    denials.length > 0 &&
+      section(
+        "Withheld by the gate",
+        denials.map((event) => withheld(view, event)),
+      ),
+    memories.length > 0 && section("Recalled", h(".stack", memories.map(recalled))),
+    relatives && [
+      listed("It woke", relatives.woken, "caused_by"),
+      listed("Forks", relatives.forks, "fork_of"),
+    ],
+    stepped && stored(timeline.rows[0], stepped),
+  ];
+}

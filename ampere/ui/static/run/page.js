@@ -1,0 +1,256 @@
+// One run: its waterfall beside the chosen row, kept up with the log.
+import { search } from "../kit/api.js";
+import { eachFrame, fill, h } from "../kit/dom.js";
+import * as format from "../kit/format.js";
+import { button } from "../kit/forms.js";
+import { badge, empty, figures } from "../kit/widgets.js";
+import { questionList } from "../questions.js";
+import { builtin } from "../wording.js";
+import { detail } from "./detail.js";
+import { overview } from "./overview.js";
+import { canForkAt, cancel, fork } from "./steering.js";
+import { Stepper } from "./stepper.js";
+import { Timeline } from "./timeline.js";
+import { Waterfall } from "./waterfall.js";
+
+const TICK_MS = 100;
+const RELATIVES_EVERY_MS = 2000;
+const LONGEST_SILENCE_MS = 60e3; // past it the run's process may be gone, so its bars stop growing
+const IN_OVERVIEW = /^(Run|Model|PermissionDenied|KnowledgeRecalled|TextOutput)/;
+
+export default async function (view) {
+  const run = await read(view);
+  const page = new RunPage(view, run);
+  view.follow(
+    { run: run.id, after: run.events.at(-1).position },
+    (event) => page.add(event),
+    (piece) => page.type(piece),
+  );
+}
+
+// A run that was just asked for begins when a process takes its agent up.
+async function read(view) {
+  for (;;) {
+    try {
+      const found = await view.get(`runs/${view.path[0]}/events`, { clip: true });
+      view.remember({ new: null });
+      return found;
+    } catch (error) {
+      if (error.status !== 404 || !view.query.new) throw error;
+      fill(
+        view.root,
+        empty(
+          "The event is published",
+          "Its run begins as soon as a process executes the agent. If none does, start one:",
+          "ampere ui APP --model MODEL",
+        ),
+      );
+      await new Promise((resume) => setTimeout(resume, TICK_MS));
+    }
+  }
+}
+
+function folded(events) {
+  const timeline = new Timeline();
+  for (const event of events) timeline.add(event);
+  return timeline;
+}
+
+class RunPage {
+  texts = new Map();
+  relatives = null;
+  version = 0; // of what the overview shows
+  header = h("header");
+  totals = h("div");
+  panel = h(".card.detail.stack");
+  waterfall = new Waterfall((row) => this.choose(row.index));
+  stepper = new Stepper((step) => this.stepTo(step));
+  drawSoon = eachFrame(() => this.draw({ keepUp: this.chosen === 0 && !this.step }));
+
+  constructor(view, { trigger, inherited, events: [first, ...own] }) {
+    Object.assign(this, { view, trigger, first });
+    this.whole = folded([
+      first,
+      ...inherited.map((event) => ({ ...event, inherited: true })),
+      ...own,
+    ]);
+    const questions = h(".stack");
+    this.showQuestions = questionList(view, questions, { keepClosed: false });
+    const steps = h(".card.flush", this.waterfall.elements, this.stepper.element);
+    fill(
+      view.root,
+      this.header,
+      this.totals,
+      h(".panes", steps, h(".side", questions, this.panel)),
+    ).classList.add("run");
+    document.title = `${first.agent} ${first.run.slice(0, 8)} · Ampere`;
+    view.keys = {
+      j: () => this.waterfall.move(1),
+      k: () => this.waterfall.move(-1),
+      "[": () => this.stepper.move(-1),
+      "]": () => this.stepper.move(1),
+      f: () => this.forkHere(),
+      Escape: () => this.choose(0),
+    };
+    this.openAt(view.query);
+    this.readQuestions();
+    this.readRelatives();
+    const ticking = [
+      setInterval(() => this.whole.status === "running" && this.drawSoon(), TICK_MS),
+      setInterval(() => document.hidden || this.readRelatives(), RELATIVES_EVERY_MS),
+    ];
+    view.signal.addEventListener("abort", () => ticking.forEach(clearInterval));
+  }
+
+  openAt({ step, event, call }) {
+    const { events, touched, rows } = this.whole;
+    this.rewind(step >= 1 ? Math.min(Math.floor(step), events.length) : null);
+    const row =
+      touched[events.findIndex(({ position }) => position === Number(event))] ??
+      rows.findLast((r) => r.call === call && r.kind !== "instant") ??
+      rows.find((r) => r.call === call);
+    this.chosen =
+      row && row.index < this.timeline.rows.length
+        ? row.index
+        : this.step
+          ? this.timeline.touched.at(-1).index
+          : 0;
+    this.draw({ keepUp: false });
+    this.waterfall.reveal({ index: this.chosen });
+  }
+
+  rewind(step) {
+    this.step = step;
+    this.timeline = step ? folded(this.whole.events.slice(0, step)) : this.whole;
+  }
+
+  stepTo(step) {
+    this.rewind(step);
+    this.choose(step ? this.timeline.touched.at(-1).index : 0);
+  }
+
+  choose(index) {
+    this.chosen = index;
+    this.draw({ keepUp: false });
+    this.waterfall.reveal({ index });
+    // Browsers refuse an address that changes hundreds of times, as it would under a held key.
+    clearTimeout(this.remembering);
+    const event = index ? this.timeline.rows[index].start.position : null;
+    this.remembering = setTimeout(
+      () => this.view.remember({ step: this.step, event, call: null }),
+      TICK_MS,
+    );
+  }
+
+  forkHere() {
+    const row = this.timeline.rows[this.chosen];
+    fork(this.view, this.first, canForkAt(row) ? row : null);
+  }
+
+  add(event) {
+    const name = builtin(event) ?? "";
+    this.whole.add(event);
+    if (name === "ModelRetried" || name === "ModelFailed" || name === "ModelReplied")
+      this.texts.delete(event.call);
+    if (IN_OVERVIEW.test(name)) this.version += 1;
+    if (/^(Question|Cancel|RunWaiting)/.test(name) || this.whole.ended) this.readQuestions();
+    if (this.whole.ended) setTimeout(() => this.readRelatives(), TICK_MS);
+    this.drawSoon();
+  }
+
+  type({ call, text }) {
+    this.texts.set(call, text);
+    this.drawSoon();
+  }
+
+  // While the server is away the shell says so, and these are read again afterwards.
+
+  async readQuestions() {
+    const asking = (this.asking = this.view
+      .get("inbox", { run: this.first.run })
+      .catch(() => null));
+    const found = await asking;
+    if (found && asking === this.asking) this.showQuestions(found.questions);
+  }
+
+  async readRelatives() {
+    const list = (filter) => this.view.get("runs", { [filter]: this.first.run, limit: 10 });
+    const [woken, forks] = await Promise.all([list("caused_by"), list("fork_of")]).catch(() => []);
+    const standing = JSON.stringify([woken?.runs, forks?.runs]);
+    if (!woken || standing === this.standing) return;
+    Object.assign(this, { standing, relatives: { woken, forks }, version: this.version + 1 });
+    this.drawSoon();
+  }
+
+  draw({ keepUp }) {
+    const { whole, timeline, step, texts } = this;
+    const silence =
+      whole.status === "running"
+        ? Math.min(LONGEST_SILENCE_MS, Math.max(0, Date.now() - whole.lastMoment))
+        : 0;
+    const span = whole.clock + silence;
+    const chosen = timeline.rows[this.chosen];
+    this.waterfall.show(
+      { timeline, chosen, texts, span, now: step ? timeline.clock : span },
+      { keepUp },
+    );
+    this.stepper.show(step, whole.events.length);
+    this.ifChanged(this.header, [timeline.status, whole.ended], () => this.heading());
+    this.ifChanged(this.totals, [timeline.events.length], () => this.figures());
+    const state = { ...this, stepped: step && timeline.events.at(-1) };
+    this.ifChanged(
+      this.panel,
+      [step, this.chosen, chosen.end, chosen.notes.length, this.chosen || this.version],
+      () =>
+        this.chosen
+          ? detail(
+              this.view,
+              chosen,
+              state,
+              canForkAt(chosen) && button("Fork from here", () => this.forkHere(), "small"),
+            )
+          : overview(this.view, state),
+    );
+    for (const typed of step ? [] : this.panel.querySelectorAll("[data-typed]"))
+      fill(typed, texts.get(typed.dataset.typed));
+  }
+
+  // Drawing afresh would lose what is selected, unfolded or about to be clicked.
+  ifChanged(element, facts, draw) {
+    if (element.facts?.every((fact, index) => fact === facts[index])) return;
+    element.facts = facts;
+    fill(element, draw());
+  }
+
+  heading() {
+    const { view, first } = this;
+    const actions = h(
+      ".actions",
+      button("Fork", () => fork(view, first, null)),
+      !this.whole.ended && button("Cancel", () => cancel(view, first)),
+    );
+    return [
+      h("h1", first.agent),
+      badge(this.timeline.status),
+      first.fork && badge("fork", "plain"),
+      h("span.id.muted", first.run),
+      actions,
+    ];
+  }
+
+  figures() {
+    const { usage, clock, rows } = this.timeline;
+    const { key, time } = this.first;
+    return figures({
+      Started: format.time(time),
+      Working: format.duration(clock),
+      "Model calls": format.number(usage.calls),
+      "Tool calls": format.number(
+        rows.filter((row) => row.kind === "tool" && !row.start.inherited).length,
+      ),
+      Tokens: format.tokens(usage),
+      Cost: format.cost(usage),
+      Key: key && h("a", { href: `#/runs${search({ key })}` }, format.brief(key, 40)),
+    });
+  }
+}

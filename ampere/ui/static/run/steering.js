@@ -1,0 +1,58 @@
+// Forking and cancelling.
+import { parse } from "../kit/api.js";
+import { h } from "../kit/dom.js";
+import { dialog, field } from "../kit/forms.js";
+import { runAddress } from "../kit/widgets.js";
+
+const asJsonOrText = (text) => {
+  try {
+    return parse(text);
+  } catch {
+    return text;
+  }
+};
+
+// A call made inside a tool goes with that tool, and so does its approval.
+export const canForkAt = (row) =>
+  ["phase", "model", "tool", "question"].includes(row.kind) && row.depth <= 1;
+
+// Without a `row`, the fork starts at the first model or tool call.
+export function fork(view, { run, agent }, row) {
+  if (!view.info.loaded.includes(agent)) {
+    return dialog("A fork needs the agent's code", [
+      h("p", `Start the server with the file or module that defines ${agent}:`),
+      h("code", "ampere ui APP"),
+    ]);
+  }
+  const model = h("input", { placeholder: "The run's own, or such as ollama_chat/qwen3" });
+  const result = h("textarea", { rows: 4 });
+  const content = [
+    h(
+      "p.muted",
+      "All before this step is served from the record, and the rest runs with today's code. A tool that is not read-only asks first.",
+    ),
+    field("Model (optional)", model),
+    ["model", "tool"].includes(row?.kind) &&
+      field("Replace this step's result (optional)", result, "JSON, or plain text."),
+  ];
+  dialog(row ? `Fork at ${row.call}` : "Fork from the first call", content, "Fork", async () => {
+    const changes = {
+      at: row?.call,
+      model: model.value.trim() || undefined,
+      result: result.value ? asJsonOrText(result.value) : undefined,
+    };
+    location.hash = runAddress((await view.post(`runs/${run}/fork`, changes)).id);
+  });
+}
+
+export function cancel(view, { run }) {
+  const reason = h("input");
+  const content = field(
+    "Reason (optional)",
+    reason,
+    "The run stops for good, and its open questions close.",
+  );
+  dialog("Cancel this run", content, "Cancel the run", () =>
+    view.post(`runs/${run}/cancel`, { reason: reason.value || undefined }),
+  );
+}

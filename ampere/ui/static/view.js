@@ -1,0 +1,78 @@
+// What the shell gives a page. All that it starts ends when the visitor leaves the page.
+import { follow, get, post, search } from "./kit/api.js";
+import { fill, h } from "./kit/dom.js";
+import { empty } from "./kit/widgets.js";
+
+const SHORTEST_PAUSE_MS = 100;
+
+export class View {
+  #life = new AbortController();
+  #place;
+
+  constructor(place, query, info) {
+    this.#place = place;
+    this.root = h(".view");
+    this.path = place.split("/").slice(1).filter(Boolean);
+    this.query = Object.fromEntries(new URLSearchParams(query));
+    this.info = info;
+    this.signal = this.#life.signal;
+    this.keys = {};
+  }
+
+  get = (path, params) => get(path, params, this.signal);
+  post = (path, body) => post(path, body).finally(() => dispatchEvent(new Event("ampere-acted")));
+  follow = (params, onEvent, onText) =>
+    follow({ after: this.info.position, ...params }, onEvent, onText, this.signal);
+
+  close() {
+    this.#life.abort();
+  }
+
+  // Keep these in the address, so that it can be shared and reloaded.
+  remember(changes) {
+    this.query = { ...this.query, ...changes };
+    if (!this.signal.aborted)
+      history.replaceState(null, "", `#/${this.#place}${search(this.query)}`);
+  }
+
+  // Fill `element` with what `load` returns: now, and after events of these types.
+  // Returns a function that takes changes to the query, and loads again.
+  keepFresh(element, types, load) {
+    let running = null;
+    let stale = false;
+    const reload = async () => {
+      while (stale && !this.signal.aborted) {
+        stale = false;
+        const began = performance.now();
+        const content = await load().catch(trouble);
+        if (content !== undefined) fill(element, content);
+        // However busy the log, a page takes a small share of the server's time.
+        const pause = Math.max(SHORTEST_PAUSE_MS, 4 * (performance.now() - began));
+        await new Promise((resume) => setTimeout(resume, pause));
+      }
+      running = null;
+    };
+    const refresh = (changes) => {
+      if (changes) this.remember(changes);
+      stale = true;
+      running ??= reload();
+    };
+    this.follow({ type: types }, () => refresh());
+    addEventListener("ampere-online", () => refresh(), { signal: this.signal });
+    refresh();
+    return refresh;
+  }
+}
+
+export function trouble(error) {
+  const advice =
+    error.status === 404
+      ? "Check the address, and that the server has the right log."
+      : "Reload the page to try again.";
+  const box = empty(
+    error.message.replace(/^./, (first) => first.toUpperCase()),
+    advice,
+  );
+  box.role = "alert";
+  return box;
+}

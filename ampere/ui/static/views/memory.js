@@ -1,0 +1,153 @@
+// What agents have learned, and for one entry, where it came from.
+import { fill, h } from "../kit/dom.js";
+import { brief, time } from "../kit/format.js";
+import { agentFilter, button, dialog, field, searchBox } from "../kit/forms.js";
+import { badge, empty, facts, runAddress, runLink, section, table } from "../kit/widgets.js";
+import { inWords } from "../wording.js";
+
+const NEWS = ["KnowledgeStored", "KnowledgeRetracted", "RunFailed", "KeyForgotten"];
+const MOST = 100;
+
+const scopeOf = (memory) => (memory.scope === "key" ? `key ${memory.key}` : memory.scope);
+const entryLink = (id) => h("a.id", { href: `#/memory/${id}` }, id.slice(0, 8));
+
+export default function (view) {
+  const content = h(".stack");
+  if (view.path.length) {
+    fill(view.root, content).classList.add("narrow");
+    return void view.keepFresh(content, NEWS, async () =>
+      provenance(view, await view.get(`memory/${view.path[0]}`)),
+    );
+  }
+  const filter = (changes) => refresh(changes);
+  fill(
+    view.root,
+    h("header", h("h1", "Memory")),
+    h(".actions", searchBox(view, "Search as Recall does", filter), agentFilter(view, filter)),
+    content,
+  );
+  const refresh = view.keepFresh(content, NEWS, async () => {
+    const { q, agent } = view.query;
+    const { memories } = await view.get("memory", { q, agent, limit: MOST });
+    if (memories.length > 0)
+      return [
+        listing(memories),
+        memories.length === MOST &&
+          h("p.muted", `These are the first ${MOST}. Search to find others.`),
+      ];
+    if (q || agent)
+      return empty("No memory matches", "Search matches whole words. Try others, or all agents.");
+    return empty(
+      "Nothing is learned yet",
+      "Each run leaves what its Learn phase returns, and a failed run leaves its failure.",
+    );
+  });
+}
+
+function listing(memories) {
+  const row = (memory) => [
+    brief(memory.situation, 200),
+    [
+      memory.failure && [badge("failure", "bad"), " "],
+      h(
+        "a.whole",
+        { href: `#/memory/${memory.id}`, "data-key": memory.id },
+        brief(memory.lesson, 200),
+      ),
+    ],
+    brief(memory.agent, 28),
+    brief(scopeOf(memory), 28),
+    memory.times,
+    memory.run && runLink(memory.run),
+  ];
+  return table(
+    ["When|wide", "Then|wide", "Agent|snug", "Scope|snug", "Times|number", "Learned in|snug"],
+    memories.map(row),
+  );
+}
+
+function provenance(view, { memory, status, note, corrects, task, tags, sources, recalled_by }) {
+  const isCurrent = status === "current";
+  const source = (event) => {
+    const { title, text, tone } = inWords(event, 240);
+    const link = event.run
+      ? h(
+          "a.whole",
+          { href: runAddress(event.run, { event: event.position }), "data-key": event.position },
+          title,
+        )
+      : title;
+    return [
+      time(event.time),
+      h(`b.toned.${tone}`, link),
+      text,
+      event.run ? event.run.slice(0, 8) : "outside",
+    ];
+  };
+  const reader = (run) => [
+    h("a.whole", { href: runAddress(run.id), "data-key": run.id }, run.agent),
+    h("span.id", run.id),
+    badge(run.status),
+    time(run.started),
+  ];
+  return [
+    h(
+      ".actions",
+      h("h1", "Memory"),
+      h("span.id.muted", memory.id),
+      badge(status, isCurrent ? "good" : "bad"),
+    ),
+    h(
+      ".card.stack",
+      section("When", h("p.prose", memory.situation)),
+      section("Then", h("p.prose", memory.lesson)),
+      facts({
+        Agent: memory.agent,
+        Scope: scopeOf(memory),
+        Task: task,
+        Tags: tags.join(", "),
+        "Times learned": memory.times,
+        Facts: Object.keys(memory.facts).length > 0 && JSON.stringify(memory.facts),
+        Corrects: corrects.length > 0 && corrects.map((id) => [entryLink(id), " "]),
+        "Corrected by": status === "corrected" && note && entryLink(note),
+        "Retracted because": status === "retracted" && note,
+      }),
+      isCurrent &&
+        h(
+          ".actions",
+          button("Correct", () => correct(view, memory)),
+          button("Retract", () => retract(view, memory)),
+        ),
+    ),
+    section(
+      "Learned from",
+      table(["Time|snug", "Event|snug", "|wide", "Run|snug.id"], sources.map(source)),
+    ),
+    section(
+      "Recalled by",
+      recalled_by.length
+        ? table(["Agent", "Run", "Status", "Started|number"], recalled_by.map(reader))
+        : h("p.muted", "No run yet."),
+    ),
+  ];
+}
+
+function correct(view, memory) {
+  const lesson = h("textarea", { rows: 5, required: true });
+  lesson.value = memory.lesson;
+  dialog("Correct this memory", field("What it should say", lesson), "Correct", async () => {
+    location.hash = `#/memory/${(await view.post(`memory/${memory.id}/correct`, { lesson: lesson.value })).id}`;
+  });
+}
+
+function retract(view, memory) {
+  const reason = h("input");
+  const content = field(
+    "Reason (optional)",
+    reason,
+    "It is never recalled again, and its history stays.",
+  );
+  dialog("Retract this memory", content, "Retract", () =>
+    view.post(`memory/${memory.id}/retract`, { reason: reason.value }),
+  );
+}

@@ -1,0 +1,159 @@
+// The list of runs.
+import { parse } from "../kit/api.js";
+import { fill, h } from "../kit/dom.js";
+import * as format from "../kit/format.js";
+import { agentFilter, button, dialog, field, searchBox, select } from "../kit/forms.js";
+import { badge, empty, runAddress, table } from "../kit/widgets.js";
+
+const NEWS = [
+  "RunStarted",
+  "RunResumed",
+  "RunWaiting",
+  "RunCompleted",
+  "RunFailed",
+  "RunCancelled",
+  "ModelReplied",
+];
+const STATUSES = ["running", "waiting", "completed", "failed", "cancelled"];
+const FILTERS = ["q", "agent", "status", "key", "trigger", "caused_by", "fork_of", "before"];
+const COLUMNS = [
+  "|snug",
+  "Agent|snug",
+  "Status|snug",
+  "Given|wide",
+  "Result|wide",
+  "Tokens|number",
+  "Cost|number",
+  "Took|number",
+  "Started|number",
+];
+
+export default function (view) {
+  const [list, chips] = [h(".stack"), h(".actions")];
+  const picked = new Set();
+  const compare = button(
+    "Compare",
+    () => (location.hash = `#/compare/${[...picked].reverse().join("/")}`),
+  );
+  const filter = (changes) => refresh({ before: null, ...changes });
+  const canStart = Object.keys(view.info.triggers).length > 0;
+  if (canStart) view.keys.n = () => startRun(view);
+
+  function pick(id, isPicked) {
+    picked[isPicked ? "add" : "delete"](id);
+    compare.disabled = picked.size !== 2;
+    compare.title = compare.disabled ? "Tick two runs to compare them" : "";
+  }
+
+  function row(run) {
+    const onchange = ({ target }) => pick(run.id, target.checked);
+    const under = (...parts) => h(".muted.id.clipped", parts.filter(Boolean).join(" · "));
+    return [
+      h("input", {
+        type: "checkbox",
+        "aria-label": `Compare ${run.id}`,
+        "data-key": `pick ${run.id}`,
+        checked: picked.has(run.id),
+        onchange,
+      }),
+      [
+        h("a.whole", { href: runAddress(run.id), "data-key": run.id }, format.brief(run.agent, 28)),
+        under(run.id.slice(0, 8), run.fork_of && "fork"),
+      ],
+      badge(run.status),
+      [h(".clipped", run.given), under(run.trigger.replace("ampere.", "") || "erased", run.key)],
+      h(`.clipped.${run.status === "completed" ? "" : "muted"}`, run.result ?? run.reason),
+      run.calls > 0 && format.tokens(run),
+      run.calls > 0 && format.cost(run),
+      run.ended && format.duration(Math.max(0, new Date(run.ended) - new Date(run.started))),
+      format.time(run.started),
+    ];
+  }
+
+  async function load() {
+    const filters = Object.fromEntries(
+      FILTERS.filter((name) => view.query[name]).map((name) => [name, view.query[name]]),
+    );
+    const { runs, more } = await view.get("runs", filters);
+    const chip = (name) =>
+      filters[name] &&
+      button(
+        `${name.replace("_", " ")}: ${filters[name]} ✕`,
+        () => filter({ [name]: null }),
+        "small",
+      );
+    fill(chips, ["key", "trigger", "caused_by", "fork_of"].map(chip));
+    if (runs.length === 0) return nothing(Object.keys(filters).length > 0, canStart);
+    const page = (label, before) =>
+      button(label, () => (refresh({ before }), view.root.scrollIntoView()));
+    return [
+      table(COLUMNS, runs.map(row)),
+      h(
+        ".actions",
+        filters.before && page("Newest", null),
+        more && page("Older", runs.at(-1).position),
+      ),
+    ];
+  }
+
+  pick(null, false);
+  const statuses = [["", "Any status"], ...STATUSES.map((status) => [status, status])];
+  fill(
+    view.root,
+    h(
+      "header",
+      h("h1", "Runs"),
+      h(".actions", compare, canStart && button("New run", view.keys.n, "primary")),
+    ),
+    h(
+      ".actions",
+      searchBox(view, "Search runs", filter),
+      agentFilter(view, filter),
+      select("Status", statuses, view.query.status, (status) => filter({ status })),
+      chips,
+    ),
+    list,
+  );
+  const refresh = view.keepFresh(list, NEWS, load);
+}
+
+function nothing(isFiltered, canStart) {
+  if (isFiltered)
+    return empty(
+      "No run matches",
+      "Try fewer words, or clear a filter. Search looks at ids, agents, keys, and the start of what a run was given and gave.",
+    );
+  if (canStart)
+    return empty(
+      "No runs yet",
+      "Press New run. Runs that any other process starts on this log appear here too.",
+    );
+  return empty(
+    "No runs yet",
+    "They appear here as any process starts them on this log. For a first one, try:",
+    "ampere demo",
+  );
+}
+
+function startRun(view) {
+  const { triggers } = view.info;
+  let type = Object.keys(triggers)[0];
+  const blank = () =>
+    JSON.stringify(Object.fromEntries(triggers[type].map((name) => [name, ""])), null, 2);
+  const fields = h("textarea", { rows: 8, spellcheck: "false", autofocus: true }, blank());
+  const types = select(
+    "Event",
+    Object.keys(triggers).map((name) => [name, name]),
+    type,
+    (chosen) => ((type = chosen), (fields.value = blank())),
+  );
+  dialog(
+    "New run",
+    [field("Event", types), field("Its fields, as JSON", fields)],
+    "Publish",
+    async () => {
+      const { runs } = await view.post("events", { type, data: parse(fields.value) });
+      if (runs.length === 1) location.hash = runAddress(runs[0], { new: 1 });
+    },
+  );
+}

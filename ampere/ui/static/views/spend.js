@@ -1,0 +1,143 @@
+// What model calls have consumed, over time, and how the budgets stand.
+import { barChart } from "../kit/charts.js";
+import { fill, h } from "../kit/dom.js";
+import * as format from "../kit/format.js";
+import { select } from "../kit/forms.js";
+import { empty, figures, section, table } from "../kit/widgets.js";
+
+const [HOUR, DAY] = [3600e3, 86400e3];
+const RANGES = {
+  hours: { title: "Last 48 hours", by: "hour", step: HOUR, steps: 48 },
+  month: { title: "Last 30 days", by: "day", step: DAY, steps: 30 },
+  year: { title: "Last 365 days", by: "day", step: DAY, steps: 365 },
+};
+const MEASURES = {
+  dollars: { title: "Cost", of: (sum) => sum.dollars, format: format.dollars },
+  tokens: {
+    title: "Tokens",
+    of: (sum) => sum.input_tokens + sum.output_tokens,
+    format: format.number,
+  },
+  calls: { title: "Calls", of: (sum) => sum.calls, format: format.number },
+};
+const GROUPS = { agent: { title: "By agent" }, model: { title: "By model" } };
+const MOST_SERIES = 6;
+
+function total(rows) {
+  const names = ["calls", "input_tokens", "output_tokens", "dollars", "unpriced"];
+  return Object.fromEntries(
+    names.map((name) => [name, rows.reduce((sum, row) => sum + row[name], 0)]),
+  );
+}
+
+function periodsOf({ by, step, steps }) {
+  const period = (back) =>
+    new Date(Date.now() - back * step).toISOString().slice(0, by === "hour" ? 13 : 10);
+  return Array.from({ length: steps }, (_, index) => period(steps - 1 - index));
+}
+
+function chart(groups, periods, measure) {
+  const rest = groups.slice(MOST_SERIES).flatMap(([, rows]) => rows);
+  const series = [...groups.slice(0, MOST_SERIES), ...(rest.length ? [["others", rest]] : [])].map(
+    ([name, rows]) => {
+      const byPeriod = Map.groupBy(rows, (row) => row.period);
+      return {
+        name,
+        values: periods.map((period) => measure.of(total(byPeriod.get(period) ?? []))),
+      };
+    },
+  );
+  const labels = periods.map((period) => period.slice(5).replace(/T(\d\d)/, " $1:00"));
+  return barChart({ title: `${measure.title}, in UTC`, labels, series, format: measure.format });
+}
+
+function budget({ budget, used, cap }) {
+  const share = Math.max(
+    ...Object.entries(cap).map(([name, most]) =>
+      most === null ? 0 : most ? used[name] / most : 1,
+    ),
+  );
+  const words = `${format.count(used.calls, "call")}, ${format.count(used.tokens, "token")}, ${format.dollars(used.dollars)}`;
+  return [
+    budget,
+    words,
+    h("meter", { value: share, high: 0.8, optimum: 0, "aria-label": "Share used" }),
+    `${Math.round(100 * share)}%`,
+  ];
+}
+
+export default function (view) {
+  const [content, controls] = [h(".stack"), h(".actions")];
+  fill(view.root, h("header", h("h1", "Spend"), controls), content);
+  const refresh = view.keepFresh(content, ["ModelReplied", "TextEmbedded"], async () => {
+    const chosen = (name, among, otherwise) =>
+      Object.hasOwn(among, view.query[name]) ? view.query[name] : otherwise;
+    const range = chosen("range", RANGES, "hours");
+    const periods = periodsOf(RANGES[range]);
+    const spent = await view.get("spend", { by: RANGES[range].by, since: periods[0].slice(0, 10) });
+    const rows = spent.rows.filter((row) => row.period >= periods[0]);
+    const sum = total(rows);
+    const [measure, by] = [
+      chosen("measure", MEASURES, sum.dollars ? "dollars" : "tokens"),
+      chosen("by", GROUPS, "agent"),
+    ];
+    const menu = (name, among, value) =>
+      select(
+        name,
+        Object.entries(among).map(([key, { title }]) => [key, title]),
+        value,
+        (key) => refresh({ [name]: key }),
+      );
+    if (!controls.contains(document.activeElement))
+      fill(
+        controls,
+        menu("measure", MEASURES, measure),
+        menu("by", GROUPS, by),
+        menu("range", RANGES, range),
+      );
+    const budgets =
+      spent.budgets.length > 0 &&
+      section("Budgets", table(["Budget", "Used", "", "|number"], spent.budgets.map(budget)));
+    if (rows.length === 0)
+      return [
+        empty(
+          "Nothing was spent in this time",
+          "Choose a longer one above. Every answered model call is counted here, by the hour.",
+        ),
+        budgets,
+      ];
+    const size = ([, group]) => MEASURES[measure].of(total(group));
+    const groups = [...Map.groupBy(rows, (row) => row[by])].sort((a, b) => size(b) - size(a));
+    const line = ([name, group]) => {
+      const own = total(group);
+      return [
+        name,
+        ...[own.calls, own.input_tokens, own.output_tokens].map(format.number),
+        format.cost(own),
+      ];
+    };
+    return [
+      h(
+        ".card",
+        figures({
+          Cost: format.cost(sum),
+          Calls: format.number(sum.calls),
+          Tokens: format.tokens(sum),
+          "Calls with no known price": sum.unpriced > 0 && format.number(sum.unpriced),
+        }),
+      ),
+      chart(groups, periods, MEASURES[measure]),
+      table(
+        [
+          by === "agent" ? "Agent" : "Model",
+          "Calls|number",
+          "Tokens in|number",
+          "Tokens out|number",
+          "Cost|number",
+        ],
+        groups.map(line),
+      ),
+      budgets,
+    ];
+  });
+}
