@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint installs bench recall kills
+.PHONY: demo test lint installs bench bench-ui recall kills
 
 demo: $(VENV)/.local
 	$(BIN)/ampere demo
@@ -22,6 +22,9 @@ installs: $(VENV)/.dev
 
 bench: $(VENV)/.dev .venv-peers/.ready
 	$(BIN)/python -m benchmarks --peers .venv-peers/bin/python
+
+bench-ui: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.ui
 
 recall: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.recall

@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests import browser
 from tests.provider import Provider
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -20,13 +21,22 @@ def pytest_runtest_makereport():
 @pytest.fixture(autouse=True)
 def no_outside_settings(monkeypatch):
     for name in list(os.environ):
-        if name.startswith("AMPERE_") or name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL")):
+        if name.startswith(("AMPERE_", "OTEL_", "TRACEPARENT")) or name.endswith(
+            ("_API_KEY", "_API_BASE", "_BASE_URL")
+        ):
             monkeypatch.delenv(name)
 
 
 @pytest.fixture
 def db(tmp_path):
     return tmp_path / "ampere.db"
+
+
+@pytest.fixture
+async def page():
+    """A Chromium tab. A script's error, or a request to anywhere but loopback, fails the test."""
+    async with browser.tab() as opened:
+        yield opened
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ import pytest
 from ampere import Limits, Spark
 from ampere.config import Config
 from ampere.plugins import Manifest
+from ampere.ui.api import ROUTES
 from tests.provider import calls
 from tests.shop import ROOT, ampere
 
@@ -64,6 +65,7 @@ def test_the_readmes_agent_runs(tmp_path, provider):
         ("refunds", calls(("refund", '{"order": "A17", "dollars": 140}')), "waiting"),
         ("chat", "Hello.", "completed"),
         ("onboarding", None, "waiting"),
+        ("support_desk", None, "completed"),
     ],
 )
 def test_an_example_runs_as_its_docstring_says(example, reply, status, tmp_path, provider):
@@ -71,9 +73,8 @@ def test_an_example_runs_as_its_docstring_says(example, reply, status, tmp_path,
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     source = (ROOT / "examples" / f"{example}.py").read_text()
     for command in re.findall(r"^ampere (.*?)(?: --model .*)?$", source, re.MULTILINE):
-        done = ampere(
-            *shlex.split(command), cwd=tmp_path, env={"AMPERE_MODEL": "openai/gpt-6-luna"}
-        )
+        model = {"AMPERE_MODEL": "openai/gpt-6-luna"} if reply else {}
+        done = ampere(*shlex.split(command), cwd=tmp_path, env=model)
         assert done.returncode == 0, done.stderr
     assert f"{status}; see" in done.stdout
 
@@ -112,6 +113,12 @@ def test_every_command_limit_and_stored_event_is_documented(tmp_path):
     }.items():
         text = (ROOT / "docs" / f"{page}.md").read_text()
         assert wanted and [word for word in wanted if f"`{word}" not in text] == []
+
+
+def test_every_route_is_documented():
+    text = (ROOT / "docs/api.md").read_text()
+    routes = {f"{max(route.methods - {'HEAD'})} /api{route.path}" for route in ROUTES}
+    assert set(re.findall(r"`((?:GET|POST) /api[^`]*)`", text)) == routes
 
 
 def test_the_manuals_files_load(tmp_path):

@@ -24,6 +24,7 @@ PUBLIC = {
     "ampere.surfaces": """Answer Card Choice Confirmation DateTimeField Form NumberField Option
         SecretField SelectionField Slot TextField ToggleField""",
     "ampere.testing": "ManualClock ModelRequest ScriptedModel ToolCall replay",
+    "ampere.ui": "Page create_app serve",
 }
 
 EXAMPLES = [*ROOT.glob("examples/*.py"), *ROOT.glob("examples/*/*.py")]

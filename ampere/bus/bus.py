@@ -43,6 +43,7 @@ class Bus:
         self._listeners: list[tuple[type[Event] | tuple[type[Event], ...], Listener]] = []
         self._listeners_by_type: dict[type[Event], list[Listener]] = {}
         self._subscriptions: dict[str | None, list[Subscription]] = {}
+        self.texts: dict[tuple[str, str | None], Record] = {}  # replies that are being streamed
         self._writer = Writer(log, self.position, self._dispatch)
 
     async def close(self) -> None:
@@ -150,6 +151,7 @@ class Bus:
         return [subscription for subscription in candidates if subscription._wants_text(fork)]
 
     def show_text(self, record: Record) -> None:
+        self.texts[record.stream, record.call] = record
         for subscription in self.text_readers(record.run or "", record.fork):
             subscription._offer(record)
 

@@ -65,9 +65,6 @@ class Subscription:
             unless.add_done_callback(nudge)
             await self._arrived.wait()
             unless.remove_done_callback(nudge)
-        return self._take_now()
-
-    def _take_now(self) -> list[Record]:
         taken = list(self._records)
         self._records.clear()
         return taken

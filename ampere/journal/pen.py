@@ -135,6 +135,9 @@ class Pen:
     def show_text(self, text: str, call: str) -> None:
         self.bus.show_text(self._record(builtin.TextStreamed(text=text), 0, call))
 
+    def end_text(self, call: str) -> None:
+        self.bus.texts.pop((self.recording.started.stream, call), None)
+
     def _record(self, event: Event, seq: int, call: str | None) -> Record:
         first = self.recording.started
         record = self.bus.codec.record(event, first.stream, seq, self.bus.now(), self._mentioned)

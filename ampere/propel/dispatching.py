@@ -130,6 +130,7 @@ class Dispatch:
                 self._fail("interrupted", interrupted=True)
             raise
         finally:
+            pen.end_text(self._call)
             admission.close(permit, used)
 
     def _announce(self, choice: Choice, permit: Permit, trim: Trim | None) -> None:
@@ -160,6 +161,7 @@ class Dispatch:
 
     def _on_retry(self, error: str) -> None:
         partial = self._take_partial()
+        self._pen.end_text(self._call)
         self._pen.write(builtin.ModelRetried(error=error, partial=partial), self._call)
         self._pen.flush()
 

@@ -45,16 +45,17 @@ def continuing(traceparent: str | None) -> Iterator[None]:
 def traced(pen: Pen) -> Iterator[None]:
     """One stretch of a run. A span cannot outlive its process, so each stretch has its own."""
     providers = trace.get_tracer_provider(), metrics.get_meter_provider()
-    if all(map(_does_nothing, providers)):
-        yield
-        return
-    watcher = pen.watcher = _Watcher(pen, *providers)
+    watcher = None
+    if not all(map(_does_nothing, providers)):
+        with _harmless():
+            watcher = pen.watcher = _Watcher(pen, *providers)
     try:
         yield
     finally:
-        pen.watcher = None
-        with _harmless():
-            watcher.spans.close(pen.bus.now())
+        if watcher:
+            pen.watcher = None
+            with _harmless():
+                watcher.spans.close(pen.bus.now())
 
 
 def _does_nothing(provider: object) -> bool:

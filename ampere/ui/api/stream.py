@@ -6,6 +6,7 @@ Each reader pulls from the log at its own pace, so a slow one loses nothing and 
 import asyncio
 import math
 from collections.abc import AsyncIterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -21,7 +22,6 @@ from ampere.ui.api.events import as_json, wire_names
 from ampere.ui.api.wire import Position, Site
 
 _PAGE = 200
-_TEXTS = 100  # each holds its reply so far, so the latest are enough
 _HEARTBEAT_SECONDS = 10
 
 
@@ -66,17 +66,18 @@ async def _follow(
     site: Site, wanted: _Wanted, after: int, with_text: bool, end: float
 ) -> AsyncIterator[bytes]:
     bus, now = site.engine.bus, asyncio.get_running_loop().time
-    with bus.subscribe((TextStreamed,), wanted.run, _TEXTS, forks=True) as texts:
-        if not with_text:
-            texts.close()
+    typed: set[Record] = set()
+    # Replies are streamed only while someone listens. Each text is whole, so the latest will do.
+    with bus.subscribe((TextStreamed,), wanted.run, 1, forks=True) if with_text else nullcontext():
         yield b"retry: 100\nid: %d\n\n" % after
         spoke = now()
         while site.runtime._open and not site.closing:
             chunk, head = b"", bus.position
             if after < head:
                 chunk, after = await asyncio.to_thread(wanted.read, bus.log, after, head)
-            latest = {(r.stream, r.call): r for r in texts._take_now() if wanted.takes(r)}
-            chunk += b"".join(map(_text_line, latest.values()))
+            if with_text and after >= head:
+                typed, before = set(filter(wanted.takes, bus.texts.values())), typed
+                chunk += b"".join(map(_text_line, typed - before))
             is_over = after >= head and now() >= end
             if chunk or is_over or now() - spoke > _HEARTBEAT_SECONDS:
                 yield chunk or b"id: %d\n\n" % after

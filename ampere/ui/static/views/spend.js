@@ -83,7 +83,7 @@ export default function (view) {
     ];
     const menu = (name, among, value) =>
       select(
-        name,
+        { measure: "Measure", by: "Grouping", range: "Time" }[name],
         Object.entries(among).map(([key, { title }]) => [key, title]),
         value,
         (key) => refresh({ [name]: key }),
