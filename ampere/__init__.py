@@ -1,14 +1,14 @@
 """Agents that can be watched, stopped, resumed and trusted.
 
-The public API is the `__all__` of this module and of `ampere.config`, `ampere.events`,
-`ampere.plugins`, `ampere.projections`, `ampere.surfaces`, `ampere.testing` and `ampere.ui`.
-Everything else may change.
+The public API is the `__all__` of this module and of `ampere.cli`, `ampere.config`,
+`ampere.events`, `ampere.plugins`, `ampere.projections`, `ampere.surfaces`, `ampere.testing` and
+`ampere.ui`. Everything else may change.
 """
 
 from ampere.bus.attachment import Attachment
 from ampere.bus.builtin import Memory
 from ampere.bus.event import Event
-from ampere.bus.messages import Message, ToolRequest
+from ampere.bus.messages import Message, Reply, ToolRequest
 from ampere.bus.record import Record
 from ampere.errors import (
     AmpereError,
@@ -50,6 +50,7 @@ __all__ = [
     "Question",
     "Recollection",
     "Record",
+    "Reply",
     "Run",
     "Runtime",
     "Spark",

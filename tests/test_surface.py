@@ -1,5 +1,6 @@
 """What users' programs are written against."""
 
+import ast
 import importlib
 import subprocess
 import sys
@@ -11,8 +12,9 @@ from tests.shop import ROOT
 PUBLIC = {
     "ampere": """Agent AmpereError Attachment Context DivergenceError Event Lesson LimitError Limits
         Memory Message ModelError Observation Outcome Perception Plan Question Recollection Record
-        Run Runtime Spark StorageError Text ToolError ToolRequest ToolUse UsageError run_sync
+        Reply Run Runtime Spark StorageError Text ToolError ToolRequest ToolUse UsageError run_sync
         tool""",
+    "ampere.cli": "Db ModelName command complain say",
     "ampere.config": "Budget Config ModelInfo Needs ProviderLimit Route",
     "ampere.events": """ModelCalled ModelFailed ModelReplied PermissionDenied PhaseEntered
         PhaseExited QuestionAsked RunCancelled RunCompleted RunEnded RunFailed RunStarted RunWaiting
@@ -25,9 +27,10 @@ PUBLIC = {
         SecretField SelectionField Slot TextField ToggleField""",
     "ampere.testing": "ManualClock ModelRequest ScriptedModel ToolCall replay",
     "ampere.ui": "Page create_app serve",
+    "ampere_amplifier": "Amplifier Entry Scores score",
 }
 
-EXAMPLES = [*ROOT.glob("examples/*.py"), *ROOT.glob("examples/*/*.py")]
+EXAMPLES = [*ROOT.glob("examples/*.py"), *ROOT.glob("examples/*_plugin/*.py")]
 TYPED = """
 from typing import assert_type
 
@@ -72,6 +75,16 @@ def test_the_public_names(module):
     exported = importlib.import_module(module)
     assert sorted(exported.__all__) == sorted(PUBLIC[module].split())
     assert all(hasattr(exported, name) for name in exported.__all__)
+
+
+def test_the_apps_use_only_the_public_api():
+    sources = [*ROOT.glob("examples/ampere_*/**/*.py")]
+    assert sources
+    for node in (node for path in sources for node in ast.walk(ast.parse(path.read_text()))):
+        if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "ampere":
+            assert {name.name for name in node.names} <= {*PUBLIC[node.module].split()}
+        elif isinstance(node, ast.Attribute) and node.attr.startswith("_"):
+            assert ast.unparse(node.value) == "self" or node.attr.endswith("__"), node.attr
 
 
 def test_a_type_checker_sees_the_real_types(tmp_path):

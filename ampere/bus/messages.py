@@ -80,3 +80,13 @@ class Usage:
             None if self.cost is None or other.cost is None else self.cost + other.cost,
             self.watts + other.watts,
         )
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A model's text. `finish` is "length" if it was cut off."""
+
+    text: str
+    model: str
+    usage: Usage
+    finish: str

@@ -1,6 +1,7 @@
-"""The `ampere` command."""
+"""The `ampere` command, and what an app needs to add one of its own."""
 
-from importlib.metadata import version
+import sys
+from importlib.metadata import entry_points, version
 from typing import Annotated
 
 import typer
@@ -16,7 +17,11 @@ from ampere.cli import (
     spending,
     steering,
 )
-from ampere.cli.session import command
+from ampere.cli.session import Db, ModelName, command
+from ampere.cli.terminal import complain, say
+from ampere.errors import describe
+
+__all__ = ["Db", "ModelName", "command", "complain", "say"]
 
 app = typer.Typer(
     help="Agents that can be watched, stopped, resumed and trusted.",
@@ -80,5 +85,16 @@ def _options(
     pass
 
 
+def _add_apps(asked: str) -> None:
+    """Each is a `typer.Typer`, imported only when it is run or listed."""
+    for entry in entry_points(group="ampere.commands"):
+        if asked in (entry.name, "--help"):
+            try:
+                app.add_typer(entry.load(), name=entry.name)
+            except Exception as error:
+                complain(f"cannot load the command {entry.name}: {describe(error)}", "warning")
+
+
 def main() -> None:
+    _add_apps([*sys.argv, "--help"][1])
     app(prog_name="ampere")

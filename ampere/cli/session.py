@@ -84,6 +84,7 @@ def command(function: Callable[..., Awaitable[int | None]]) -> Callable[..., Non
             terminal.complain("`ampere resume APP` carries on any unfinished run", label="stopped")
             sys.stdout.flush()
             os._exit(INTERRUPTED)  # the log is closed, and a tool's thread cannot be stopped
-        raise typer.Exit(status or 0)
+        if status:
+            raise typer.Exit(status)
 
     return run

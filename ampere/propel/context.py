@@ -16,7 +16,7 @@ from ampere.bus.attachment import Mentioned
 from ampere.bus.builtin import Memory
 from ampere.bus.bus import check_publishable
 from ampere.bus.event import Event
-from ampere.bus.messages import Message
+from ampere.bus.messages import Message, Reply
 from ampere.bus.plain import plain
 from ampere.bus.timers import timer
 from ampere.errors import ToolError, UsageError
@@ -103,7 +103,16 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
     @overload
     async def ask(self, prompt: Prompt, output: type[T], **options: Unpack[_Asking]) -> T: ...
     async def ask(self, prompt: Prompt, output: Any = str, **options: Unpack[_Asking]) -> Any:
-        """Ask a model, without tools. What is not given here is the agent's own."""
+        """Ask a model, without tools. What is not given here is the agent's own.
+
+        With `Reply` as the output, the text comes with who wrote it and what that consumed.
+        """
+        if output is Reply:
+            text, scope = await self.ask(prompt, **options), current_scope.get()
+            end = self._journal.recording.entries[f"{scope.prefix}.{scope.count}"].end
+            assert end is not None
+            replied = end.expect(builtin.ModelReplied)
+            return Reply(text, replied.model or builtin.SUPPLIED, replied.usage, replied.finish)
         if unknown := options.keys() - _Asking.__annotations__:
             raise TypeError(f"ask() takes no {', '.join(unknown)}")
         own, instructions = self._brief, options.get("instructions")

@@ -42,7 +42,9 @@ def _load(source: str) -> Any:
         folder = _fetch(source).resolve()
         if folder not in _loaded:
             which = mistralrs.Which.Plain(model_id=str(folder), dtype=mistralrs.ModelDType.F32)
-            _loaded[folder] = mistralrs.Runner(which, in_situ_quant="Q8_0", token_source="none")  # type: ignore[arg-type]
+            # One reply at a time: a batch of prompts fails once quantised, and is no faster.
+            options: Any = {"in_situ_quant": "Q8_0", "token_source": "none", "max_seqs": 1}
+            _loaded[folder] = mistralrs.Runner(which, **options)  # type: ignore[arg-type]
         return _loaded[folder]
 
 

@@ -1,5 +1,5 @@
 // What an app's page may import. docs/ui.md describes each name, and the rest may change.
-export { barChart } from "./kit/charts.js";
+export { barChart, lineChart } from "./kit/charts.js";
 export { fill, h } from "./kit/dom.js";
 export { button, dialog, field, form } from "./kit/forms.js";
 export { badge, block, empty, facts, figures, runLink, table } from "./kit/widgets.js";

@@ -10,14 +10,14 @@ const COLOURS = 7;
 const colour = (index) => `var(--series-${index % COLOURS})`;
 
 function ticksUpTo(most) {
-  const rough = (most || 1) / 4;
+  const rough = (most || 1) / 5;
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = [1, 2, 5, 10].find((factor) => factor * power >= rough) * power;
   return Array.from({ length: Math.ceil((most || 1) / step) + 1 }, (_, index) => index * step);
 }
 
-// `marks` is given the scales: `x` takes an index, `y` a value, and `slot` is one index's width.
-function chart({ title, labels, series, format = number }, most, marks) {
+// `shapes` is given the scales: `x` takes an index, `y` a value, and `slot` is one index's width.
+function chart({ title, labels, series, markName, format = number }, most, shapes) {
   const ticks = ticksUpTo(most);
   const y = (value) => FLOOR - (value / ticks.at(-1)) * (FLOOR - MARGIN.top);
   function draw(width) {
@@ -36,7 +36,7 @@ function chart({ title, labels, series, format = number }, most, marks) {
           index % every === 0 &&
           svg("text", { x: x(index), y: HEIGHT - 6, "text-anchor": "middle" }, label),
       ),
-      marks({ x, y, slot, format }),
+      shapes({ x, y, slot, format }),
     );
   }
   const frame = h("div", { style: { height: `${HEIGHT}px`, overflow: "hidden" } });
@@ -46,7 +46,12 @@ function chart({ title, labels, series, format = number }, most, marks) {
   const legend = series.map(({ name }, index) =>
     h("span", h("i", { style: { background: colour(index) } }), name),
   );
-  return h(".card.chart.stack", h("h2", title), frame, h(".legend", legend));
+  return h(
+    ".card.chart.stack",
+    h("h2", title),
+    frame,
+    h(".legend", legend, markName && h("span", h("i.mark"), markName)),
+  );
 }
 
 // Stacked bars. Each of `series` is {name, values}, with a value for each of `labels`.
@@ -71,4 +76,38 @@ export function barChart(options) {
       }),
     );
   });
+}
+
+// Lines from zero up to `most`. Where `marks` has a text for a label, a dashed line stands there.
+export function lineChart(options) {
+  const {
+    series,
+    marks = [],
+    most = Math.max(...series.flatMap(({ values }) => values)),
+  } = options;
+  return chart(options, most, ({ x, y }) => [
+    marks.map(
+      (text, index) =>
+        text &&
+        svg(
+          "line.mark",
+          { x1: x(index), x2: x(index), y1: MARGIN.top, y2: FLOOR },
+          svg("title", text),
+        ),
+    ),
+    series
+      .map(({ name, values }, order) => {
+        const points = values.map((value, index) => `${x(index)},${y(value)}`);
+        const style = {
+          stroke: colour(order),
+          strokeWidth: points.length === 1 ? 6 : order ? 1.3 : 2.5,
+        };
+        return svg(
+          "polyline",
+          { points: [points[0], ...points].join(" "), style },
+          svg("title", name),
+        );
+      })
+      .reverse(),
+  ]);
 }

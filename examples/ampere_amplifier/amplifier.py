@@ -1,0 +1,222 @@
+"""The object that programs open."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from ampere import Runtime, UsageError
+from ampere.plugins import KnowledgeQuery
+from ampere.ui import serve
+from ampere_amplifier import boundaries, events, viewer
+from ampere_amplifier.backends import Backends, name_of
+from ampere_amplifier.base import TEAM
+from ampere_amplifier.conditions import Conditions
+from ampere_amplifier.distillation import DOMAINS, Distiller, Trials
+from ampere_amplifier.journal import Entry, Journal
+from ampere_amplifier.modes import MODES, Explorer, urls_in
+from ampere_amplifier.pages import host_of
+from ampere_amplifier.session import Session
+from ampere_amplifier.stream import SupervisorScores, ThoughtStream, read_standing
+from ampere_amplifier.supervisor import Supervisor
+from ampere_amplifier.thinker import Answerer, Thinker
+from ampere_amplifier.watcher import Watcher
+
+PROJECTIONS = (ThoughtStream, SupervisorScores, Journal, boundaries.Boundaries, Trials)
+LONGEST_INPUT = 20_000
+MOST_SOURCES = 10
+FAILURES_TO_GIVE_UP = 5
+
+_PAUSE_AFTER_FAILURE = 1
+
+
+class Amplifier:
+    """Open it with `async with`. Each way of thinking yields its journal's entries as they come.
+
+    With no `model`, it uses what is available of Ollama, GLM, DeepSeek and the embedded model.
+    `cloud_model` is what the router escalates to, and `cloud_budget` the dollars for a day.
+    """
+
+    def __init__(
+        self,
+        db: str | PathLike[str] = "ampere.db",
+        *,
+        model: Any = None,
+        cloud_model: Any = None,
+        cloud_budget: float = 1,
+        journal_dir: str | PathLike[str] = "journals",
+        ollama_model: str = "granite3.1-dense:2b",
+        glm_model: str = "glm-4-flash",
+        deepseek_model: str = "deepseek-chat",
+    ) -> None:
+        if not 0 <= cloud_budget < 1e9:
+            raise UsageError("the cloud budget is a number of dollars, from 0 up")
+        cloud = [cloud_model] if cloud_model and cloud_budget else []
+        if model:
+            backends = Backends([model, *cloud], cloud)
+        else:
+            names = ollama_model, glm_model, deepseek_model
+            backends = Backends.available(*names, cloud if cloud_model else None, cloud_budget)
+        lessons = [KnowledgeQuery(f"team:{TEAM}")]
+        self.runtime: Runtime[Any] = Runtime(
+            db,
+            agents=[Thinker(), Answerer(), Supervisor(), Explorer(), Watcher(), Distiller()],
+            config=backends.config(cloud_budget),
+            grants={agent.name: lessons for agent in (Thinker, Answerer, Distiller)},
+            projections=[projection() for projection in PROJECTIONS],
+        )
+        self._models = [*map(name_of, backends.chain)]
+        self._cloud = tuple(map(name_of, backends.cloud))
+        self._session = Session(self.runtime, Path(journal_dir).expanduser())
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(self.runtime)
+            await stack.enter_async_context(self._session.open(self._models))
+            self._opened = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._opened.aclose()
+
+    @property
+    def journal(self) -> Path:
+        """This session's JSON Lines file. The Markdown one lies beside it."""
+        return self._session.path
+
+    def viewer(self, port: int = 8770) -> AbstractAsyncContextManager[str]:
+        """Serve the UI, with the amplifier's page, for an `async with` that gives its address."""
+        routes = [viewer.route(self.runtime)]
+        return serve(self.runtime, port=port, pages=[viewer.PAGE], routes=routes)
+
+    async def routing(self) -> dict[str, Any]:
+        """Where the router has sent prompts, and how well its confidence matched the results."""
+        return await boundaries.report(self.runtime)
+
+    def think(
+        self,
+        context: str = "",
+        *,
+        interval: float = 5,
+        temperature: float = 0.9,
+        supervise: bool = False,
+        supervisor_interval: float = 30,
+        max_thoughts: int | None = None,
+        max_tokens: int = 200,
+    ) -> AsyncIterator[Entry]:
+        """Think, pause for the interval, and think again, for ever or `max_thoughts` times."""
+        _check_lengths([context])
+        if not (0 <= interval < 1e9 and 0 < supervisor_interval < 1e9 and 0 <= temperature <= 2):
+            raise UsageError("intervals are seconds, from 0 up, and a temperature is from 0 to 2")
+        asked = Conditions(context.strip(), temperature=temperature, interval=interval)
+        every = supervisor_interval if supervise else None
+        return self._session.during(self._think(asked, every, max_thoughts, max_tokens))
+
+    async def review(self, *, seed: int | None = None) -> None:
+        """Have the supervisor look now. A `seed` fixes its choices."""
+        await self.runtime.run(events.ReviewDue(session=self._session.name, seed=seed))
+
+    def ask(self, question: str) -> AsyncIterator[Entry]:
+        """Put a question through the router, ahead of whatever else waits for a model."""
+        _check_given("a question", [question])
+        asked = events.Asked(session=self._session.name, cloud=self._cloud, question=question)
+        return self._session.during(self.runtime.run(asked))
+
+    def explore(self, mode: str, *inputs: str, steps: int = 5) -> AsyncIterator[Entry]:
+        """Reporter takes an address, connector two or more sources, and the others one text."""
+        if mode not in MODES or steps < 1:
+            raise UsageError(f"a mode takes one step or more, and is one of {', '.join(MODES)}")
+        _check_given(f"{mode}'s {MODES[mode].input}", inputs)
+        if len(inputs) not in (range(2, MOST_SOURCES + 1) if mode == "connector" else [1]):
+            raise UsageError(
+                f"connector takes 2 to {MOST_SOURCES} sources, and other modes one input"
+            )
+        steps = len(MODES[mode].steps) if mode == "connector" else steps
+        given = tuple(text.strip() for text in inputs)
+        asked = events.Explore(session=self._session.name, mode=mode, inputs=given, steps=steps)
+        hosts = [*map(host_of, urls_in(asked))]
+
+        async def work() -> None:
+            for host in hosts:
+                await self.runtime.grant(Explorer.name, host)
+            await self.runtime.run(asked)
+
+        return self._session.during(work())
+
+    def watch(self, url: str, *, interval: float = 5, checks: int = 5) -> AsyncIterator[Entry]:
+        host, session = host_of(url := url.strip()), self._session.name
+        _check_lengths([url])
+
+        async def work() -> None:
+            await self.runtime.grant(Watcher.name, host)
+            before = None
+            for number in range(1, checks + 1):
+                await asyncio.sleep(interval * (number > 1))
+                check = events.Check(session=session, url=url, number=number, before=before)
+                seen = (await self.runtime.run(check)).output
+                before = (seen and seen.snapshot) or before
+
+        return self._session.during(work())
+
+    def distill(
+        self, domain: str = "all", *, iterations: int = 5, promote_threshold: int = 3
+    ) -> AsyncIterator[Entry]:
+        """Try so many lessons in a domain, which may be any subject, or in each built-in one."""
+        _check_given("a domain", [domain])
+        session, wins = self._session.name, max(1, promote_threshold)
+
+        async def work() -> None:
+            for each in DOMAINS if domain == "all" else [domain]:
+                study = events.Study(session=session, domain=each, wins_to_promote=wins)
+                for _ in range(iterations):
+                    if (await self.runtime.run(study)).status != "completed":
+                        return
+
+        return self._session.during(work())
+
+    async def _think(
+        self, asked: Conditions, review_every: float | None, most: int | None, max_tokens: int
+    ) -> None:
+        session = self._session.name
+        await self.runtime.idle()  # a review that a crash cut short comes first
+        standing = (await read_standing(self.runtime)).resumed(asked)
+        await self.runtime.publish(events.Began(session=session, standing=standing))
+        tick = events.Tick(session=session, cloud=self._cloud, max_tokens=max_tokens)
+        supervising = asyncio.create_task(self._supervise(review_every))
+        try:
+            await self._tick(tick, most)
+        finally:
+            supervising.cancel()
+        if review_every:
+            await self.review()
+
+    async def _tick(self, tick: events.Tick, most: int | None) -> None:
+        thoughts = failures = 0
+        for turn in itertools.count():
+            # A bounded job must end. An endless one waits for its model to come back.
+            if most is not None and (thoughts >= most or failures >= FAILURES_TO_GIVE_UP):
+                return
+            if turn:
+                interval = (await read_standing(self.runtime)).conditions.interval
+                await asyncio.sleep(max(interval, _PAUSE_AFTER_FAILURE * bool(failures)))
+            succeeded = (await self.runtime.run(tick)).status == "completed"
+            thoughts, failures = thoughts + succeeded, 0 if succeeded else failures + 1
+
+    async def _supervise(self, every: float | None) -> None:
+        while every:
+            await asyncio.sleep(every)
+            await self.review()
+
+
+def _check_given(what: str, texts: Sequence[str]) -> None:
+    if not (texts and all(text.strip() for text in texts)):
+        raise UsageError(f"{what} cannot be empty")
+    _check_lengths(texts)
+
+
+def _check_lengths(texts: Sequence[str]) -> None:
+    if any(len(text) > LONGEST_INPUT for text in texts):
+        raise UsageError(f"an input can have at most {LONGEST_INPUT:,} characters")

@@ -1,0 +1,112 @@
+"""The journal's entries, as a projection of the log."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from datetime import timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from ampere import Event, Record
+from ampere.projections import Projection
+from ampere_amplifier import events
+
+_BACKENDS = {"ollama_chat": "ollama", "zai": "glm"}
+
+entries = sa.Table(
+    "amplifier_journal",
+    sa.MetaData(),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("session", sa.Text, index=True),
+    sa.Column("entry", sa.JSON),
+    sa.Column("snapshot", sa.Text),
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One line of a journal. `type` is thought, directive, summary, mode_output or system."""
+
+    id: str
+    timestamp: str
+    type: str
+    content: str
+    metadata: dict[str, Any]
+    session: str
+
+
+class Journal(Projection):
+    metadata = entries.metadata
+    handles = (
+        events.Noted,
+        events.Thought,
+        events.Answered,
+        events.Reviewed,
+        events.ModeOutput,
+        events.Tried,
+    )
+
+    def apply(self, db: sa.Connection, record: Record) -> None:
+        event = record.expect(events.InSession)
+        for index, (kind, content, details) in enumerate(_said(event)):
+            time = record.time + timedelta(microseconds=index)  # an id is its time
+            entry = Entry(
+                f"{time:%H%M%S%f}", time.isoformat(), kind, content, details, event.session
+            )
+            row = {"session": event.session, "entry": asdict(entry)}
+            db.execute(entries.insert(), row | {"snapshot": getattr(event, "snapshot", None)})
+
+
+def _said(event: Event) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    match event:
+        case events.Noted():
+            yield "system", event.text, {"failed": True} if event.failed else {}
+        case events.Thought():
+            details: dict[str, Any] = {
+                "temperature": event.temperature,
+                "thought_number": event.number,
+            }
+            prompt = {"system_prompt": event.instructions[:200]}
+            yield "thought", event.text, _source(event.model, event.target) | details | prompt
+        case events.Answered():
+            details = {"mode": "ask", "question": event.question, "step": "answer"}
+            yield "mode_output", event.text, details | _source(event.model, event.target)
+        case events.Reviewed():
+            yield from _of_review(event)
+        case events.ModeOutput():
+            yield "mode_output", event.text, {"mode": event.mode, **event.details}
+        case events.Tried():
+            step = "promoted" if event.promoted else "kept" if event.wins else "rejected"
+            text = (
+                f"{event.topic}: {event.unaided:.2f} without the lesson, {event.aided:.2f} with it"
+            )
+            facts = event.model_dump(exclude={"session", "promoted"})
+            yield "mode_output", text, {"mode": "distill", "step": step, **facts}
+
+
+def _source(model: str, target: str) -> dict[str, Any]:
+    provider, _, name = model.partition("/")
+    return {"backend": _BACKENDS.get(provider, provider), "model": name or model, "route": target}
+
+
+def _of_review(review: events.Reviewed) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    quality, trust, count = review.scores.overall, review.standing.trust, len(review.thoughts)
+    yield (
+        "summary",
+        f"Quality {quality:.2f} over {count} thoughts; trust {trust:.2f}",
+        {"avg_quality": quality, "trust_score": trust, "thoughts_reviewed": count}
+        | {"scores": asdict(review.scores)},
+    )
+    if review.changes:
+        kind = review.standing.changed[0]
+        changes = ", ".join(f"{name} → {_shown(value)}" for name, value in review.changes.items())
+        yield (
+            "directive",
+            f"{'Rolled back: ' * (kind == 'rollback')}{changes}, since {review.reason}",
+            {"kind": kind, "changes": review.changes}
+            | {"quality_before": quality, "trust_score": trust},
+        )
+
+
+def _shown(value: object) -> object:
+    return f"{len(value)} leads" if isinstance(value, list) else value

@@ -1,0 +1,89 @@
+"""The supervisor's judgement, as a pure function of its standing and the latest scores."""
+
+from dataclasses import replace
+from random import Random
+from typing import Any
+
+from ampere_amplifier.conditions import Conditions, Standing
+from ampere_amplifier.scoring import Scores
+
+GAIN, LOSS = 0.05, 0.20
+LEAST_TRUST, MOST_TRUST = 0.05, 0.95
+DECLINES_TO_ROLL_BACK = 3
+
+_POOR = 0.35
+_COOLEST = 0.5
+_SLOWEST = 4  # times the interval that was asked for
+_TARGETS = {"novelty": 0.85, "specificity": 0.8, "coherence": 0.85, "engagement": 0.7}
+_STYLES_FOR = {
+    "specificity": ("scientific", "creative"),
+    "engagement": ("philosophical", "playful", "investigative", "analytical"),
+}
+_ANGLES = """a sailor, a surgeon, a beekeeper, a judge, a toddler, a geologist, a smuggler, a chef,
+a violinist, an astronaut, a medieval monk, a farmer, a banker, a firefighter, a poet, a plumber,
+a historian, a chemist, a nomad, an architect, a detective, a gambler, a midwife, a soldier,
+a mapmaker, a tailor, a miner, a pilot, a librarian, a hunter, a clockmaker, a refugee,
+a mathematician, a painter, a diver, a diplomat, a shepherd, an athlete, a blacksmith, a nurse"""
+_LEADS = [f"What would {who.strip()} notice, and why?" for who in _ANGLES.split(",")]
+
+
+def review(before: Standing, scores: Scores, random: Random) -> tuple[Standing, str]:
+    """The new standing, and why its conditions differ, if they do."""
+    standing = _judge_last_change(before, scores.overall)
+    if standing.declines >= DECLINES_TO_ROLL_BACK:
+        rolled_back = replace(standing, conditions=standing.safe, declines=0, changed=("rollback",))
+        return rolled_back, f"quality fell {DECLINES_TO_ROLL_BACK} times in a row"
+    changes, reasons = _remedies(standing, scores, random)
+    if not changes:
+        return standing, ""
+    conditions = replace(standing.conditions, **changes)
+    return replace(standing, conditions=conditions, changed=tuple(changes)), "; ".join(reasons)
+
+
+def _judge_last_change(before: Standing, quality: float) -> Standing:
+    trust, declines = before.trust, before.declines
+    if before.changed and before.quality is not None:
+        trust += GAIN * (quality > before.quality) - LOSS * (quality < before.quality)
+        declines = declines + 1 if quality < before.quality else 0
+    trust = round(min(MOST_TRUST, max(LEAST_TRUST, trust)), 2)
+    safe = before.safe if declines else before.conditions
+    return replace(before, trust=trust, declines=declines, quality=quality, safe=safe)
+
+
+def _remedies(
+    standing: Standing, scores: Scores, random: Random
+) -> tuple[dict[str, Any], list[str]]:
+    """The weakest scores get one each. With more trust, more are treated, and by larger steps."""
+    now, most = standing.conditions, 1 + (standing.trust >= 0.4) + (standing.trust >= 0.75)
+    short = {name: target - getattr(scores, name) for name, target in _TARGETS.items()}
+    changes: dict[str, Any] = {}
+    reasons: list[str] = []
+    for name in sorted(short, key=lambda name: -short[name]):
+        lever, value = _remedy(name, now, standing.trust, random)
+        has_just_failed = standing.declines > 0 and standing.changed == (lever,)
+        is_new = lever not in changes and value != getattr(now, lever)
+        if short[name] > 0 and is_new and not has_just_failed and len(changes) < most:
+            changes[lever] = value
+            reasons.append(f"{name} is {getattr(scores, name):.2f}")
+    if (interval := _pace(standing, scores.overall)) != now.interval:
+        changes["interval"] = interval
+        reasons.append(f"quality is {scores.overall:.2f}")
+    return changes, reasons
+
+
+def _remedy(weakness: str, now: Conditions, trust: float, random: Random) -> tuple[str, Any]:
+    if weakness == "novelty":
+        unused = [lead for lead in _LEADS if lead not in now.context]
+        return "context", tuple(random.sample(unused, round(6 + 10 * trust)))
+    if weakness == "coherence":
+        cooler = max(min(_COOLEST, now.temperature), now.temperature - 0.05 - 0.2 * trust)
+        return "temperature", round(cooler, 2)
+    return "prompt", random.choice([s for s in _STYLES_FOR[weakness] if s != now.prompt])
+
+
+def _pace(standing: Standing, quality: float) -> float:
+    """Poor thoughts are not worth their cost, so they come more slowly until they mend."""
+    asked, now = standing.asked.interval, standing.conditions.interval
+    return (
+        asked if quality >= _POOR else round(min(_SLOWEST * asked, now * (1 + standing.trust)), 3)
+    )

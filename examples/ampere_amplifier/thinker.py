@@ -1,0 +1,80 @@
+"""The agents that think: one at each tick, and one when asked."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import sqlalchemy as sa
+
+from ampere import Context, Memory, Observation, Perception, Plan
+from ampere_amplifier.base import NORMAL, TEAM, URGENT, Part, write
+from ampere_amplifier.events import Answered, Asked, Thought, Tick
+from ampere_amplifier.router import route
+from ampere_amplifier.stream import ThoughtStream, read_standing, thoughts
+
+_LAST_NUMBER = sa.select(sa.func.max(thoughts.c.number).label("last"))
+_ANSWERING = "Answer in two to four sentences of plain prose."
+
+
+def _taught(prompt: str, lessons: Sequence[Memory]) -> str:
+    return "\n\n".join([*(f"You have learned: {memory.lesson}" for memory in lessons), prompt])
+
+
+class Thinker(Part[Tick, Thought]):
+    max_concurrent = 1  # so that thoughts are numbered in order
+    max_memories = 1
+    priority = NORMAL
+    teams = [TEAM]
+
+    async def perceive(self, ctx: Context[Tick]) -> Perception:
+        return Perception("", query=(await read_standing(ctx)).conditions.subject)
+
+    async def plan(self, ctx: Context[Tick], observation: Observation) -> Plan[Thought]:
+        now = (await read_standing(ctx)).conditions
+        number = ((await ctx.query(ThoughtStream, _LAST_NUMBER))[0]["last"] or 0) + 1
+        cue = now.cue(number)
+        think = partial(
+            write,
+            ctx,
+            instructions=now.instructions,
+            prompt=_taught(cue, observation.recollection.memories),
+            temperature=now.temperature,
+            tokens=ctx.trigger.max_tokens,
+        )
+        result = await route(ctx, cue, think, is_question=False)
+        return Plan(
+            Thought(
+                session=ctx.trigger.session,
+                number=number,
+                text=result.text,
+                model=result.model,
+                target=result.target,
+                temperature=now.temperature,
+                instructions=now.instructions,
+            )
+        )
+
+
+class Answerer(Part[Asked, Answered]):
+    max_memories = 1
+    priority = URGENT
+    teams = [TEAM]
+
+    async def perceive(self, ctx: Context[Asked]) -> Perception:
+        return Perception("", query=ctx.trigger.question)
+
+    async def plan(self, ctx: Context[Asked], observation: Observation) -> Plan[Answered]:
+        session, question = ctx.trigger.session, ctx.trigger.question
+        prompt = _taught(question, observation.recollection.memories)
+        answer = partial(
+            write, ctx, instructions=_ANSWERING, prompt=prompt, temperature=0.5, tokens=200
+        )
+        found = await route(ctx, question, answer, is_question=True)
+        return Plan(
+            Answered(
+                session=session,
+                question=question,
+                text=found.text,
+                model=found.model,
+                target=found.target,
+            )
+        )
