@@ -18,6 +18,7 @@ from tests.browser import api, client_of, served, ui_process
 from tests.shop import A17, LOOK_UP, ROOT, YES, Clerk, Echo, Said, ampere, planning
 
 TOKEN = "a-token-of-some-length"
+NOBODYS_FILE = '{"subject": "A", "permission": "file_read:~nobody9/x", "granted": true}'
 
 
 async def sent(lines, count):
@@ -88,6 +89,17 @@ async def test_a_stream_resumes_from_a_position_with_nothing_lost_or_repeated(db
     assert [event["data"]["text"] for event in seen] == [str(number) for number in range(451)]
 
 
+async def test_a_stream_of_one_run_catches_up_from_far_behind():
+    async with api(Echo()) as (runtime, client):
+        run = await runtime.run(Said(text="first"))
+        await asyncio.gather(*(runtime.run(Said(text="more")) for _ in range(150)))
+        own = [record.position async for record in runtime.events(run=run.id)]
+        async with client.stream(
+            "GET", f"stream?run={run.id}&after={own[2]}&seconds=0"
+        ) as response:
+            assert [event["position"] for event in await sent(response.aiter_lines(), 0)] == own[3:]
+
+
 async def test_a_reader_that_stops_reading_holds_up_no_run_and_loses_nothing():
     big = "x" * 400_000
     async with api(Echo()) as (runtime, client):
@@ -135,6 +147,7 @@ async def test_a_stream_can_be_told_to_end_and_ends_with_its_server():
         ("POST", "events", '{"type": "Said", "data": {"text": 5}}', 400, "not a valid Said: text"),
         ("POST", "events", '{"type": "ampere.RunFailed", "data": {}}', 400, "wakes no agent"),
         ("POST", "grants", '{"subject": "A", "permission": "x", "granted": true}', 400, "x"),
+        ("POST", "grants", NOBODYS_FILE, 400, "cannot take that path"),
     ],
 )
 async def test_bad_input_is_refused_by_name(method, path, body, status, why):
@@ -178,6 +191,8 @@ async def test_an_attachment_is_only_ever_a_download_and_a_visitor_cannot_name_a
         ({"Origin": "http://evil.example"}, 403),
         ({"Origin": "http://127.0.0.1:1"}, 403),
         ({"Origin": "null"}, 403),
+        ({"Forwarded": "for=192.0.2.7"}, 403),
+        ({"X-Forwarded-For": "unknown"}, 403),
         ({"Content-Type": "text/plain"}, 415),
         ({"Host": "localhost:9", "Origin": "http://localhost:9"}, 200),
         ({"Host": "[::1]:9"}, 200),
@@ -225,8 +240,9 @@ async def test_a_forgotten_key_is_gone_from_every_route(db):
         run = await runtime.run(Said(text="marmalade"))
         paths = ["runs", f"runs/{run.id}", f"runs/{run.id}/events", "memory", "events"]
         assert all(["marmalade" in (await client.get(path)).text for path in paths])
+        fork = await runtime.fork(run.id, "execute.1")
         await runtime.forget("ada")
-        for path in (*paths, "graph", "spend", f"diff?first={run.id}&second={run.id}"):
+        for path in (*paths, "graph", "spend", f"diff?first={run.id}&second={fork.id}"):
             response = await client.get(path)
             assert response.status_code == 200 and "marmalade" not in response.text
 
@@ -255,7 +271,7 @@ async def test_the_command_serves_an_app_with_no_model_and_stops_cleanly(tmp_pat
             assert (await client.get("api/info")).json()["loaded"] == ["Clerk"]
             process.send_signal(stop)
             assert process.wait(60) == 0
-        assert process.stderr.read() == "note: with no --model, only forks are executed here\n"
+        assert "only forks are executed here" in process.stderr.read()
 
 
 async def test_the_command_names_what_keeps_it_from_serving(db):

@@ -1,6 +1,8 @@
 """OpenTelemetry, with the real SDK and an OTLP receiver on loopback."""
 
+import sqlite3
 import threading
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -118,7 +120,7 @@ async def test_spans_and_metrics_follow_the_genai_conventions_and_hold_no_conten
             ("gen_ai.usage.input_tokens", 100),
             ("gen_ai.usage.output_tokens", 20),
         }
-    assert chats[0].events[0].attributes["ampere.denial.permission"] == "native_action:refund"
+    assert chats[0].events[0].attributes["ampere.denial.permission"] == "native_action"
     everything = "".join(span.to_json() for span in sdk.spans())
     assert not any(text in everything for text in ("A17", "kettle", "broken", provider.key))
     assert sdk.points("gen_ai.client.inference.usage.input_tokens")[0].value == 200
@@ -139,10 +141,11 @@ async def test_content_is_structured_when_asked_for(sdk, monkeypatch):
 
 
 async def test_failures_are_marked_without_their_text(sdk):
-    await run_once(Clerk(), [REFUND, ModelError("marmalade")])
+    await run_once(Clerk(), [REFUND, ToolCall("marmalade"), ModelError("marmalade")])
     failed = [span for span in sdk.spans() if not span.status.is_ok]
     assert {span.name: span.attributes["error.type"] for span in failed} == {
         "execute_tool refund": "denied",
+        "execute_tool unknown": "tool_error",
         "chat scripted": "model_error",
         "execute Clerk": "failed",
         "invoke_agent Clerk": "failed",
@@ -171,7 +174,7 @@ async def test_a_resumed_run_stays_one_trace_and_a_tools_own_spans_lie_inside_it
 
 async def test_an_incoming_traceparent_reaches_every_run_that_follows(sdk):
     async with api(Clerk(), Mailer(), model=ScriptedModel([YES])) as (runtime, client):
-        asked = {"type": "RefundRequested", "data": {"order": "A17"}}
+        asked = {"type": "RefundRequested", "data": {"order": "A17" * 200_000}}
         await client.post("events", json=asked, headers={"traceparent": TRACEPARENT})
         await runtime.idle()
         clerk, mailer = sdk.spans("invoke_agent")
@@ -194,6 +197,11 @@ async def test_a_broken_span_processor_fails_no_run(sdk, hook):
     sdk.tracers.add_span_processor(type("Broken", (SpanProcessor,), {hook: fail})())
     run, _, _ = await run_once(Clerk(), [LOOK_UP, YES])
     assert run.output == YES
+
+
+async def test_a_run_that_fails_at_its_start_has_a_span(sdk):
+    await run_once(type("Echo", (Echo,), {"key": lambda *_: 1 / 0})())
+    assert [span.attributes["error.type"] for span in sdk.spans()] == ["failed"]
 
 
 async def test_with_no_sdk_nothing_is_added_to_the_log():
@@ -233,6 +241,38 @@ async def test_past_runs_are_sent_with_their_true_times_and_the_same_ids(db, rec
     receiver.status = 401
     refused = ampere(*export, cwd=db.parent)
     assert refused.returncode == 2 and "401" in refused.stderr and "took 0 spans" in refused.stderr
+
+
+async def test_an_export_leaves_out_waits_and_downtime_even_once_erased(db, tmp_path, receiver):
+    class Keyed(Careful):
+        def key(self, trigger):
+            return "ada"
+
+    def reply(request):
+        if request.step == 1 and not killed.exists():
+            with closing(sqlite3.connect(db)) as log, closing(sqlite3.connect(killed)) as copy:
+                log.backup(copy)
+        return [ToolCall("pay"), ToolCall("pay", '{"n": 1' + "0" * 30 + ', "s": "\\ud83d"}'), "ok"][
+            request.step - 1
+        ]
+
+    clock, killed = ManualClock(), tmp_path / "killed.db"
+    options = {"agents": [Keyed()], "model": ScriptedModel(reply), "clock": clock}
+    async with Runtime(db, **options) as runtime:
+        await runtime.run(Said(text="hello"))
+    clock.advance(3600)
+    async with Runtime(killed, **options) as runtime:
+        await runtime.idle()
+        clock.advance(3600)
+        await runtime.answer((await runtime.inbox())[0].id, True)
+        await runtime.idle()
+        for _ in ("whole", "erased"):
+            export = "export", "--otlp", "--endpoint", receiver.url, "--db", killed
+            assert ampere(*export, cwd=tmp_path, env={CAPTURE: "true"}).stderr == ""
+            calls_made = [s for s in receiver.spans if s.name.startswith(("chat", "execute_tool"))]
+            assert [s.end_time_unix_nano - s.start_time_unix_nano for s in calls_made] == [0] * 6
+            receiver.spans = []
+            await runtime.forget("ada")
 
 
 def test_the_commands_traceparent_is_kept_for_a_later_export(tmp_path, receiver):

@@ -1,11 +1,12 @@
 """The UI in Chromium."""
 
+import asyncio
 import re
 
 from playwright.async_api import expect
 from starlette.routing import Mount
 
-from ampere import Agent, Event, Lesson, Runtime, tool
+from ampere import Agent, Context, Event, Lesson, Runtime, tool
 from ampere.config import Budget, Config, ModelInfo
 from ampere.surfaces import (
     Card,
@@ -46,7 +47,9 @@ async def test_a_run_is_started_watched_approved_forked_and_compared(page, db):
         await page.goto(url)
         await expect(page.get_by_text("No runs yet")).to_be_visible()
         await button(page, "New run").click()
-        await page.get_by_label("Event").select_option("Ticket")
+        await page.get_by_label("Event", exact=True).select_option("Ticket")
+        assert '"urgency": "low"' in await page.get_by_label("Its fields").input_value()
+        await page.get_by_label("Its fields").fill('{"order": "A17", "urgency": "dire"}')
         await button(page, "Publish").click()
         await expect(page.get_by_role("alert")).to_contain_text("not a valid Ticket: urgency")
         await page.get_by_label("Its fields").fill('{"order": "A17", "urgency": "low"}')
@@ -270,6 +273,52 @@ async def test_a_large_result_and_a_long_number_are_shown_whole(page):
         await page.get_by_role("button", name="Show all").click()
         await expect(page.locator(".detail")).to_contain_text("word the end")
         await expect(page.locator(".detail")).to_contain_text(str(2**63 - 1))
+
+
+async def test_parallel_calls_keep_their_own_children_and_compare_alike_with_a_fork(page):
+    class Nested(Agent[Said, str]):
+        @tool(read_only=True)
+        async def outer(self, ctx: Context) -> str:
+            return await ctx.use("leaf", name="child")
+
+        @tool(read_only=True)
+        async def leaf(self, name: str) -> str:
+            return name
+
+    model = ScriptedModel([[ToolCall("outer"), ToolCall("leaf", {"name": "sibling"})], "ok"])
+    async with served(Nested(), model=model) as (runtime, url):
+        run = await runtime.run(Said(text="hello"))
+        fork = await runtime.fork(run.id, "execute.1-1.1")
+        await page.goto(f"{url}#/runs/{run.id}")
+        await expect(page.locator(".row.tool")).to_contain_text(["outer", "child", "sibling"])
+        await page.goto(f"{url}#/compare/{run.id}/{fork.id}")
+        await expect(page.get_by_text("the same decisions")).to_be_visible()
+
+
+async def test_a_run_says_when_no_process_has_it_and_a_tab_drops_what_is_forgotten(page, db):
+    agent = planning(lambda ctx: asyncio.Future(), key=lambda *_: "ada")
+    async with Runtime(db, agents=[agent]) as runtime:
+        run = await anext(runtime.stream(Said(text="marmalade")))
+    async with served(db=db) as (runtime, url):
+        await page.goto(f"{url}#/runs/{run.id}")
+        await expect(page.get_by_text("No process is executing this run")).to_be_visible()
+        await expect(page.locator("main")).to_contain_text("marmalade")
+        await runtime.forget("ada")
+        await expect(page.locator(".figures")).to_contain_text("Costerased")
+        await expect(page.locator("main")).not_to_contain_text("marmalade")
+
+
+async def test_a_click_lands_though_the_list_changes_under_it(page):
+    async with served(Clerk(), Echo(), model=ScriptedModel([YES])) as (runtime, url):
+        run = await runtime.run(A17)
+        await page.goto(f"{url}#/runs?agent=Clerk")
+        await page.locator("a.whole").hover()
+        await page.mouse.down()
+        async with page.expect_response(re.compile("api/runs")):
+            await runtime.run(Said(text="hello"))
+        await page.wait_for_timeout(200)
+        await page.mouse.up()
+        await expect(page).to_have_url(re.compile(run.id))
 
 
 async def test_a_long_run_draws_only_the_rows_in_sight(page):

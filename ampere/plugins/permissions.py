@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import ClassVar
 
-from ampere.errors import UsageError
+from ampere.errors import UsageError, describe
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,10 @@ class Permission:
         if isinstance(text, Permission):
             return text
         is_path = issubclass(KINDS[kind], FileAccess) and value.startswith("~")
-        return KINDS[kind](str(Path(value).expanduser()) if is_path else value)
+        try:
+            return KINDS[kind](str(Path(value).expanduser()) if is_path else value)
+        except (OSError, RuntimeError, ValueError) as error:
+            raise UsageError(f"{kind} cannot take that path: {describe(error)[:200]}") from None
 
     def _covered_by(self) -> Sequence[str]:
         return (str(self),)

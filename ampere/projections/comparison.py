@@ -1,5 +1,6 @@
 """Where two runs decided alike, and where they parted."""
 
+import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import zip_longest
@@ -7,14 +8,21 @@ from typing import Any
 
 from ampere.bus.messages import Usage
 from ampere.bus.plain import brief
-from ampere.projections.trace import ModelCall, PersonCall, ToolUse, Trace
+from ampere.projections.trace import Call, ModelCall, PersonCall, ToolUse, Trace
 
 _WHOLE = 10**8
 
 
+def _place(call: Call) -> list[int]:
+    return [*map(int, re.findall(r"(?<=[.-])\d+", call.call))]
+
+
 def _decisions(trace: Trace) -> Iterator[str]:
-    for call in trace.calls:
+    # In the code's order, since parallel branches start in any.
+    for call in (c for phase in trace.phases for c in sorted(phase.calls, key=_place)):
         match call:
+            case ModelCall(erased=True) | ToolUse(erased=True) | PersonCall(erased=True):
+                yield f"{call.kind} (erased)"
             case ModelCall(requested=[], status="ok"):
                 yield f"says {call.text}"
             case ModelCall(status="error"):

@@ -35,8 +35,10 @@ class Tracer:
         if record.call is None or record.phase is None or record.is_a(builtin.Control):
             return None
         data = record.data or {}
-        if record.is_a(builtin.PhaseEntered):
+        is_entry = record.is_a(builtin.PhaseEntered)
+        if is_entry or not self.phases:  # an erased fork has lost the entry that it inherited
             self.phases.append(PhaseTrace(name=record.phase, time=record.time))
+        if is_entry:
             return None
         phase = self.phases[-1]
         if record.is_a(builtin.PhaseExited):

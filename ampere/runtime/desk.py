@@ -94,7 +94,8 @@ class Desk:
             failure = describe(error)
         pen = Pen.start(self._bus, run, self.blueprint.name, trigger, key)
         if failure:
-            pen.end(builtin.RunFailed(reason=failure))
+            with traced(pen):
+                pen.end(builtin.RunFailed(reason=failure))
         return pen
 
     def line_up(self, run: str, lane: str | None, *, can_go: bool) -> None:

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ampere.projections.otel.live import continuing
 
+_PROXIES_SAY = ("forwarded", "x-forwarded-for", "x-real-ip")
 _HEADERS = {
     # Trusted types make it an error for any script, an app's too, to parse a string as HTML.
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; "
@@ -77,9 +78,10 @@ class Guard:
     def _if_unknown(self, visit: HTTPConnection) -> Response | None:
         if self._token is None:
             peer = visit.client.host if visit.client else ""
-            is_remote = _address(peer) and not is_loopback(peer)
+            is_proxied = any(name in visit.headers for name in _PROXIES_SAY)
+            is_remote = is_proxied or (_address(peer) and not is_loopback(peer))
             return (
-                _refuse(403, "to be used from another machine, it needs a token")
+                _refuse(403, "to be used from another machine or a proxy, it needs a token")
                 if is_remote
                 else None
             )

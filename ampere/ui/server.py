@@ -36,8 +36,15 @@ async def serve(
         raise UsageError(
             f"serving on {host} needs a token, since whoever connects can steer agents"
         )
-    app = create_app(runtime, pages=pages, routes=routes, token=token, hosts=hosts or [host])
-    config = uvicorn.Config(app, lifespan="off", log_config=None, timeout_graceful_shutdown=2)
+    app = create_app(runtime, pages=pages, routes=routes, token=token, hosts=[host, *hosts])
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        log_config=None,
+        access_log=False,  # it would hold the token
+        reset_contextvars=True,
+        timeout_graceful_shutdown=2,
+    )
     server = _Server(config)
     # A model call streams only if someone listens as it begins, and a page may open later.
     with _listen(host, port) as listener, runtime.subscribe(TextStreamed, forks=True, buffer=1):

@@ -7,9 +7,11 @@ from typing import Any
 
 from ampere.bus.builtin import Setup
 from ampere.bus.messages import Message
+from ampere.errors import storable
 
 Attributes = dict[str, Any]
 
+_DEEPEST = 20
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 # litellm's prefixes, where the conventions spell them otherwise.
@@ -99,10 +101,22 @@ def of_message(message: Message) -> Attributes:
 def parsed(arguments: str) -> Any:
     """A model's arguments need not be JSON."""
     try:
-        return json.loads(arguments, parse_int=_integer)
+        return json.loads(arguments)
     except (ValueError, RecursionError):
         return arguments
 
 
-def _integer(digits: str) -> int | str:
-    return int(digits) if len(digits) < 19 else digits  # OTLP's integers have 64 bits
+def sendable(value: Any, depth: int = 0) -> Any:
+    """Within what OTLP can hold: UTF-8, integers of 64 bits, and protobuf's nesting."""
+    match value:
+        case str():
+            return storable(value)
+        case int() if abs(value) >= 2**63:
+            return str(value)
+        case dict() | list() if depth >= _DEEPEST:
+            return json.dumps(value)
+        case dict():
+            return {storable(key): sendable(item, depth + 1) for key, item in value.items()}
+        case list():
+            return [sendable(item, depth + 1) for item in value]
+    return value

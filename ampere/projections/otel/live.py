@@ -32,13 +32,16 @@ def context_of(traceparent: str | None) -> Context:
 
 @contextmanager
 def continuing(traceparent: str | None) -> Iterator[None]:
-    """Make this the trace that published events belong to, unless there is one already."""
-    token = context.attach(context_of(traceparent)) if not current_traceparent() else None
+    """Make this the trace that published events belong to, unless a span here continues it."""
+    here, incoming = trace.get_current_span().get_span_context(), context_of(traceparent)
+    theirs = trace.get_current_span(incoming).get_span_context()
+    # A remote one is left over from an earlier request on the connection.
+    is_continued = here.is_valid and not here.is_remote and theirs.trace_id in (0, here.trace_id)
+    token = context.attach(context.get_current() if is_continued else incoming)
     try:
         yield
     finally:
-        if token:
-            context.detach(token)
+        context.detach(token)
 
 
 @contextmanager

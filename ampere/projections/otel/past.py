@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from ampere.bus.builtin import CallEnded, CallStarted
 from ampere.bus.log import Log
 from ampere.bus.record import RUN, Record
-from ampere.errors import AmpereError
+from ampere.errors import AmpereError, UsageError
 from ampere.journal.recording import Recording
 from ampere.projections.otel.conventions import captures_content
 from ampere.projections.otel.live import context_of
@@ -24,6 +24,8 @@ from ampere.projections.otel.spans import Spans
 
 def send_runs(log: Log, runs: Iterable[str], endpoint: str | None) -> int:
     """Returns the number of spans. Ids derive from the log, so sending again gives the same."""
+    if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+        raise UsageError("OTEL_SDK_DISABLED is true, so nothing would be sent")
     ids, outbox = _Ids(), _Outbox(endpoint)
     named = "OTEL_SERVICE_NAME" in os.environ or "service.name=" in os.environ.get(
         "OTEL_RESOURCE_ATTRIBUTES", ""

@@ -43,7 +43,7 @@ class Spans:
         self._open: dict[str, _Open] = {}
         self._starts: dict[str, Record] = {}
         self._setups: dict[str, Attributes] = {}
-        first = recording.started
+        first = self._last = recording.started
         self._shared = {
             "gen_ai.agent.name": first.agent,
             "gen_ai.conversation.id": first.key,
@@ -78,13 +78,26 @@ class Spans:
             if start := self._starts.pop(call, None):
                 self._on_end(call, start, record, record.data or {})
         elif record.is_a(builtin.ToolDispatched):
-            self._finish(call, record.time, {}, "interrupted")  # if it had been dispatched before
             self._begin_tool(call, self._starts[call], record.time)
         elif record.is_a(builtin.PermissionDenied):
-            facts = {n: v for n, v in (record.data or {}).items() if n != "detail"}
-            self._mark(record, {f"ampere.denial.{name}": value for name, value in facts.items()})
-        elif record.is_a((builtin.ModelRetried, builtin.RunWaiting, builtin.RunResumed)):
+            self._mark(record, self._of_denial(record.data or {}))
+        elif record.is_a(builtin.RunResumed):
+            self._cut_off()
             self._mark(record, {})
+        elif record.is_a((builtin.ModelRetried, builtin.RunWaiting)):
+            self._mark(record, {})
+        self._last = record
+
+    def _of_denial(self, denial: dict[str, Any]) -> Attributes:
+        if not self._with_content:  # a permission's value may be one of the call's arguments
+            denial |= {"permission": denial.get("permission", "").partition(":")[0], "detail": None}
+        return _known({f"ampere.denial.{name}": value for name, value in denial.items()})
+
+    def _cut_off(self) -> None:
+        """Calls that were under way ended with the run's last stretch, however long ago."""
+        error = None if self._last.is_a(builtin.RunWaiting) else "interrupted"
+        for call in [call for call in reversed(self._open) if "." in call]:
+            self._finish(call, self._last.time, {}, error)
 
     def close(self, time: datetime) -> None:
         """End whatever is open, since the run has ended or is leaving memory."""
@@ -108,7 +121,7 @@ class Spans:
             self._begin_phase(call, record.time)
         elif record.is_a(builtin.ModelCalled) and data.get("model") != builtin.SUPPLIED:
             self._begin_model(call, record, data)
-        elif record.is_a(builtin.ToolCalled) and not data.get("held"):
+        elif record.is_a(builtin.ToolCalled) and data and not data.get("held"):
             self._begin_tool(call, record, record.time)
 
     def _on_end(self, call: str, start: Record, end: Record, data: dict[str, Any]) -> None:
@@ -127,8 +140,8 @@ class Spans:
                 facts["gen_ai.output.messages"] = [conventions.of_message(reply)]
             self._finish(call, end.time, facts)
         elif end.is_a(builtin.ToolFinished):
-            if call not in self._open:  # it was never dispatched
-                self._begin_tool(call, start, end.time)
+            if call not in self._open:  # it was not dispatched, or that has been erased
+                self._begin_tool(call, start, end.time if data else start.time, refused=True)
             status, result = data.get("status", "ok"), data.get("result")
             if status != "ok":
                 self._finish(call, end.time, {}, status.replace("error", "tool_error"), result)
@@ -160,17 +173,28 @@ class Spans:
             self._setups[digest] = conventions.of_setup(data["setup"]) if "setup" in data else {}
         return self._setups[digest]
 
-    def _begin_tool(self, call: str, start: Record, time: datetime) -> None:
+    def _begin_tool(self, call: str, start: Record, time: datetime, refused: bool = False) -> None:
         data = start.data or {}
+        name = data.get("name", "erased")
+        if refused and "request" in data and not self._was_named(name):
+            name = "unknown"  # the model made it up, so it is content, and of no bounded set
         facts = {
             "gen_ai.operation.name": "execute_tool",
-            "gen_ai.tool.name": (name := data.get("name", "erased")),
+            "gen_ai.tool.name": name,
             "gen_ai.tool.type": "function",
             "gen_ai.tool.call.id": data.get("request"),
         }
         if data and self._with_content:
             facts["gen_ai.tool.call.arguments"] = conventions.parsed(data["arguments"])
         self._begin(call, f"execute_tool {name}", time, facts)
+
+    def _was_named(self, tool: str) -> bool:
+        starts = (entry.start for entry in self._recording.entries.values())
+        setups = ((r.data or {}).get("setup") for r in starts if r.is_a(builtin.ModelCalled))
+        return any(
+            tool in [*setup["withheld"], *(offered["name"] for offered in setup["tools"])]
+            for setup in filter(None, setups)
+        )
 
     # Spans
 
@@ -212,7 +236,7 @@ class Spans:
 
 
 def _known(attributes: Attributes) -> Attributes:
-    return {name: value for name, value in attributes.items() if value is not None}
+    return {name: conventions.sendable(v) for name, v in attributes.items() if v is not None}
 
 
 def _nanoseconds(time: datetime) -> int:

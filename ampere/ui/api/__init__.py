@@ -10,6 +10,7 @@ ROUTES = [
     get("/runs", runs.listing),
     get("/runs/{run}", runs.trace),
     get("/runs/{run}/events", events.of_run),
+    get("/runs/{run}/executor", runs.executor),
     get("/diff", runs.diff),
     post("/runs/{run}/fork", steering.fork),
     post("/runs/{run}/cancel", steering.cancel),

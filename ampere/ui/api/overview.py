@@ -2,9 +2,11 @@
 
 import asyncio
 from datetime import date
+from functools import cache
 from typing import Any, Literal
 
 import sqlalchemy as sa
+from pydantic import PydanticUserError
 
 from ampere.bus.event import Builtin, Event
 from ampere.projections.questions import Questions, is_open, questions
@@ -13,7 +15,7 @@ from ampere.projections.spend import SUMS, Spending
 from ampere.projections.spend import spend as hours
 from ampere.ui.api.wire import Site
 
-_MOST_AGENTS = 1000
+_MOST_STREAMS = 100_000
 
 
 def trigger_types(site: Site) -> dict[str, type[Event]]:
@@ -26,9 +28,17 @@ def trigger_types(site: Site) -> dict[str, type[Event]]:
     return {name: kind for name, kind in known.items() if issubclass(kind, named)}
 
 
+@cache
+def _schema_of(kind: type[Event]) -> dict[str, Any]:
+    try:
+        return kind.model_json_schema()
+    except PydanticUserError:
+        return {}
+
+
 async def info(site: Site) -> object:
     engine, log = site.engine, site.engine.bus.log
-    streams = await asyncio.to_thread(log.stream_names, "agent:", _MOST_AGENTS)
+    streams = await asyncio.to_thread(log.stream_names, "agent:", _MOST_STREAMS)
     in_time = questions.c.deadline.is_(None) | (questions.c.deadline > engine.bus.now().timestamp())
     waiting = sa.select(sa.func.count()).where(is_open, in_time)
     return {
@@ -37,7 +47,8 @@ async def info(site: Site) -> object:
         "questions": await engine.projector.read(lambda db: db.scalar(waiting), Questions),
         "agents": [name.removeprefix("agent:") for name in streams],
         "loaded": list(engine.posts),
-        "triggers": {name: list(kind.model_fields) for name, kind in trigger_types(site).items()},
+        "triggers": {name: _schema_of(kind) for name, kind in trigger_types(site).items()},
+        "erasures": len(await asyncio.to_thread(log.stream_names, "forgotten:", _MOST_STREAMS)),
         "pages": site.pages,
     }
 

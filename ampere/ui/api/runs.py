@@ -8,6 +8,8 @@ from ampere.projections.comparison import compare
 from ampere.projections.gists import Gists, gists
 from ampere.projections.runs import Runs, Status, runs
 from ampere.projections.spend import SUMS, Spending, run_spend
+from ampere.runtime.desk import fork_lock
+from ampere.runtime.post import agent_lock
 from ampere.ui.api.wire import Count, Position, Site, Words
 
 _LISTED = sa.select(
@@ -36,7 +38,7 @@ async def listing(
     query = _LISTED.where(
         *(runs.c[name] == value for name, value in exactly.items() if value is not None),
         *(gists.c.words.contains(word, autoescape=True) for word in q.casefold().split()),
-        runs.c.position < before if before else sa.true(),
+        sa.true() if before is None else runs.c.position < before,
     )
     query = query.order_by(runs.c.position.desc()).limit(limit + 1)
     position = site.engine.bus.position
@@ -48,6 +50,15 @@ async def listing(
 
 async def trace(site: Site, run: str) -> object:
     return await site.runtime.trace(run)
+
+
+async def executor(site: Site, run: str) -> object:
+    found, locks = await site.runtime.get(run), site.engine.bus.log.locks
+    for lock in [fork_lock(found.id)] * bool(found.fork_of) + [agent_lock(found.agent)]:
+        if not locks.acquire(lock):
+            return {"present": True}
+        locks.release(lock)
+    return {"present": False}
 
 
 async def diff(site: Site, first: str, second: str) -> object:

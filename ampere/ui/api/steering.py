@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from pydantic import ValidationError
 from pydantic_core import to_json
 
 from ampere.errors import UsageError, describe
@@ -19,7 +18,7 @@ async def publish(site: Site, type: str, data: dict[str, Any], id: str | None = 
         raise UsageError(f"{type} wakes no agent here; {these}")
     try:
         event = known[type].model_validate_json(to_json(data))
-    except ValidationError as error:
+    except Exception as error:  # its validators may raise anything
         raise UsageError(f"that is not a valid {type}: {describe(error)}") from None
     record = await site.runtime.publish(event, id=id)
     woken = [

@@ -8,6 +8,7 @@ import math
 from collections.abc import AsyncIterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Annotated
 
 from pydantic import Field
@@ -16,12 +17,13 @@ from starlette.responses import StreamingResponse
 
 from ampere.bus.builtin import TextStreamed
 from ampere.bus.log import Log
-from ampere.bus.record import Record
+from ampere.bus.record import CONTROL, RUN, Record
 from ampere.runtime.engine import POLL_SECONDS
 from ampere.ui.api.events import as_json, wire_names
 from ampere.ui.api.wire import Position, Site
 
 _PAGE = 200
+_FAR_BEHIND = 2000
 _HEARTBEAT_SECONDS = 10
 
 
@@ -37,12 +39,20 @@ class _Wanted:
 
     def read(self, log: Log, after: int, head: int) -> tuple[bytes, int]:
         """The next page of events, and the position that it reaches."""
-        records = log.read(after, head, self.types, _PAGE)
+        if self.run and head - after > _FAR_BEHIND:  # its own streams spare a scan of the log
+            own = log.stream(RUN + self.run) + log.stream(CONTROL + self.run)
+            records = sorted(
+                (r for r in own if after < r.position <= head), key=attrgetter("position")
+            )
+            records, reached = [r for r in records if r.type in (self.types or [r.type])], head
+        else:
+            records = log.read(after, head, self.types, _PAGE)
+            reached = records[-1].position if len(records) == _PAGE else head
         chunk = b"".join(
             b"id: %d\ndata: %s\n\n" % (record.position, to_json(as_json(record, self.clip)))
             for record in filter(self.takes, records)
         )
-        return chunk, records[-1].position if len(records) == _PAGE else head
+        return chunk, reached
 
 
 async def stream(

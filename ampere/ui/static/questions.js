@@ -17,7 +17,8 @@ function options(name, given, least, most, legend) {
   const all = given.map(asOption);
   const inputs = all.map((option) => h("input", { type, name, disabled: !option.enabled }));
   const hint =
-    most > 1 && h("small", least === most ? `Choose ${least}` : `Choose ${least} to ${most}`);
+    type === "checkbox" &&
+    h("small", least === most ? `Choose ${least}` : `Choose ${least} to ${most}`);
   const labels = all.map((option, index) =>
     h("label.option", inputs[index], option.label || option.id),
   );

@@ -44,7 +44,9 @@ function drawNav() {
 async function readInfo() {
   const wasOffline = !offline.hidden;
   try {
+    const { erasures } = info;
     info = await get("info");
+    if (erasures < info.erasures) navigate(); // so that no tab keeps what was forgotten
     offline.hidden = true;
     fill(document.querySelector("#log"), info.log);
     drawNav();

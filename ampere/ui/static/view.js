@@ -5,6 +5,15 @@ import { empty } from "./kit/widgets.js";
 
 const SHORTEST_PAUSE_MS = 100;
 
+// What is replaced between pressing and letting go is never clicked.
+let released = null;
+addEventListener("pointerdown", () => {
+  released = new Promise((done) => {
+    for (const end of ["pointerup", "pointercancel", "contextmenu"])
+      addEventListener(end, () => setTimeout(done, 50), { once: true });
+  });
+});
+
 export class View {
   #life = new AbortController();
   #place;
@@ -45,6 +54,7 @@ export class View {
         stale = false;
         const began = performance.now();
         const content = await load().catch(trouble);
+        await released;
         if (content !== undefined) fill(element, content);
         // However busy the log, a page takes a small share of the server's time.
         const pause = Math.max(SHORTEST_PAUSE_MS, 4 * (performance.now() - began));
@@ -66,7 +76,7 @@ export class View {
 
 export function trouble(error) {
   const advice =
-    error.status === 404
+    error.status < 500
       ? "Check the address, and that the server has the right log."
       : "Reload the page to try again.";
   const box = empty(

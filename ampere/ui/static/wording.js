@@ -41,6 +41,7 @@ const WORDS = {
   PhaseExited: (d, event) => [event.phase, d.error ?? "", d.error ? "bad" : "phase"],
   Branched: (d) => ["parallel", `${d.branches} branches`],
   ValueRead: (d) => [`reads ${d.source}`, d.value],
+  CallGivenUp: () => ["gives up", "the agent stopped waiting", "warn"],
   CallRefused: (d) => ["not made", d.error, "bad"],
   ModelCalled: (d) => [d.model, "", "model"],
   ModelReplied: (d) => ["thinks", reply(d.message), "model"],
@@ -54,14 +55,14 @@ const WORDS = {
   ToolFinished: (d) =>
     d.status === "ok"
       ? ["result", d.result, "tool"]
-      : [d.status, `${d.status}: ${brief(d.result)}`, "bad"],
+      : ["no result", `${d.status}: ${brief(d.result)}`, "bad"],
   PermissionDenied: (d) => ["gate", `${d.target} ${denial(d)}`, "bad"],
   QuestionAsked: (d) => ["asks", d.surface.title, "question"],
   QuestionClosed: (d) => [
     "hears",
     d.status === "answered"
       ? ({ true: "yes", false: "no" }[JSON.stringify(d.value)] ?? d.value)
-      : d.status,
+      : d.status.replace("_", " "),
     "question",
   ],
   EscalationConsidered: (d) => [

@@ -7,6 +7,12 @@ import { payload, recalled, stored, withheld } from "./detail.js";
 
 const MOST_LISTED = 10;
 
+// A reason may name the run that this one waits behind, or gave way to.
+const linked = (reason) =>
+  reason
+    .split(/(?<=run )([a-z2-7]{16})\b/)
+    .map((part, index) => (index % 2 ? runLink(part) : part));
+
 export function overview(view, { timeline, trigger, texts, relatives, stepped }) {
   const [first] = timeline.events;
   const all = (name) => timeline.events.filter((event) => builtin(event) === name && event.data);
@@ -76,7 +82,7 @@ export function overview(view, { timeline, trigger, texts, relatives, stepped })
     reason &&
       section(
         timeline.status,
-        h(`p.prose.${timeline.status === "failed" ? "error" : ""}`, brief(reason, 2000)),
+        h(`p.prose.${timeline.status === "failed" ? "error" : ""}`, linked(brief(reason, 2000))),
       ),
     denials.length > 0 &&
       section(
@@ -84,10 +90,11 @@ export function overview(view, { timeline, trigger, texts, relatives, stepped })
         denials.map((event) => withheld(view, event)),
       ),
     memories.length > 0 && section("Recalled", h(".stack", memories.map(recalled))),
-    relatives && [
-      listed("It woke", relatives.woken, "caused_by"),
-      listed("Forks", relatives.forks, "fork_of"),
-    ],
+    relatives &&
+      !stepped && [
+        listed("It woke", relatives.woken, "caused_by"),
+        listed("Forks", relatives.forks, "fork_of"),
+      ],
     stepped && stored(timeline.rows[0], stepped),
   ];
 }

@@ -15,7 +15,6 @@ import { Waterfall } from "./waterfall.js";
 
 const TICK_MS = 100;
 const RELATIVES_EVERY_MS = 2000;
-const LONGEST_SILENCE_MS = 60e3; // past it the run's process may be gone, so its bars stop growing
 const IN_OVERVIEW = /^(Run|Model|PermissionDenied|KnowledgeRecalled|TextOutput)/;
 
 export default async function (view) {
@@ -59,13 +58,20 @@ function folded(events) {
 class RunPage {
   texts = new Map();
   relatives = null;
+  unattended = false; // it is running, but its process is gone
+  notice = h(
+    "p.card.toned.warn",
+    { hidden: true },
+    "No process is executing this run. To carry it on: ",
+    h("code", "ampere resume APP"),
+  );
   version = 0; // of what the overview shows
   header = h("header");
   totals = h("div");
   panel = h(".card.detail.stack");
-  waterfall = new Waterfall((row) => this.choose(row.index));
+  waterfall = new Waterfall((row) => this.choose(row));
   stepper = new Stepper((step) => this.stepTo(step));
-  drawSoon = eachFrame(() => this.draw({ keepUp: this.chosen === 0 && !this.step }));
+  drawSoon = eachFrame(() => this.draw({ keepUp: this.chosen.index === 0 && !this.step }));
 
   constructor(view, { trigger, inherited, events: [first, ...own] }) {
     Object.assign(this, { view, trigger, first });
@@ -81,7 +87,7 @@ class RunPage {
       view.root,
       this.header,
       this.totals,
-      h(".panes", steps, h(".side", questions, this.panel)),
+      h(".panes", steps, h(".side", this.notice, questions, this.panel)),
     ).classList.add("run");
     document.title = `${first.agent} ${first.run.slice(0, 8)} · Ampere`;
     view.keys = {
@@ -90,7 +96,7 @@ class RunPage {
       "[": () => this.stepper.move(-1),
       "]": () => this.stepper.move(1),
       f: () => this.forkHere(),
-      Escape: () => this.choose(0),
+      Escape: () => this.choose(this.timeline.rows[0]),
     };
     this.openAt(view.query);
     this.readQuestions();
@@ -103,20 +109,15 @@ class RunPage {
   }
 
   openAt({ step, event, call }) {
-    const { events, touched, rows } = this.whole;
-    this.rewind(step >= 1 ? Math.min(Math.floor(step), events.length) : null);
-    const row =
-      touched[events.findIndex(({ position }) => position === Number(event))] ??
-      rows.findLast((r) => r.call === call && r.kind !== "instant") ??
-      rows.find((r) => r.call === call);
+    this.rewind(step >= 1 ? Math.min(Math.floor(step), this.whole.events.length) : null);
+    const { events, touched, rows } = this.timeline;
     this.chosen =
-      row && row.index < this.timeline.rows.length
-        ? row.index
-        : this.step
-          ? this.timeline.touched.at(-1).index
-          : 0;
+      touched[events.findIndex(({ position }) => position === Number(event))] ??
+      rows.findLast((row) => row.call === call && row.kind !== "instant") ??
+      rows.find((row) => row.call === call) ??
+      (this.step ? touched.at(-1) : rows[0]);
     this.draw({ keepUp: false });
-    this.waterfall.reveal({ index: this.chosen });
+    this.waterfall.reveal(this.chosen);
   }
 
   rewind(step) {
@@ -126,16 +127,16 @@ class RunPage {
 
   stepTo(step) {
     this.rewind(step);
-    this.choose(step ? this.timeline.touched.at(-1).index : 0);
+    this.choose(step ? this.timeline.touched.at(-1) : this.timeline.rows[0]);
   }
 
-  choose(index) {
-    this.chosen = index;
+  choose(row) {
+    this.chosen = row;
     this.draw({ keepUp: false });
-    this.waterfall.reveal({ index });
+    this.waterfall.reveal(row);
     // Browsers refuse an address that changes hundreds of times, as it would under a held key.
     clearTimeout(this.remembering);
-    const event = index ? this.timeline.rows[index].start.position : null;
+    const event = row.index || this.step ? row.start.position : null;
     this.remembering = setTimeout(
       () => this.view.remember({ step: this.step, event, call: null }),
       TICK_MS,
@@ -143,13 +144,14 @@ class RunPage {
   }
 
   forkHere() {
-    const row = this.timeline.rows[this.chosen];
-    fork(this.view, this.first, canForkAt(row) ? row : null);
+    if (!this.whole.erased)
+      fork(this.view, this.first, canForkAt(this.chosen) ? this.chosen : null);
   }
 
   add(event) {
     const name = builtin(event) ?? "";
     this.whole.add(event);
+    this.unattended = false;
     if (name === "ModelRetried" || name === "ModelFailed" || name === "ModelReplied")
       this.texts.delete(event.call);
     if (IN_OVERVIEW.test(name)) this.version += 1;
@@ -173,7 +175,16 @@ class RunPage {
     if (found && asking === this.asking) this.showQuestions(found.questions);
   }
 
+  async readExecutor() {
+    const { status, events } = this.whole;
+    const count = events.length;
+    if (status !== "running") return;
+    const found = await this.view.get(`runs/${this.first.run}/executor`).catch(() => null);
+    this.unattended = found?.present === false && count === events.length;
+  }
+
   async readRelatives() {
+    this.readExecutor();
     const list = (filter) => this.view.get("runs", { [filter]: this.first.run, limit: 10 });
     const [woken, forks] = await Promise.all([list("caused_by"), list("fork_of")]).catch(() => []);
     const standing = JSON.stringify([woken?.runs, forks?.runs]);
@@ -183,31 +194,30 @@ class RunPage {
   }
 
   draw({ keepUp }) {
-    const { whole, timeline, step, texts } = this;
-    const silence =
-      whole.status === "running"
-        ? Math.min(LONGEST_SILENCE_MS, Math.max(0, Date.now() - whole.lastMoment))
-        : 0;
-    const span = whole.clock + silence;
-    const chosen = timeline.rows[this.chosen];
-    this.waterfall.show(
-      { timeline, chosen, texts, span, now: step ? timeline.clock : span },
-      { keepUp },
-    );
+    const { whole, timeline, chosen, step, texts } = this;
+    const isWorking = whole.status === "running" && !this.unattended;
+    const span = whole.clock + (isWorking ? Math.max(0, Date.now() - whole.lastMoment) : 0);
+    const now = step ? timeline.clock : span;
+    this.notice.hidden = !this.unattended;
+    this.waterfall.show({ timeline, chosen, texts, span, now }, { keepUp });
     this.stepper.show(step, whole.events.length);
     this.ifChanged(this.header, [timeline.status, whole.ended], () => this.heading());
-    this.ifChanged(this.totals, [timeline.events.length], () => this.figures());
+    this.ifChanged(this.totals, [timeline.events.length, Math.floor(now / 1000)], () =>
+      this.figures(now),
+    );
     const state = { ...this, stepped: step && timeline.events.at(-1) };
     this.ifChanged(
       this.panel,
-      [step, this.chosen, chosen.end, chosen.notes.length, this.chosen || this.version],
+      [chosen, chosen.end, chosen.notes.length, chosen.index ? null : this.version],
       () =>
-        this.chosen
+        chosen.index
           ? detail(
               this.view,
               chosen,
               state,
-              canForkAt(chosen) && button("Fork from here", () => this.forkHere(), "small"),
+              canForkAt(chosen) &&
+                !whole.erased &&
+                button("Fork from here", () => this.forkHere(), "small"),
             )
           : overview(this.view, state),
     );
@@ -226,7 +236,7 @@ class RunPage {
     const { view, first } = this;
     const actions = h(
       ".actions",
-      button("Fork", () => fork(view, first, null)),
+      !this.whole.erased && button("Fork", () => fork(view, first, null)),
       !this.whole.ended && button("Cancel", () => cancel(view, first)),
     );
     return [
@@ -238,18 +248,18 @@ class RunPage {
     ];
   }
 
-  figures() {
-    const { usage, clock, rows } = this.timeline;
-    const { key, time } = this.first;
+  figures(working) {
+    const { usage, rows, erased } = this.timeline;
+    const { key, time, fork } = this.first;
+    const own = (kind) =>
+      format.number(rows.filter((row) => row.kind === kind && !row.start.inherited).length);
     return figures({
       Started: format.time(time),
-      Working: format.duration(clock),
-      "Model calls": format.number(usage.calls),
-      "Tool calls": format.number(
-        rows.filter((row) => row.kind === "tool" && !row.start.inherited).length,
-      ),
-      Tokens: format.tokens(usage),
-      Cost: format.cost(usage),
+      [fork ? "Working, with what it inherited" : "Working"]: format.duration(working),
+      "Model calls": own("model"),
+      "Tool calls": own("tool"),
+      Tokens: erased ? "erased" : format.tokens(usage),
+      Cost: erased ? "erased" : format.cost(usage),
       Key: key && h("a", { href: `#/runs${search({ key })}` }, format.brief(key, 40)),
     });
   }

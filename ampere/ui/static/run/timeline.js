@@ -37,7 +37,8 @@ export class Timeline {
   status = "running";
   usage = { calls: 0, input_tokens: 0, output_tokens: 0, dollars: 0, unpriced: 0 };
   output = null;
-  // Working time. It stands still while the run waits or its process is down, or all else would be a sliver.
+  erased = false;
+  // Working time, without waits for a person or a process, beside which all else is a sliver.
   clock = 0;
   lastMoment = null;
   #open = new Map();
@@ -45,6 +46,7 @@ export class Timeline {
   add(event) {
     const name = builtin(event);
     this.#tick(event, name);
+    if (name === "RunResumed" && this.status === "running") this.#loseTrack();
     const open = this.#open.get(name === "RunResumed" ? WAIT : event.call);
     let row = open;
     if (open && (ENDS.has(name) || name === "RunResumed")) this.#end(open, event);
@@ -56,6 +58,7 @@ export class Timeline {
     if (event.call === "output") this.output = event;
     if (name === "ModelReplied" && event.data?.model && !event.inherited)
       this.#count(event.data.usage);
+    this.erased ||= event.data === null && name !== null;
     if (this.ended && this.#open.has(WAIT)) this.#end(this.#open.get(WAIT), event);
   }
 
@@ -76,35 +79,49 @@ export class Timeline {
     this.lastMoment = moment;
   }
 
+  // Its process died, and the log cannot say when.
+  #loseTrack() {
+    for (const row of this.open) row.untimed ||= row.kind !== "phase";
+  }
+
   #begin(event, name) {
     const kind = KINDS[name] ?? "instant";
     const call = kind === "wait" ? WAIT : event.call;
-    const around = (outer) =>
-      typeof outer === "string" &&
-      event.call?.startsWith(outer) &&
-      /^[.-]/.test(event.call.slice(outer.length));
-    const isInside =
-      kind === "instant" ? this.#open.has(call) : kind === "wait" && this.#open.size > 0;
-    const depth = [...this.#open.keys()].filter(around).length + isInside;
+    const parent = this.#around(event.call);
+    const depth = parent ? parent.depth + 1 : 0;
+    const untimed = Boolean(event.data?.held);
     const row = {
       kind,
       call,
+      parent,
       depth,
       start: event,
       notes: [],
       end: null,
       from: this.clock,
       to: null,
-      index: this.rows.length,
+      untimed,
     };
-    this.rows.push(row);
+    // Under its parent, though other branches may have begun since.
+    let index = this.rows.length;
+    while (parent && !isWithin(this.rows[index - 1], parent)) index -= 1;
+    this.rows.splice(index, 0, row);
+    for (; index < this.rows.length; index++) this.rows[index].index = index;
     if (kind !== "instant") this.#open.set(call, row);
     return row;
   }
 
+  // The innermost open row at or around a call. What has no call belongs to the open phase.
+  #around(call) {
+    if (!call) return this.open.find((row) => row.kind === "phase");
+    while (call && !this.#open.has(call)) call = call.replace(/[.-]?[^.-]*$/, "");
+    return this.#open.get(call);
+  }
+
   #note(row, event, name) {
     row.notes.push(event);
-    if (name === "ToolDispatched") row.from = this.clock; // the wait for a person is not the tool's
+    // The wait for a person is not the tool's.
+    if (name === "ToolDispatched") Object.assign(row, { from: this.clock, untimed: false });
   }
 
   #end(row, event) {
@@ -124,9 +141,12 @@ export class Timeline {
   }
 }
 
+const isWithin = (row, outer) =>
+  row === outer || Boolean(row.parent && isWithin(row.parent, outer));
+
 // How long a finished row took. A wait's is by the wall clock.
 export function lengthOf(row) {
-  if (!row.end) return null;
+  if (!row.end || row.untimed) return null;
   return ["wait", "question"].includes(row.kind)
     ? Math.max(0, momentOf(row.end) - momentOf(row.start))
     : row.to - row.from;

@@ -11,9 +11,12 @@ const INDENT = 16;
 function words(row, typed) {
   const { title, text, tone } = inWords(row.start);
   const end = row.end && row.kind !== "wait" ? inWords(row.end) : { text: typed?.slice(-60) };
+  const retries = row.kind === "model" && row.notes.length > 0 && `retried ${row.notes.length}×`;
   return {
     title,
-    text: [...new Set([text, end.text])].filter(Boolean).join(" → "),
+    text: [...new Set([text, retries, end.text?.replace(`${title}: `, "")])]
+      .filter(Boolean)
+      .join(" → "),
     tone: end.tone === "bad" ? "bad" : tone,
   };
 }
@@ -68,7 +71,7 @@ export class Waterfall {
     ];
   }
 
-  // `state` has the `timeline`, the `chosen` row, the `texts` being typed, `now` and the `span` of the axis.
+  // `state` has the `timeline`, the `chosen` row, the `texts` being typed, `now` and the axis's `span`.
   show(state, { keepUp }) {
     const scroller = this.#scroller;
     const atEnd = scroller.scrollTop + scroller.clientHeight >= scroller.scrollHeight - ROW_HEIGHT;
@@ -122,7 +125,7 @@ export class Waterfall {
       row.kind === "model" && !row.end ? texts.get(row.call) : undefined,
     );
     const percent = (ms) => `${(100 * ms) / (span || 1)}%`;
-    const isInstant = row.kind === "instant" || row.kind === "wait";
+    const isInstant = row.kind === "instant" || row.kind === "wait" || row.untimed;
     const bar = {
       left: percent(row.from),
       width: isInstant ? "" : percent((row.to ?? now) - row.from),
@@ -146,7 +149,7 @@ export class Waterfall {
         h("span.muted", text),
       ),
       h(".track", h(`i.${isInstant ? "instant" : row.end ? "" : "open"}`, { style: bar })),
-      h(".number", took === null ? row.kind !== "instant" && "…" : duration(took)),
+      h(".number", took === null ? row.kind !== "instant" && !row.end && "…" : duration(took)),
     );
   }
 }

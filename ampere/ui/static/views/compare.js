@@ -1,13 +1,17 @@
 // Two runs side by side.
 import { fill, h } from "../kit/dom.js";
 import * as format from "../kit/format.js";
-import { badge, empty, runLink, table } from "../kit/widgets.js";
+import { badge, block, empty, runLink, table } from "../kit/widgets.js";
 
-const LONGEST = 1200;
+const LONGEST = 400;
 
 function sideBySide(headings, rows) {
   const cell = (value) =>
-    value == null ? h("span.muted", "nothing") : format.brief(value, LONGEST);
+    value == null
+      ? h("span.muted", "nothing")
+      : format.brief(value, LONGEST + 1).length > LONGEST
+        ? block(value)
+        : format.brief(value, LONGEST);
   const drawn = table(
     ["|snug.muted", ...headings.map((heading) => `${heading}|wide`)],
     rows.map(([label, a, b]) => [label, cell(a), cell(b)]),
@@ -38,7 +42,10 @@ export default function (view) {
     );
     const differing = decisions.filter(({ same }) => !same).length;
     const verdict = differing
-      ? badge(`${differing} of ${format.count(decisions.length, "decision")} differ`, "warn")
+      ? badge(
+          `${format.count(differing, "difference")} in ${format.count(decisions.length, "decision")}`,
+          "warn",
+        )
       : badge("the same decisions", "good");
     return [
       h(

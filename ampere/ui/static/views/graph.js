@@ -52,22 +52,19 @@ function place(nodes) {
 }
 
 function drawEdge(from, to, runs) {
+  const [x1, y1, x2, y2] = [from.x + WIDTH, from.y + HEIGHT / 2, to.x, to.y + HEIGHT / 2];
+  const [middle, lane] = [(x1 + x2) / 2, from.y + HEIGHT + 12 + 6 * (from.column % 3)];
   const isNeighbour = to.column === from.column + 1;
-  // Any other goes round below, where no node is in its way.
-  const [x1, y1] = isNeighbour
-    ? [from.x + WIDTH, from.y + HEIGHT / 2]
-    : [from.x + WIDTH / 2, from.y + HEIGHT];
-  const [x2, y2] = isNeighbour ? [to.x, to.y + HEIGHT / 2] : [to.x + WIDTH / 2, to.y + HEIGHT];
-  const [middle, low] = [(x1 + x2) / 2, Math.max(y1, y2) + 34];
-  const bend = isNeighbour ? `${middle} ${y1} ${middle} ${y2}` : `${x1} ${low} ${x2} ${low}`;
+  // Any other keeps to the gaps between rows and columns, where no node is in its way.
+  const d = isNeighbour
+    ? `M${x1} ${y1} C${middle} ${y1} ${middle} ${y2} ${x2} ${y2}`
+    : `M${x1 - 30} ${from.y + HEIGHT} V${lane} H${x2 - 16} V${y2} H${x2}`;
+  const label = isNeighbour
+    ? { x: middle - 3, y: (y1 + y2) / 2 - 5 }
+    : { x: x2 + (to.column > from.column ? -40 : 20), y: lane + 4 };
   return [
-    svg("path.edge", { d: `M${x1} ${y1} C${bend} ${x2} ${y2}`, "marker-end": "url(#arrow)" }),
-    runs &&
-      svg(
-        "text.note.count",
-        { x: middle - 3, y: isNeighbour ? (y1 + y2) / 2 - 5 : low - 4 },
-        number(runs),
-      ),
+    svg(`path.edge.${isNeighbour ? "" : "far"}`, { d, "marker-end": "url(#arrow)" }),
+    runs && svg("text.note.count", label, number(runs)),
   ];
 }
 
@@ -108,7 +105,7 @@ function draw(edges) {
     "svg",
     {
       viewBox: `0 0 ${width} ${height}`,
-      style: { width: "100%", minWidth: `${0.7 * width}px`, maxWidth: `${width}px` },
+      style: { width: "100%", minWidth: `${0.85 * width}px`, maxWidth: `${width}px` },
     },
     svg("marker", arrow, svg("path", { d: "M0 0 8 4 0 8z" })),
     nodes.map((from) => [...from.next].map(([to, runs]) => drawEdge(from, to, runs))),
@@ -138,8 +135,9 @@ export default function (view) {
       number(runs),
       number(failed),
     ];
+    const known = edges.filter(({ trigger }) => trigger); // erased events need not be alike
     return [
-      h(".card.graph", draw(edges)),
+      known.length > 0 && h(".card.graph", draw(known)),
       table(["From", "Event", "Woke", "Runs|number", "Failed|number"], edges.map(row)),
     ];
   });

@@ -1,9 +1,9 @@
 // The list of runs.
-import { parse } from "../kit/api.js";
 import { fill, h } from "../kit/dom.js";
 import * as format from "../kit/format.js";
-import { agentFilter, button, dialog, field, searchBox, select } from "../kit/forms.js";
+import { agentFilter, button, searchBox, select } from "../kit/forms.js";
 import { badge, empty, runAddress, table } from "../kit/widgets.js";
+import { startRun } from "../publishing.js";
 
 const NEWS = [
   "RunStarted",
@@ -132,28 +132,5 @@ function nothing(isFiltered, canStart) {
     "No runs yet",
     "They appear here as any process starts them on this log. For a first one, try:",
     "ampere demo",
-  );
-}
-
-function startRun(view) {
-  const { triggers } = view.info;
-  let type = Object.keys(triggers)[0];
-  const blank = () =>
-    JSON.stringify(Object.fromEntries(triggers[type].map((name) => [name, ""])), null, 2);
-  const fields = h("textarea", { rows: 8, spellcheck: "false", autofocus: true }, blank());
-  const types = select(
-    "Event",
-    Object.keys(triggers).map((name) => [name, name]),
-    type,
-    (chosen) => ((type = chosen), (fields.value = blank())),
-  );
-  dialog(
-    "New run",
-    [field("Event", types), field("Its fields, as JSON", fields)],
-    "Publish",
-    async () => {
-      const { runs } = await view.post("events", { type, data: parse(fields.value) });
-      if (runs.length === 1) location.hash = runAddress(runs[0], { new: 1 });
-    },
   );
 }

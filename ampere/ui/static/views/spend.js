@@ -121,7 +121,7 @@ export default function (view) {
         ".card",
         figures({
           Cost: format.cost(sum),
-          Calls: format.number(sum.calls),
+          "Answered calls": format.number(sum.calls),
           Tokens: format.tokens(sum),
           "Calls with no known price": sum.unpriced > 0 && format.number(sum.unpriced),
         }),
@@ -130,7 +130,7 @@ export default function (view) {
       table(
         [
           by === "agent" ? "Agent" : "Model",
-          "Calls|number",
+          "Answered calls|number",
           "Tokens in|number",
           "Tokens out|number",
           "Cost|number",

@@ -31,7 +31,12 @@ function line(about, { title, text, tone }, typing) {
     "a.thought",
     { href, "data-key": about.position ?? about.run },
     h("time", clock(about.time ?? Date.now())),
-    h("span.clipped", about.agent),
+    h(
+      "span.clipped",
+      { title: `Run ${about.run}, ${about.call ?? "as a whole"}` },
+      about.agent,
+      h("span.id.muted", ` ${about.run?.slice(0, 4) ?? ""}`),
+    ),
     h(`span.prose.${typing ? "typing" : ""}`, h(`b.toned.${tone}`, title), " ", text),
   );
 }
