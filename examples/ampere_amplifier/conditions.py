@@ -28,8 +28,9 @@ class Conditions:
         return f"Think aloud, in two to four sentences of plain prose. {STYLES[self.prompt]}"
 
     def cue(self, number: int) -> str:
-        about = f"Think about this: {self.subject}" if self.subject else "What is on your mind?"
-        return f"{about}\n{self.context[number % len(self.context)]}" if self.context else about
+        about = [f"Think about this: {self.subject}"] if self.subject else []
+        lead = [self.context[number % len(self.context)]] if self.context else []
+        return "\n".join(about + lead) or "What is on your mind?"
 
 
 @dataclass(frozen=True)

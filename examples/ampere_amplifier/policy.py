@@ -4,7 +4,8 @@ from dataclasses import replace
 from random import Random
 from typing import Any
 
-from ampere_amplifier.conditions import Conditions, Standing
+from ampere_amplifier.conditions import Standing
+from ampere_amplifier.leads import new_leads
 from ampere_amplifier.scoring import Scores
 
 GAIN, LOSS = 0.05, 0.20
@@ -14,17 +15,10 @@ DECLINES_TO_ROLL_BACK = 3
 _POOR = 0.35
 _COOLEST = 0.5
 _SLOWEST = 4  # times the interval that was asked for
-_TARGETS = {"novelty": 0.85, "specificity": 0.8, "coherence": 0.85, "engagement": 0.7}
-_STYLES_FOR = {
-    "specificity": ("scientific", "creative"),
-    "engagement": ("philosophical", "playful", "investigative", "analytical"),
-}
-_ANGLES = """a sailor, a surgeon, a beekeeper, a judge, a toddler, a geologist, a smuggler, a chef,
-a violinist, an astronaut, a medieval monk, a farmer, a banker, a firefighter, a poet, a plumber,
-a historian, a chemist, a nomad, an architect, a detective, a gambler, a midwife, a soldier,
-a mapmaker, a tailor, a miner, a pilot, a librarian, a hunter, a clockmaker, a refugee,
-a mathematician, a painter, a diver, a diplomat, a shepherd, an athlete, a blacksmith, a nurse"""
-_LEADS = [f"What would {who.strip()} notice, and why?" for who in _ANGLES.split(",")]
+_TARGETS = {"novelty": 0.85, "specificity": 0.6, "coherence": 0.8, "engagement": 0.7}
+_DULL = 0.4
+_CONCRETE_STYLES = ("scientific", "creative")
+_LIVELY_STYLES = ("philosophical", "playful", "investigative", "analytical")
 
 
 def review(before: Standing, scores: Scores, random: Random) -> tuple[Standing, str]:
@@ -59,7 +53,7 @@ def _remedies(
     changes: dict[str, Any] = {}
     reasons: list[str] = []
     for name in sorted(short, key=lambda name: -short[name]):
-        lever, value = _remedy(name, now, standing.trust, random)
+        lever, value = _remedy(name, standing, scores, random)
         has_just_failed = standing.declines > 0 and standing.changed == (lever,)
         is_new = lever not in changes and value != getattr(now, lever)
         if short[name] > 0 and is_new and not has_just_failed and len(changes) < most:
@@ -71,14 +65,16 @@ def _remedies(
     return changes, reasons
 
 
-def _remedy(weakness: str, now: Conditions, trust: float, random: Random) -> tuple[str, Any]:
-    if weakness == "novelty":
-        unused = [lead for lead in _LEADS if lead not in now.context]
-        return "context", tuple(random.sample(unused, round(6 + 10 * trust)))
+def _remedy(weakness: str, standing: Standing, scores: Scores, random: Random) -> tuple[str, Any]:
+    now, step = standing.conditions, 0.05 + 0.2 * standing.trust
     if weakness == "coherence":
-        cooler = max(min(_COOLEST, now.temperature), now.temperature - 0.05 - 0.2 * trust)
-        return "temperature", round(cooler, 2)
-    return "prompt", random.choice([s for s in _STYLES_FOR[weakness] if s != now.prompt])
+        return "temperature", round(max(min(_COOLEST, now.temperature), now.temperature - step), 2)
+    if weakness == "novelty" and now.temperature < standing.asked.temperature:
+        return "temperature", round(min(standing.asked.temperature, now.temperature + step), 2)
+    if weakness == "specificity" or (weakness == "engagement" and scores.engagement < _DULL):
+        styles = _CONCRETE_STYLES if weakness == "specificity" else _LIVELY_STYLES
+        return "prompt", random.choice([style for style in styles if style != now.prompt])
+    return "context", new_leads(now, round(12 + 12 * standing.trust), random)
 
 
 def _pace(standing: Standing, quality: float) -> float:
