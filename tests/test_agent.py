@@ -13,6 +13,7 @@ from ampere import (
     Perception,
     Plan,
     Recollection,
+    Reply,
     Runtime,
     UsageError,
     run_sync,
@@ -176,6 +177,17 @@ async def test_ask_gives_any_type():
 
     run, _, requests = await run_once(planning(plan), ['{"value": [1, 2]}'])
     assert (run.output, requests[0].instructions) == ("[1, 2]", "Numbers only.")
+
+
+async def test_a_reply_says_which_model_wrote_it_even_in_parallel():
+    first, second = (ScriptedModel([name.upper()], name=name) for name in ("first", "second"))
+
+    async def plan(ctx):
+        replies = await ctx.parallel(*(ctx.ask("?", Reply, model=m) for m in (first, second)))
+        return [(reply.text, reply.model, reply.finish) for reply in replies]
+
+    run, _, _ = await run_once(planning(plan), [])
+    assert run.output == "[('FIRST', 'first', 'stop'), ('SECOND', 'second', 'stop')]"
 
 
 async def test_calls_at_the_same_time_must_go_through_parallel():

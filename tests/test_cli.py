@@ -190,3 +190,17 @@ except SystemExit:
 """
     shown = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert "replay" in shown and shown.endswith("set()\n")
+
+
+def test_an_installed_app_adds_a_command_and_a_broken_one_harms_no_other(tmp_path):
+    (info := tmp_path / "some-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: some\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[ampere.commands]\nshop = shop:app\ngone = gone:app\n")
+    (tmp_path / "shop.py").write_text(
+        "import typer\nfrom ampere.cli import Db, command, say\napp = typer.Typer()\n"
+        "@app.command()\n@command\nasync def where(db: Db = 'x'):\n    say(db)\n    return 3\n"
+    )
+    done = ampere("shop", "where", cwd=tmp_path, env={"AMPERE_DB": "shop.db"})
+    assert (done.returncode, done.stdout, done.stderr) == (3, "shop.db\n", "")
+    listed = ampere("--help", cwd=tmp_path)
+    assert "shop" in listed.stdout and "cannot load the command gone" in listed.stderr

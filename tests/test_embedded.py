@@ -1,5 +1,6 @@
 """The real embedded model."""
 
+import asyncio
 import importlib.util
 import json
 
@@ -45,6 +46,14 @@ async def test_it_streams_and_reports_usage():
     assert "Paris" in items[-1].output
     assert len(pieces) > 1 and "".join(pieces) == items[-1].output
     assert usage.input_tokens > 5 and usage.output_tokens > 1 and usage.cost == 0
+
+
+async def test_runs_at_the_same_time_each_get_their_own_answer():
+    capitals = {"France": "Paris", "Italy": "Rome", "Japan": "Tokyo"}
+    async with Runtime(":memory:", agents=[Chat()], model=MODEL) as runtime:
+        asked = [Said(text=f"What is the capital of {country}?") for country in capitals]
+        runs = await asyncio.gather(*map(runtime.run, asked))
+    assert all(city in run.output for city, run in zip(capitals.values(), runs, strict=True))
 
 
 async def test_a_folder_serves_as_a_model_and_nested_arguments_are_held_to_their_schema():
