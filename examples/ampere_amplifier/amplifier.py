@@ -181,9 +181,7 @@ class Amplifier:
         self, asked: Conditions, review_every: float | None, most: int | None, max_tokens: int
     ) -> None:
         session = self._session.name
-        await self.runtime.idle()  # a review that a crash cut short comes first
-        standing = (await read_standing(self.runtime)).resumed(asked)
-        await self.runtime.publish(events.Began(session=session, standing=standing))
+        await self.runtime.run(events.Begin(session=session, asked=asked))
         tick = events.Tick(session=session, cloud=self._cloud, max_tokens=max_tokens)
         supervising = asyncio.create_task(self._supervise(review_every))
         try:

@@ -1,6 +1,7 @@
 """`ampere amplifier`."""
 
 import asyncio
+import io
 import json
 import sys
 from collections.abc import AsyncIterator, Callable
@@ -81,7 +82,8 @@ async def amplify(
             raise UsageError(f"put the options after `{ctx.invoked_subcommand}`")
         return 0
     if mode == "advocate" and not claim and not sys.stdin.isatty():
-        claim = sys.stdin.buffer.read(4 * LONGEST_INPUT + 4).decode("utf-8-sig", "replace")
+        piped = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "surrogateescape")
+        claim = piped.read(LONGEST_INPUT + 1)
     flag = MODES[mode].input if mode in MODES else "url"
     texts = {"url": [url], "claim": [claim], "theme": [theme], "premise": [premise]}
     inputs = [text for text in texts.get(flag, sources or []) if text.strip()]

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from ampere import Event
-from ampere_amplifier.conditions import Standing
+from ampere_amplifier.conditions import Conditions, Standing
 from ampere_amplifier.scoring import Scores
 
 Target = Literal["reflex", "local", "cloud"]
@@ -16,6 +16,10 @@ class InSession(Event, name="amplifier.InSession"):
 class Noted(InSession, name="amplifier.Noted"):
     text: str
     failed: bool = False
+
+
+class Begin(InSession, name="amplifier.Begin"):
+    asked: Conditions
 
 
 class Began(InSession, name="amplifier.Began"):

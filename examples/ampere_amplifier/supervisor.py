@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from ampere import Context, Observation, Plan
 from ampere_amplifier import policy
 from ampere_amplifier.base import Part
-from ampere_amplifier.events import ReviewDue, Reviewed
+from ampere_amplifier.events import Began, Begin, ReviewDue, Reviewed
 from ampere_amplifier.scoring import Scores, score
 from ampere_amplifier.stream import ThoughtStream, read_standing, thoughts
 
@@ -25,23 +25,28 @@ def score_each(texts: list[str], start: int = 0) -> list[Scores]:
     return [score(texts[i], texts[max(0, i - WINDOW) : i]) for i in range(start, len(texts))]
 
 
-class Supervisor(Part[ReviewDue, Reviewed | None]):
-    max_concurrent = 1
+class Supervisor(Part[Begin | ReviewDue, Began | Reviewed | None]):
+    max_concurrent = 1  # so that each change to the standing builds on the last
 
-    async def plan(self, ctx: Context[ReviewDue], observation: Observation) -> Plan[Reviewed]:
-        before, rows = await read_standing(ctx), (await ctx.query(ThoughtStream, _LATEST))[::-1]
+    async def plan(
+        self, ctx: Context[Begin | ReviewDue], observation: Observation
+    ) -> Plan[Began | Reviewed]:
+        trigger, before = ctx.trigger, await read_standing(ctx)
+        if isinstance(trigger, Begin):
+            return Plan(Began(session=trigger.session, standing=before.resumed(trigger.asked)))
+        rows = (await ctx.query(ThoughtStream, _LATEST))[::-1]
         # Scoring the same thoughts again would say nothing of the last directive.
         if len(rows) < FEWEST or rows[-1]["number"] == before.reviewed:
             return Plan(None)
         texts, numbers = [row["text"] for row in rows], [row["number"] for row in rows[-WINDOW:]]
         each = await asyncio.to_thread(score_each, texts, len(texts) - len(numbers))
-        seed, scores = ctx.trigger.seed, Scores.mean(each)
+        seed, scores = trigger.seed, Scores.mean(each)
         random = await ctx.random() if seed is None else Random(f"{seed} {numbers[-1]}")
         standing, reason = policy.review(before, scores, random)
         old, new = asdict(before.conditions), asdict(standing.conditions)
         return Plan(
             Reviewed(
-                session=ctx.trigger.session,
+                session=trigger.session,
                 scores=scores,
                 thoughts={number: s.overall for number, s in zip(numbers, each, strict=True)},
                 standing=replace(standing, reviewed=numbers[-1]),
