@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint installs bench bench-ui recall kills
+.PHONY: demo test lint installs bench bench-ui bench-amplifier supervision recall kills
 
 demo: $(VENV)/.local
 	$(BIN)/ampere demo
@@ -25,6 +25,14 @@ bench: $(VENV)/.dev .venv-peers/.ready
 
 bench-ui: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.ui
+
+bench-amplifier: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.gaming
+	$(BIN)/python -m benchmarks.thinking
+
+supervision: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.supervision run .thoughts 0 1 2 3 4
+	$(BIN)/python -m benchmarks.supervision report .thoughts
 
 recall: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.recall

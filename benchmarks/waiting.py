@@ -29,6 +29,10 @@ class Cautious(Agent[Asked, str]):
         return "paid"
 
 
+def resident() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
 async def resident_bytes(count: int, db: Path) -> int:
     model = ScriptedModel([ToolCall("refund")])
     async with Runtime(db, agents=[Cautious()], model=model) as runtime:
@@ -39,7 +43,7 @@ async def resident_bytes(count: int, db: Path) -> int:
                 raise SystemExit("A run is not waiting.")
             model.requests.clear()  # the test model's own record, which no real model keeps
         gc.collect()
-        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        return resident()
 
 
 if __name__ == "__main__":
