@@ -6,6 +6,8 @@ import httpx
 
 from ampere import Runtime
 from ampere.ui import serve
+from ampere_amplifier import Amplifier
+from ampere_amplifier.backends import EMBEDDED
 
 
 async def main():
@@ -17,6 +19,12 @@ async def main():
         for path in ("", "static/run/page.js", "static/style/theme.css"):
             (await client.get(path)).raise_for_status()
         assert (await client.get("api/runs")).json()["runs"]
+    async with (
+        Amplifier(model=EMBEDDED) as mind,
+        mind.viewer(port=0) as url,
+        httpx.AsyncClient(base_url=url, trust_env=False) as client,
+    ):
+        (await client.get("pages/amplifier/page.js")).raise_for_status()
 
 
 asyncio.run(main())

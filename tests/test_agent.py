@@ -180,7 +180,7 @@ async def test_ask_gives_any_type():
 
 
 async def test_a_reply_says_which_model_wrote_it_even_in_parallel():
-    first, second = (ScriptedModel([name.upper()], name=name) for name in ("first", "second"))
+    first, second = (ScriptedModel(["FIRST", "SECOND"], name=name) for name in ("first", "second"))
 
     async def plan(ctx):
         replies = await ctx.parallel(*(ctx.ask("?", Reply, model=m) for m in (first, second)))
