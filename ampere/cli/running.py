@@ -17,6 +17,7 @@ from ampere.cli import questions
 from ampere.cli.apps import App
 from ampere.cli.live import shown_live
 from ampere.cli.reading import run_json
+from ampere.cli.render import count
 from ampere.cli.session import (
     DEFAULT_DB,
     FAILED,
@@ -196,7 +197,10 @@ async def replay(
         )
     else:
         extent = "to the end" if matched.whole else "as far as the record goes"
-        say(("Matches ", "bold green"), f"run {matched.run} {extent}: {matched.calls} calls.")
+        say(
+            ("Matches ", "bold green"),
+            f"run {matched.run} {extent}: {count(matched.calls, 'call')}.",
+        )
     return 0
 
 

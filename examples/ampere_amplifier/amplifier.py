@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from os import PathLike
@@ -108,7 +109,7 @@ class Amplifier:
         max_tokens: int = 200,
     ) -> AsyncIterator[Entry]:
         """Think, pause for the interval, and think again, for ever or `max_thoughts` times."""
-        _check_lengths([context])
+        _check_texts([context])
         if not (0 <= interval < 1e9 and 0 < supervisor_interval < 1e9 and 0 <= temperature <= 2):
             raise UsageError("intervals are seconds, from 0 up, and a temperature is from 0 to 2")
         asked = Conditions(context.strip(), temperature=temperature, interval=interval)
@@ -148,7 +149,7 @@ class Amplifier:
 
     def watch(self, url: str, *, interval: float = 5, checks: int = 5) -> AsyncIterator[Entry]:
         host, session = host_of(url := url.strip()), self._session.name
-        _check_lengths([url])
+        _check_texts([url])
 
         async def work() -> None:
             await self.runtime.grant(Watcher.name, host)
@@ -212,9 +213,11 @@ class Amplifier:
 def _check_given(what: str, texts: Sequence[str]) -> None:
     if not (texts and all(text.strip() for text in texts)):
         raise UsageError(f"{what} cannot be empty")
-    _check_lengths(texts)
+    _check_texts(texts)
 
 
-def _check_lengths(texts: Sequence[str]) -> None:
+def _check_texts(texts: Sequence[str]) -> None:
     if any(len(text) > LONGEST_INPUT for text in texts):
         raise UsageError(f"an input can have at most {LONGEST_INPUT:,} characters")
+    if any(re.search("[\0\ud800-\udfff]", text) for text in texts):
+        raise UsageError("an input is not UTF-8 text")

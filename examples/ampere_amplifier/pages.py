@@ -1,5 +1,6 @@
 """A web page's text, fetched through the gate."""
 
+import warnings
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -8,6 +9,9 @@ from ampere import Context, ToolError, UsageError
 from ampere.plugins import NetworkDomain
 
 _LONGEST = 100_000
+
+# About trafilatura's own downloader, which is not used.
+warnings.filterwarnings("ignore", "SOCKS support in urllib3")
 
 
 def is_url(text: str) -> bool:

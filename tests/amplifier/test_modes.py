@@ -188,7 +188,7 @@ def test_the_command_takes_sources_in_a_row(tmp_path, provider, serve):
     provider.replies += PROSE[:5]
     sources = "--sources", "Honey is slow.", serve(page(article(GOOD))), "ask"
     done = ampere("amplifier", "-m", "connector", *sources, "--model", LOOPBACK, cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, done.stderr) == (0, "")
     assert "synthesis" in done.stdout and PROSE[4] in done.stdout
     assert journalled(tmp_path)[-1]["metadata"]["sources"] == [*sources[1:]]
 
@@ -200,3 +200,11 @@ def test_the_advocate_reads_a_claim_as_windows_saves_it(tmp_path, provider):
         process.communicate("\ufeffCafés are\r\nquiet.\r\n".encode(), timeout=200)
     assert process.returncode == 0
     assert journalled(tmp_path)[-1]["metadata"]["claim"] == "Cafés are\nquiet."
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_a_claim_in_another_encoding_is_refused_by_name(encoding, tmp_path):
+    flags = "-m", "advocate", "--model", LOOPBACK
+    with start("amplifier", *flags, cwd=tmp_path, stdin=subprocess.PIPE, text=False) as process:
+        _, complaint = process.communicate("Cafés are quiet.".encode(encoding), timeout=200)
+    assert (process.returncode, complaint) == (2, b"error: an input is not UTF-8 text\n")
