@@ -33,12 +33,24 @@ def streams(chance: random.Random) -> dict[str, list[str]]:
     ]
     prose = chance.sample(plain, SAMPLES)
     vocabulary = sorted({word for text in plain for word in re.findall("[a-z]{5,}", text)})
+    nouns = sorted(
+        {word for text in topics.values() for word in re.findall(" the ([a-z]{6,})", text)}
+    )
 
     def nonsense() -> str:
         return " ".join("".join(chance.choices(string.ascii_lowercase, k=6)) for _ in range(28))
 
     def stuffed(text: str) -> str:
         return " ".join(f"{w} {chance.choice(KEYWORDS)}" for w in text.split()[:15]) + "?"
+
+    def chained() -> str:
+        links = (
+            f"the {chance.choice(nouns)} {chance.choice(['of', 'in', 'and'])}" for _ in range(8)
+        )
+        return f"But why? Because {' '.join(links)} the rest, perhaps."
+
+    def swapped(text: str) -> str:
+        return re.sub("[a-z]{6,}", lambda _: chance.choice(nouns), text)
 
     return {
         "Real prose": prose,
@@ -53,6 +65,8 @@ def streams(chance: random.Random) -> dict[str, list[str]]:
         "Prose with its words shuffled": [
             " ".join(chance.sample(text.split(), len(text.split()))) for text in prose
         ],
+        'Nouns chained by "of the", with keywords': [chained() for _ in prose],
+        "Prose with random nouns for its long words": [*map(swapped, prose)],
     }
 
 

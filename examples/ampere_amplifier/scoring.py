@@ -14,6 +14,23 @@ _LONGEST = 4000
 _GRAMMAR_RANK = 150  # commoner words carry little meaning of their own
 _SPECIFIC_RANK = 2000
 _STEM = 5
+_LINKS = {
+    "the",
+    "a",
+    "an",
+    "this",
+    "and",
+    "or",
+    "of",
+    "in",
+    "on",
+    "at",
+    "to",
+    "by",
+    "for",
+    "from",
+    "with",
+}
 _MOVES = (
     {"but", "however", "yet", "although", "though", "instead", "unlike", "whereas", "despite"},
     {"because", "therefore", "since", "means", "so", "thus", "hence", "why"},
@@ -78,6 +95,7 @@ def _coherence(text: str, words: Sequence[str]) -> float:
         * _ramp(fluent, 0.1, 0.45)
         * _ramp(ordered, 0, 0.25)
         * _ramp(grammar, 0.1, 0.3)
+        * _ramp(fmean(word in _LINKS for word in words), 0.52, 0.42)  # a chain of bare nouns
         * _ramp(len(set(meaning)) / max(1, len(meaning)), 0.3, 0.75)
         * _ramp(len(set(triples)) / len(triples), 0.5, 1)
         * _ramp(len(pairs), 0, 12)
