@@ -88,9 +88,12 @@ class Site(BaseHTTPRequestHandler):
         self.server.asked.append(self.path)
         port = self.server.server_port
         redirects = {"/near": "/page", "/far": f"http://localhost:{port}/page", "/loop": "/loop"}
-        redirects["/file"] = "file:///nothing"
+        redirects |= {"/file": "file:///nothing", "/port": "http://127.0.0.1:99999/"}
         kind, body = {
             "/page": ("text/html; charset=latin-1", "café".encode("latin-1")),
+            "/meta": ("text/html", '<meta charset="shift_jis">海'.encode("shift_jis")),
+            "/marked": ("text/plain", "café".encode("utf-16")),
+            "/unsaid": ("text/plain", ("x" * 20_000 + "café").encode()),
             "/image": ("image/png", b"png"),
             "/zip": ("application/zip", b"PK"),
             "/packed": ("text/plain", gzip.compress(b"x" * 1_000_000)),
@@ -128,7 +131,11 @@ def site():
 async def test_fetch_checks_the_host_of_every_redirect(site):
     near, far = await results_of(Fetch(), LOOPBACK, site.get("/near"), site.get("/far"))
     assert near == ("ok", "café")
-    assert far == ("denied", "fetch needs network_domain:localhost, which is not granted")
+    why = "fetch needs network_domain:localhost, which is not granted"
+    assert far == (
+        "denied",
+        f"the page redirects to http://localhost:{site.server_port}/page, and {why}",
+    )
     assert site.asked == ["/near", "/page", "/far"]
 
     both = [*LOOPBACK, "network_domain:localhost"]
@@ -150,6 +157,7 @@ async def test_fetch_asks_no_host_that_is_not_granted(site):
         ("/drip", "Fetch.seconds"),
         ("/loop", "redirects more than"),
         ("/file", "only http"),
+        ("/port", "no port 99999"),
         ("/zip", "application/zip"),
         ("/none", "404"),
     ],
@@ -158,6 +166,11 @@ async def test_fetch_names_what_it_will_not_take(site, path, reason):
     fetch = Fetch(max_bytes=100_000, seconds=0.3 if path == "/drip" else 60)
     ((status, text),) = await results_of(fetch, LOOPBACK, site.get(path))
     assert status == "error" and reason in text
+
+
+async def test_a_page_is_read_in_the_encoding_that_it_declares_or_else_as_utf_8(site):
+    results = await results_of(Fetch(), LOOPBACK, *map(site.get, ("/meta", "/marked", "/unsaid")))
+    assert [text[-4:] for _, text in results] == ['s">海', "café", "café"]
 
 
 async def test_a_fetched_image_is_an_attachment(site):

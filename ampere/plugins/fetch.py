@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ampere.bus.attachment import Attachment
 from ampere.errors import ToolError, describe
+from ampere.plugins.gate import Denied
 from ampere.plugins.permissions import NetworkDomain
 from ampere.plugins.plugin import Manifest, Plugin
 from ampere.plugins.tools import ToolContext, tool
@@ -25,6 +26,8 @@ def _host(url: str) -> NetworkDomain:
     parsed = httpx.URL(url)
     if parsed.scheme not in ("http", "https") or not parsed.host:
         raise ToolError("only http:// and https:// addresses can be fetched")
+    if not 0 <= (parsed.port or 0) <= 65535:
+        raise ToolError(f"there is no port {parsed.port}")
     return NetworkDomain(parsed.host)
 
 
@@ -53,6 +56,9 @@ class Fetch(Plugin):
                         if response.next_request is None:
                             return await self._content(response)
                         url = str(response.next_request.url)
+        except Denied as denied:
+            denied.args = (f"the page redirects to {url}, and {denied}",)
+            raise
         except TimeoutError:
             raise ToolError(f"{url} took over {self.seconds:g} s (Fetch.seconds)") from None
         except httpx.HTTPError as error:
@@ -60,7 +66,7 @@ class Fetch(Plugin):
         raise ToolError(f"{url} redirects more than {_MOST_REDIRECTS} times")
 
     async def _content(self, response: "httpx.Response") -> str | Attachment:
-        import httpx
+        from w3lib.encoding import html_to_unicode
 
         url, declared = response.url, response.headers.get("Content-Type", "")
         kind = declared.partition(";")[0].strip().lower()
@@ -75,5 +81,4 @@ class Fetch(Plugin):
                 raise ToolError(f"{url} is over {self.max_bytes:,} bytes (Fetch.max_bytes)")
         if _NATIVE.fullmatch(kind):
             return Attachment(bytes(body), kind, url.path.rpartition("/")[2])
-        whole = httpx.Response(200, headers={"Content-Type": declared}, content=bytes(body))
-        return whole.text.removeprefix("\ufeff")
+        return html_to_unicode(declared, bytes(body))[1]
