@@ -1,7 +1,6 @@
 """The object that programs open."""
 
 import asyncio
-import itertools
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
@@ -17,21 +16,20 @@ from ampere_amplifier.backends import Backends, name_of
 from ampere_amplifier.base import TEAM
 from ampere_amplifier.conditions import Conditions
 from ampere_amplifier.distillation import DOMAINS, Distiller, Trials
+from ampere_amplifier.jobs import Job
 from ampere_amplifier.journal import Entry, Journal
 from ampere_amplifier.modes import MODES, Explorer, urls_in
 from ampere_amplifier.pages import host_of
 from ampere_amplifier.session import Session
-from ampere_amplifier.stream import SupervisorScores, ThoughtStream, read_standing
+from ampere_amplifier.stream import SupervisorScores, ThoughtStream
 from ampere_amplifier.supervisor import Supervisor
 from ampere_amplifier.thinker import Answerer, Thinker
+from ampere_amplifier.thinking import Thinking
 from ampere_amplifier.watcher import Watcher
 
 PROJECTIONS = (ThoughtStream, SupervisorScores, Journal, boundaries.Boundaries, Trials)
 LONGEST_INPUT = 20_000
 MOST_SOURCES = 10
-FAILURES_TO_GIVE_UP = 5
-
-_PAUSE_AFTER_FAILURE = 1
 
 
 class Amplifier:
@@ -112,9 +110,13 @@ class Amplifier:
         _check_texts([context])
         if not (0 <= interval < 1e9 and 0 < supervisor_interval < 1e9 and 0 <= temperature <= 2):
             raise UsageError("intervals are seconds, from 0 up, and a temperature is from 0 to 2")
+        _check_counts(
+            max_thoughts=1 if max_thoughts is None else max_thoughts, max_tokens=max_tokens
+        )
         asked = Conditions(context.strip(), temperature=temperature, interval=interval)
+        tick = events.Tick(session=self._session.name, cloud=self._cloud, max_tokens=max_tokens)
         every = supervisor_interval if supervise else None
-        return self._session.during(self._think(asked, every, max_thoughts, max_tokens))
+        return self._session.during(Thinking(self.runtime, asked, tick, every, max_thoughts).go_on)
 
     async def review(self, *, seed: int | None = None) -> None:
         """Have the supervisor look now. A `seed` fixes its choices."""
@@ -124,7 +126,7 @@ class Amplifier:
         """Put a question through the router, ahead of whatever else waits for a model."""
         _check_given("a question", [question])
         asked = events.Asked(session=self._session.name, cloud=self._cloud, question=question)
-        return self._session.during(self.runtime.run(asked))
+        return self._session.during(lambda job: job.run(asked))
 
     def explore(self, mode: str, *inputs: str, steps: int = 5) -> AsyncIterator[Entry]:
         """Reporter takes an address, connector two or more sources, and the others one text."""
@@ -140,74 +142,55 @@ class Amplifier:
         asked = events.Explore(session=self._session.name, mode=mode, inputs=given, steps=steps)
         hosts = [*map(host_of, urls_in(asked))]
 
-        async def work() -> None:
+        async def work(job: Job) -> None:
             for host in hosts:
                 await self.runtime.grant(Explorer.name, host)
-            await self.runtime.run(asked)
+            await job.run(asked)
 
-        return self._session.during(work())
+        return self._session.during(work)
 
     def watch(self, url: str, *, interval: float = 5, checks: int = 5) -> AsyncIterator[Entry]:
         host, session = host_of(url := url.strip()), self._session.name
         _check_texts([url])
+        _check_counts(checks=checks)
+        if not 0 <= interval < 1e9:
+            raise UsageError("an interval is seconds, from 0 up")
 
-        async def work() -> None:
+        async def work(job: Job) -> None:
             await self.runtime.grant(Watcher.name, host)
             before = None
             for number in range(1, checks + 1):
                 await asyncio.sleep(interval * (number > 1))
                 check = events.Check(session=session, url=url, number=number, before=before)
-                seen = (await self.runtime.run(check)).output
+                seen = (await job.run(check)).output
                 before = (seen and seen.snapshot) or before
 
-        return self._session.during(work())
+        return self._session.during(work)
 
     def distill(
         self, domain: str = "all", *, iterations: int = 5, promote_threshold: int = 3
     ) -> AsyncIterator[Entry]:
         """Try so many lessons in a domain, which may be any subject, or in each built-in one."""
         _check_given("a domain", [domain])
-        session, wins = self._session.name, max(1, promote_threshold)
+        _check_counts(iterations=iterations, promote_threshold=promote_threshold)
+        session = self._session.name
 
-        async def work() -> None:
+        async def work(job: Job) -> None:
             for each in DOMAINS if domain == "all" else [domain]:
-                study = events.Study(session=session, domain=each, wins_to_promote=wins)
+                study = events.Study(
+                    session=session, domain=each, wins_to_promote=promote_threshold
+                )
                 for _ in range(iterations):
-                    if (await self.runtime.run(study)).status != "completed":
+                    if (await job.run(study)).status != "completed":
                         return
 
-        return self._session.during(work())
+        return self._session.during(work)
 
-    async def _think(
-        self, asked: Conditions, review_every: float | None, most: int | None, max_tokens: int
-    ) -> None:
-        session = self._session.name
-        await self.runtime.run(events.Begin(session=session, asked=asked))
-        tick = events.Tick(session=session, cloud=self._cloud, max_tokens=max_tokens)
-        supervising = asyncio.create_task(self._supervise(review_every))
-        try:
-            await self._tick(tick, most)
-        finally:
-            supervising.cancel()
-        if review_every:
-            await self.review()
 
-    async def _tick(self, tick: events.Tick, most: int | None) -> None:
-        thoughts = failures = 0
-        for turn in itertools.count():
-            # A bounded job must end. An endless one waits for its model to come back.
-            if most is not None and (thoughts >= most or failures >= FAILURES_TO_GIVE_UP):
-                return
-            if turn:
-                interval = (await read_standing(self.runtime)).conditions.interval
-                await asyncio.sleep(max(interval, _PAUSE_AFTER_FAILURE * bool(failures)))
-            succeeded = (await self.runtime.run(tick)).status == "completed"
-            thoughts, failures = thoughts + succeeded, 0 if succeeded else failures + 1
-
-    async def _supervise(self, every: float | None) -> None:
-        while every:
-            await asyncio.sleep(every)
-            await self.review()
+def _check_counts(**counts: int) -> None:
+    for name, count in counts.items():
+        if count < 1:
+            raise UsageError(f"{name} must be 1 or more")
 
 
 def _check_given(what: str, texts: Sequence[str]) -> None:

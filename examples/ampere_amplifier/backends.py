@@ -76,8 +76,10 @@ def _ollama_listens() -> bool:
     """Asked once, or every thought would wait out the retries of a server that is not there."""
     try:
         address = urlsplit(os.getenv("OLLAMA_API_BASE") or "http://localhost:11434")
+        if not address.hostname:
+            raise UsageError("OLLAMA_API_BASE must begin with http:// or https://")
         port = address.port or (443 if address.scheme == "https" else 80)
-        socket.create_connection((address.hostname or "", port), timeout=1).close()
+        socket.create_connection((address.hostname, port), timeout=1).close()
     except (OSError, ValueError):
         return False
     return True

@@ -15,6 +15,10 @@ TEAM = "amplifier"
 URGENT, HIGH, NORMAL, LOW = 2, 1, 0, -1
 
 
+class SaidNothing(ModelError):
+    pass
+
+
 class Part(Agent[Trigger, Output]):
     max_memories = 0
 
@@ -37,5 +41,5 @@ async def write(
     if reply.finish == "length" and (end := max(map(text.rfind, ".!?"))) > len(text) // 3:
         text = text[: end + 1]
     if not text:
-        raise ModelError(f"{reply.model} said nothing")
+        raise SaidNothing(f"{reply.model} said nothing")
     return Reply(text, reply.model, reply.usage, reply.finish)

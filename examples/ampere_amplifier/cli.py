@@ -81,12 +81,15 @@ async def amplify(
         if ctx.args or any(ctx.get_parameter_source(n).name == "COMMANDLINE" for n in ctx.params):  # type: ignore[union-attr]
             raise UsageError(f"put the options after `{ctx.invoked_subcommand}`")
         return 0
-    if mode == "advocate" and not claim and not sys.stdin.isatty():
+    if mode == "advocate" and not claim and sys.stdin and not sys.stdin.isatty():
         piped = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "surrogateescape")
         claim = piped.read(LONGEST_INPUT + 1)
     flag = MODES[mode].input if mode in MODES else "url"
     texts = {"url": [url], "claim": [claim], "theme": [theme], "premise": [premise]}
     inputs = [text for text in texts.get(flag, sources or []) if text.strip()]
+    for name, given in (texts | {"sources": sources or []}).items():
+        if any(given) and (mode == "think" or name != flag):
+            complain(f"--{name} is for another --mode, and is ignored", "warning")
     if mode != "think" and len(inputs) < (2 if mode == "connector" else 1):
         complain(f"{mode} needs --{flag}" + ", two or more" * (mode == "connector"))
         return FAILED
@@ -211,12 +214,12 @@ async def _show(
 def _print(entry: Entry) -> None:
     facts = entry.metadata
     title = f"thought {facts['thought_number']}" if entry.type == "thought" else entry.type
-    source = f"  {facts['model']}, {facts['route']}" if "route" in facts else ""
+    source = ", ".join(facts[name] for name in ("model", "route") if name in facts)
     heading = (facts.get("step", title), f"bold {_COLOURS.get(entry.type, 'dim')}")
     say(
         "\n",
         heading,
-        (source, "dim"),
+        (source and f"  {source}", "dim"),
         "\n" if "\n" in entry.content or source else "  ",
         entry.content,
     )

@@ -48,11 +48,12 @@ class Standing:
     quality: float | None = None
     changed: tuple[str, ...] = ()  # by the latest directive
     reviewed: int = 0  # the number of the last thought that was
+    subject_since: int = 0  # the number of the last thought on another subject
 
-    def resumed(self, asked: Conditions) -> "Standing":
+    def resumed(self, asked: Conditions, last_thought: int) -> "Standing":
         """Only what the user has changed since last time replaces the supervisor's choices."""
         if asked.subject != self.asked.subject:
-            return Standing(asked, asked, asked, self.trust, reviewed=self.reviewed)
+            return Standing(asked, asked, asked, self.trust, subject_since=last_thought)
         changes = {n: value for n, value in vars(asked).items() if value != getattr(self.asked, n)}
         conditions, safe = replace(self.conditions, **changes), replace(self.safe, **changes)
         return replace(self, asked=asked, conditions=conditions, safe=safe)

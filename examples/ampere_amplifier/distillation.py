@@ -23,6 +23,7 @@ _TASKS = (
     "What would you check first in a problem with {}, and why?",
     "Explain one trade-off in {}.",
 )
+_TRIES = 3
 _TEACHER = "You teach a small model. Write a lesson of 200 to 400 words, with concrete principles."
 _STUDENT = "Answer in two to four sentences, in your own words."
 
@@ -73,7 +74,9 @@ class Distiller(Part[Study, Tried]):
             answer = await write(ctx, "local", _STUDENT, prompt, 0.3, 200)
             return await asyncio.to_thread(_marks, answer.text, lesson)
 
-        unaided, aided = await quality(task), await quality(f"{lesson}\n\n{task}")
+        # With one try on each side, a useless lesson would win half the time.
+        unaided = max([await quality(task) for _ in range(_TRIES)])
+        aided = min([await quality(f"{lesson}\n\n{task}") for _ in range(_TRIES)])
         wins = wins + 1 if aided > unaided else 0
         return Plan(
             Tried(

@@ -42,6 +42,10 @@ class JournalFiles:
         """Bring a session's files up to date."""
         ordered = entries.select().filter_by(session=session).order_by(entries.c.number)
         async with self._writing:
+            paths = self.path(session), self.path(session, "md")
+            if any(_size(path) < self._sizes.get(path, 0) for path in paths):  # moved, or cut
+                self._through.pop(session, None)
+                self._sizes.update(dict.fromkeys(paths, 0))
             while rows := await self._runtime.query(
                 Journal,
                 ordered.where(entries.c.number > self._through.get(session, 0)).limit(_PAGE),
@@ -68,6 +72,10 @@ class JournalFiles:
         name = f"{digest(entry.metadata['url'])}_check_{entry.metadata['index']}.txt"
         (folder := self._folder / "watcher_snapshots").mkdir(exist_ok=True)
         (folder / name).write_text(text, "utf-8")
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
 
 
 def _as_markdown(entry: Entry) -> str:

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from ampere import Event, Record
 from ampere.projections import Projection
 from ampere_amplifier import events
+from ampere_amplifier.jobs import job_of
 
 _BACKENDS = {"ollama_chat": "ollama", "zai": "glm"}
 
@@ -18,6 +19,7 @@ entries = sa.Table(
     sa.MetaData(),
     sa.Column("number", sa.Integer, primary_key=True),
     sa.Column("session", sa.Text, index=True),
+    sa.Column("job", sa.Text),
     sa.Column("entry", sa.JSON),
     sa.Column("snapshot", sa.Text),
 )
@@ -53,7 +55,7 @@ class Journal(Projection):
             entry = Entry(
                 f"{time:%H%M%S%f}", time.isoformat(), kind, content, details, event.session
             )
-            row = {"session": event.session, "entry": asdict(entry)}
+            row = {"session": event.session, "job": job_of(record), "entry": asdict(entry)}
             db.execute(entries.insert(), row | {"snapshot": getattr(event, "snapshot", None)})
 
 
@@ -78,7 +80,8 @@ def _said(event: Event) -> Iterator[tuple[str, str, dict[str, Any]]]:
         case events.Tried():
             step = "promoted" if event.promoted else "kept" if event.wins else "rejected"
             text = (
-                f"{event.topic}: {event.unaided:.2f} without the lesson, {event.aided:.2f} with it"
+                f"{event.topic}: at best {event.unaided:.2f} without the lesson, "
+                f"and at worst {event.aided:.2f} with it"
             )
             facts = event.model_dump(exclude={"session", "promoted"})
             yield "mode_output", text, {"mode": "distill", "step": step, **facts}

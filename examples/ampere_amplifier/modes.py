@@ -136,24 +136,20 @@ class Explorer(Part[Explore, ModeOutput]):
                 session=asked.session, mode=asked.mode, text=text, details=about | details
             )
 
-        async def answer(*parts: str) -> str:
+        async def answer(label: str, *parts: str) -> ModeOutput:
             prompt = "\n\n".join([material, *parts, "Answer in one short paragraph."])
-            return (
-                await write(ctx, "cloud", mode.role, prompt, mode.temperature, mode.tokens)
-            ).text
+            reply = await write(ctx, "cloud", mode.role, prompt, mode.temperature, mode.tokens)
+            place = {mode.label: label, "step": label, "index": len(found) + 1}
+            return entry(reply.text, **place, model=reply.model)
 
         material = await _material(ctx, mode)
         if asked.mode == "reporter":
             await ctx.emit(entry(material[:500], step="excerpt"))
-        found = []
-        for index, (label, task) in enumerate([*mode.steps.items()][: asked.steps], 1):
-            text = await answer(task)
-            await ctx.emit(entry(text, **{mode.label: label}, step=label, index=index))
-            found.append(f"{label}: {text}")
-        closing = await answer(*found, mode.closing_task)
-        return Plan(
-            entry(closing, **{mode.label: mode.closing}, step=mode.closing, index=len(found) + 1)
-        )
+        found: list[str] = []
+        for label, task in [*mode.steps.items()][: asked.steps]:
+            await ctx.emit(step := await answer(label, task))
+            found.append(f"{label}: {step.text}")
+        return Plan(await answer(mode.closing, *found, mode.closing_task))
 
 
 async def _material(ctx: Context[Explore], mode: Mode) -> str:

@@ -20,6 +20,8 @@ def is_url(text: str) -> bool:
 
 def host_of(url: str) -> NetworkDomain:
     try:
+        if "@" in urlsplit(url).netloc:
+            raise UsageError("an address cannot hold a login, since the journal keeps it")
         if is_url(url) and (host := urlsplit(url).hostname):
             return NetworkDomain(host)
     except ValueError:
@@ -40,6 +42,6 @@ async def read_page(ctx: Context[Any], url: str) -> str:
 def extract(body: str) -> str:
     import trafilatura  # slow to import
 
-    if body.lstrip().startswith("<"):
+    if trafilatura.load_html(body) is not None:
         body = trafilatura.extract(body, favor_recall=True) or trafilatura.html2txt(body)
     return body.strip()[:_LONGEST]

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from ampere import Context, ModelError, Reply
 from ampere_amplifier import boundaries
+from ampere_amplifier.base import SaidNothing
 from ampere_amplifier.boundaries import Boundaries, experience, reflexes
 from ampere_amplifier.confidence import LOCAL_ENOUGH, Experience, confidence, size_of, task_of
 from ampere_amplifier.events import ForModels, Routed, Target
@@ -53,11 +54,7 @@ async def route(
         tries, facts["state"] = [reflex], "known-known"
     else:
         stays_local = sure >= LOCAL_ENOUGH or (past.sightings + 1) % _RETRY_LOCAL_EVERY == 0
-        tries = [await attempt("local" if stays_local else "cloud")]
-        is_poor = tries[0].quality <= boundaries.CORRECT_ABOVE["local"]
-        if stays_local and is_poor and tries[0].target == "local" and ctx.trigger.cloud:
-            with suppress(ModelError):  # a poor answer is better than none
-                tries.append(await attempt("cloud"))
+        tries = await _tries(attempt, stays_local, has_cloud=bool(ctx.trigger.cloud))
     best, costs = max(tries, key=lambda result: result.quality), [result.cost for result in tries]
     await ctx.emit(
         Routed(
@@ -74,6 +71,22 @@ async def route(
         )
     )
     return best
+
+
+async def _tries(
+    attempt: Callable[[str], Awaitable[Result]], stays_local: bool, *, has_cloud: bool
+) -> list[Result]:
+    try:
+        first = await attempt("local" if stays_local else "cloud")
+    except SaidNothing:  # which the relay takes for an answer
+        if not has_cloud:
+            raise
+        return [await attempt("cloud" if stays_local else "local")]
+    is_poor = first.target == "local" and first.quality <= boundaries.CORRECT_ABOVE["local"]
+    if stays_local and is_poor and has_cloud:
+        with suppress(ModelError):  # a poor answer is better than none
+            return [first, await attempt("cloud")]
+    return [first]
 
 
 async def _experience(ctx: Context[Any], task: str, size: int) -> Experience:

@@ -32,9 +32,11 @@ class Supervisor(Part[Begin | ReviewDue, Began | Reviewed | None]):
         self, ctx: Context[Begin | ReviewDue], observation: Observation
     ) -> Plan[Began | Reviewed]:
         trigger, before = ctx.trigger, await read_standing(ctx)
+        latest = (await ctx.query(ThoughtStream, _LATEST))[::-1]
         if isinstance(trigger, Begin):
-            return Plan(Began(session=trigger.session, standing=before.resumed(trigger.asked)))
-        rows = (await ctx.query(ThoughtStream, _LATEST))[::-1]
+            standing = before.resumed(trigger.asked, latest[-1]["number"] if latest else 0)
+            return Plan(Began(session=trigger.session, standing=standing))
+        rows = [row for row in latest if row["number"] > before.subject_since]
         # Scoring the same thoughts again would say nothing of the last directive.
         if len(rows) < FEWEST or rows[-1]["number"] == before.reviewed:
             return Plan(None)

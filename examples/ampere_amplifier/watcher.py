@@ -2,6 +2,7 @@
 
 import difflib
 import hashlib
+import re
 
 from ampere import Context, ModelError, Observation, Plan, ToolError
 from ampere.plugins import Fetch
@@ -9,6 +10,7 @@ from ampere_amplifier.base import HIGH, Part, write
 from ampere_amplifier.events import Check, ModeOutput
 from ampere_amplifier.pages import read_page
 
+_SENTENCE_END = re.compile(r"\n|(?<=[.!?]) ")  # a whole paragraph comes as one line
 _MOST_LINES = 10
 _LONGEST_LINE = 300
 _ROLE = "A web page has changed. Say in one short paragraph what the change means."
@@ -53,7 +55,8 @@ class Watcher(Part[Check, ModeOutput]):
 
 
 def _difference(before: str, after: str) -> tuple[list[str], list[str]]:
-    _, _, *lines = difflib.unified_diff(before.split("\n"), after.split("\n"), n=0)
+    old, new = _SENTENCE_END.split(before), _SENTENCE_END.split(after)
+    lines = [*difflib.unified_diff(old, new, n=0)][2:]
     added, removed = (
         [line[1 : _LONGEST_LINE + 1] for line in lines if line[0] == sign][:_MOST_LINES]
         for sign in "+-"
