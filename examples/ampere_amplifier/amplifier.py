@@ -110,9 +110,7 @@ class Amplifier:
         _check_texts([context])
         if not (0 <= interval < 1e9 and 0 < supervisor_interval < 1e9 and 0 <= temperature <= 2):
             raise UsageError("intervals are seconds, from 0 up, and a temperature is from 0 to 2")
-        _check_counts(
-            max_thoughts=1 if max_thoughts is None else max_thoughts, max_tokens=max_tokens
-        )
+        _check_counts(max_tokens=max_tokens)
         asked = Conditions(context.strip(), temperature=temperature, interval=interval)
         tick = events.Tick(session=self._session.name, cloud=self._cloud, max_tokens=max_tokens)
         every = supervisor_interval if supervise else None

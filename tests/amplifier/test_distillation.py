@@ -1,8 +1,11 @@
+import random
+
 from ampere import ModelError
 from ampere.testing import ScriptedModel
 from tests.amplifier.helpers import (
     GOOD,
     NONSENSE,
+    PROSE,
     failures,
     gathered,
     opened,
@@ -57,11 +60,18 @@ async def test_a_lesson_that_harms_changes_nothing_or_is_only_copied_is_not_kept
 
 
 async def test_a_loss_ends_a_streak(tmp_path):
-    win, loss = [NONSENSE, GOOD], [GOOD, NONSENSE]
+    win, loss = [NONSENSE] * 3 + [GOOD] * 3, [GOOD] * 3 + [NONSENSE] * 3
     model = saying([*win, *win, *loss, *win])
     async with opened(tmp_path, model, cloud_model=(cloud := teacher())) as amplifier:
         assert await steps(amplifier, 4) == ["kept", "kept", "rejected", "kept"]
     assert len(cloud.requests) == 2
+
+
+async def test_luck_promotes_no_lesson(tmp_path):
+    chance = random.Random(0)
+    model = ScriptedModel(lambda _: chance.choice(PROSE))
+    async with opened(tmp_path, model, cloud_model=teacher()) as amplifier:
+        assert set(await steps(amplifier, 40)) <= {"kept", "rejected"}
 
 
 async def test_a_failing_student_stops_the_trials(tmp_path):

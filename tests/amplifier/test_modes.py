@@ -104,11 +104,29 @@ async def test_the_watcher_records_a_baseline_errors_and_changes(tmp_path, serve
     steps = [entry.metadata["step"] for entry in entries]
     assert steps == ["baseline", "unchanged", "error", "changed", "unchanged"]
     changed = entries[3]
-    assert changed.metadata["added"] == [PROSE[3][:300]]
-    assert changed.metadata["removed"] == [PROSE[0][:300]]
+    assert " ".join(changed.metadata["added"]) == PROSE[3]
+    assert " ".join(changed.metadata["removed"]) == PROSE[0]
     assert changed.content.endswith("It moved on.") and len(model.requests) == 1
     (snapshot,) = tmp_path.glob("journals/watcher_snapshots/*_check_4.txt")
     assert snapshot.read_text() == "\n".join(PROSE[1:4])
+
+
+async def test_a_change_at_the_end_of_a_long_paragraph_shows(tmp_path, serve):
+    url = serve(*(page(article(f"{GOOD} {PROSE[0]} {PROSE[1]} It costs ${n}.")) for n in (5, 9)))
+    async with opened(tmp_path, saying(PROSE)) as amplifier:
+        _, changed = await gathered(amplifier.watch(url, interval=0, checks=2))
+    assert changed.content.startswith("+ It costs $9.\n- It costs $5.\n")
+
+
+async def test_markup_is_stripped_from_pages_and_from_nothing_else(tmp_path, serve):
+    readme = f"<!-- badge -->\n# Ice\n\n{GOOD}"
+    pages = page(readme.encode(), "text/plain"), page(b"Notice\n" + article(GOOD))
+    async with opened(tmp_path, saying(PROSE)) as amplifier:
+        plain, html = [
+            (await gathered(amplifier.explore("reporter", serve(each), steps=1)))[0].content
+            for each in pages
+        ]
+    assert plain == readme and GOOD in html and "track()" not in html
 
 
 async def test_a_change_is_recorded_when_no_model_can_comment(tmp_path, serve):
@@ -158,6 +176,7 @@ async def test_wrong_inputs_are_refused_by_name(tmp_path):
         for arguments, cause in {
             ("reporter", "example.com"): "not an http",
             ("reporter", "http://[bad"): "not an http",
+            ("reporter", "http://ada:secret@127.0.0.1/"): "cannot hold a login",
             ("mirror", " "): "cannot be empty",
             ("mirror", "x" * 20_001): "at most 20,000",
             ("connector", "one"): "2 to 10 sources",
@@ -208,3 +227,10 @@ def test_a_claim_in_another_encoding_is_refused_by_name(encoding, tmp_path):
     with start("amplifier", *flags, cwd=tmp_path, stdin=subprocess.PIPE, text=False) as process:
         _, complaint = process.communicate("Cafés are quiet.".encode(encoding), timeout=200)
     assert (process.returncode, complaint) == (2, b"error: an input is not UTF-8 text\n")
+
+
+def test_an_input_for_another_mode_is_pointed_out(tmp_path, provider):
+    provider.replies.append(GOOD)
+    flags = "--claim", "Ice is slow.", "--max-thoughts", 1, "--model", LOOPBACK
+    done = ampere("amplifier", *flags, cwd=tmp_path)
+    assert done.stderr == "warning: --claim is for another --mode, and is ignored\n"

@@ -126,3 +126,11 @@ async def test_a_busy_model_serves_questions_then_modes_then_thoughts_then_lesso
         await asyncio.gather(*tasks)
     order = [*dict.fromkeys(request.agent for request in model.requests[1:])]
     assert order == ["Answerer", "Explorer", "Thinker", "Distiller"]
+
+
+async def test_a_model_that_says_nothing_hands_over_to_the_other(tmp_path):
+    async with opened(tmp_path, saying([""]), cloud_model=saying([GOOD], name="big")) as amplifier:
+        (thought,) = await thoughts(amplifier, 1)
+    async with opened(tmp_path, saying([GOOD]), cloud_model=saying([""], name="big")) as amplifier:
+        (answer,) = await gathered(amplifier.ask("hi"))
+    assert [entry.metadata["route"] for entry in (thought, answer)] == ["cloud", "local"]

@@ -110,10 +110,18 @@ def test_trust_governs_how_bold_a_change_is():
 
 @given(st.lists(st.builds(Scores, SHARES, SHARES, SHARES, SHARES, SHARES), max_size=40))
 def test_no_run_of_scores_takes_trust_or_conditions_out_of_bounds(history):
-    standing = Standing().resumed(replace(Standing().asked, subject="tides"))
+    standing = Standing().resumed(replace(Standing().asked, subject="tides"), 0)
     for scores in history:
         standing, _ = review(standing, scores, Random(0))
         now = standing.conditions
         assert 0.05 <= standing.trust <= 0.95 and standing.declines < 3
         assert 0.5 <= now.temperature <= 0.9 and 5 <= now.interval <= 20
         assert "tides" in now.cue(1)
+
+
+async def test_a_new_subject_is_not_judged_on_the_old_ones_thoughts(tmp_path):
+    async with opened(tmp_path, saying(PROSE)) as amplifier:
+        await thoughts(amplifier, 12, "cats")
+        await thoughts(amplifier, 4, "dogs", supervise=True)
+    (review,) = journalled(tmp_path, "summary")
+    assert review["metadata"]["thoughts_reviewed"] == 4

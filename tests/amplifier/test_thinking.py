@@ -89,6 +89,15 @@ async def test_a_line_that_a_crash_cut_short_is_mended_at_the_next_start(tmp_pat
         assert path.read_bytes() == whole
 
 
+async def test_a_journal_that_is_moved_away_is_written_whole_again(tmp_path):
+    async with opened(tmp_path, saying(PROSE)) as amplifier:
+        await thoughts(amplifier, 2)
+        (tmp_path / "journals").rename(tmp_path / "old")
+        await thoughts(amplifier, 1)
+    assert [entry["content"] for entry in journalled(tmp_path, "thought")] == PROSE[:3]
+    assert PROSE[0] in amplifier.journal.with_suffix(".md").read_text()
+
+
 async def test_a_failed_tick_is_journalled_and_the_next_tries_again(tmp_path):
     model = saying([PROSE[0], ModelError("the model is down"), "  ", PROSE[1]])
     async with opened(tmp_path, model) as amplifier:
