@@ -86,8 +86,9 @@ async def amplify(
         claim = piped.read(LONGEST_INPUT + 1)
     flag = MODES[mode].input if mode in MODES else "url"
     texts = {"url": [url], "claim": [claim], "theme": [theme], "premise": [premise]}
-    inputs = [text for text in texts.get(flag, sources or []) if text.strip()]
-    for name, given in (texts | {"sources": sources or []}).items():
+    texts["sources"] = sources or []
+    inputs = [text for text in texts[flag] if text.strip()]
+    for name, given in texts.items():
         if any(given) and (mode == "think" or name != flag):
             complain(f"--{name} is for another --mode, and is ignored", "warning")
     if mode != "think" and len(inputs) < (2 if mode == "connector" else 1):
