@@ -1,9 +1,9 @@
 """An OpenAI-compatible server on loopback, as strict about requests as the real ones."""
 
 import json
-import threading
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.loopback import QuietHandler, Server
 
 USAGE = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
 
@@ -31,24 +31,14 @@ def calls(*pairs, **extra):
     return {"content": None, "tool_calls": listed, **extra}
 
 
-class Provider(ThreadingHTTPServer):
+class Provider(Server):
     key = "sk-loopback-0123456789abcdef"
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        super().__init__(Handler)
+        self.url += "/v1"
         self.replies = []
         self.requests = []
-        self.closing = threading.Event()
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.closing.set()
-        self.shutdown()
-        self.server_close()
 
 
 def fault_in(messages):
@@ -67,7 +57,7 @@ def fault_in(messages):
     return None
 
 
-class Handler(BaseHTTPRequestHandler):
+class Handler(QuietHandler):
     protocol_version = "HTTP/1.1"
 
     def do_POST(self):
@@ -144,6 +134,3 @@ class Handler(BaseHTTPRequestHandler):
         send(json.dumps(self.body(request, "chat.completion.chunk", [], usage=USAGE)))
         send("[DONE]")
         self.wfile.write(b"0\r\n\r\n")
-
-    def log_message(self, *_):
-        pass

@@ -1,10 +1,13 @@
 """Agents and helpers that many tests share."""
 
 import asyncio
+import importlib.util
 import os
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 from ampere import Agent, Event, Plan, Runtime, tool
 from ampere.plugins import NativeAction
@@ -12,6 +15,10 @@ from ampere.testing import ScriptedModel, ToolCall
 
 ROOT = Path(__file__).parent.parent
 MAY_REFUND = {"Clerk": [NativeAction("refund")]}
+
+needs_embedded = pytest.mark.skipif(
+    not importlib.util.find_spec("mistralrs"), reason='needs the extra "local"'
+)
 
 
 class RefundRequested(Event):

@@ -4,9 +4,7 @@ import gzip
 import os
 import shutil
 import socket
-import threading
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -14,6 +12,7 @@ import pytest
 from ampere import Runtime, Spark
 from ampere.plugins import Fetch, FileRead, Files, FileWrite, Terminal
 from ampere.testing import ScriptedModel, ToolCall
+from tests.loopback import QuietHandler, Server
 from tests.shop import Said, results_of, using
 
 EVERYWHERE = [FileRead("/"), FileWrite("/")]
@@ -83,7 +82,7 @@ async def test_what_cannot_be_read_is_named(root):
     assert (root / "big").read_text() == "x" * 11
 
 
-class Site(BaseHTTPRequestHandler):
+class Site(QuietHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
         port = self.server.server_port
@@ -111,21 +110,13 @@ class Site(BaseHTTPRequestHandler):
             while self.path == "/drip" and not self.server.closing.wait(0.05):
                 self.wfile.write(b"x")
 
-    def log_message(self, *_):
-        pass
-
 
 @pytest.fixture
 def site():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Site) as server:
-        server.asked, server.closing = [], threading.Event()
-        server.get = lambda path: ToolCall(
-            "fetch", {"url": f"http://127.0.0.1:{server.server_port}{path}"}
-        )
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with Server(Site) as server:
+        server.asked = []
+        server.get = lambda path: ToolCall("fetch", {"url": server.url + path})
         yield server
-        server.closing.set()
-        server.shutdown()
 
 
 async def test_fetch_checks_the_host_of_every_redirect(site):

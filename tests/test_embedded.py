@@ -1,20 +1,16 @@
 """The real embedded model."""
 
 import asyncio
-import importlib.util
 import json
 
-import pytest
 from pydantic import BaseModel, Field
 
 from ampere import Agent, Runtime, Text, tool
-from tests.shop import Said, ampere
+from tests.shop import Said, ampere, needs_embedded
 
 MODEL = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
 
-pytestmark = pytest.mark.skipif(
-    not importlib.util.find_spec("mistralrs"), reason='needs the extra "local"'
-)
+pytestmark = needs_embedded
 
 
 class Chat(Agent[Said, str]):

@@ -1,9 +1,7 @@
 """OpenTelemetry, with the real SDK and an OTLP receiver on loopback."""
 
 import sqlite3
-import threading
 from contextlib import closing
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from opentelemetry import metrics, trace
@@ -17,6 +15,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from ampere import Agent, ModelError, Runtime, tool
 from ampere.testing import ManualClock, ScriptedModel, ToolCall
 from tests.browser import api
+from tests.loopback import QuietHandler, Server
 from tests.provider import calls
 from tests.shop import (
     A17,
@@ -76,7 +75,7 @@ def sdk(monkeypatch):
 
 @pytest.fixture
 def receiver():
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
             for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
@@ -85,14 +84,9 @@ def receiver():
             self.send_header("Content-Length", "0")
             self.end_headers()
 
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.spans, server.status, server.url = [], 200, f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with Server(Handler) as server:
+        server.spans, server.status = [], 200
         yield server
-        server.shutdown()
 
 
 async def test_spans_and_metrics_follow_the_genai_conventions_and_hold_no_content(sdk, provider):

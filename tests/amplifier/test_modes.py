@@ -2,9 +2,7 @@
 
 import socket
 import subprocess
-import threading
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -21,6 +19,7 @@ from tests.amplifier.helpers import (
     prompt_of,
     saying,
 )
+from tests.loopback import QuietHandler, Server
 from tests.shop import ampere, start
 
 
@@ -32,7 +31,7 @@ def article(*paragraphs):
     ).encode()
 
 
-class Site(BaseHTTPRequestHandler):
+class Site(QuietHandler):
     def do_GET(self):
         versions = self.server.pages[self.path]
         status, headers, body = versions.pop(0) if len(versions) > 1 else versions[0]
@@ -43,9 +42,6 @@ class Site(BaseHTTPRequestHandler):
         with suppress(OSError):
             self.wfile.write(body)
 
-    def log_message(self, *_):
-        pass
-
 
 def page(body, kind="text/html", status=200, **headers):
     return status, {"Content-Type": kind, **headers}, body
@@ -54,16 +50,14 @@ def page(body, kind="text/html", status=200, **headers):
 @pytest.fixture
 def serve():
     """Gives the address of a page, which goes through these versions."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Site) as server:
+    with Server(Site) as server:
         server.pages = {}
 
         def add(*versions):
             server.pages[path := f"/{len(server.pages)}"] = [*versions]
-            return f"http://127.0.0.1:{server.server_port}{path}"
+            return server.url + path
 
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield add
-        server.shutdown()
 
 
 @pytest.mark.parametrize(

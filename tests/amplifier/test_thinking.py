@@ -1,7 +1,6 @@
 """The thinker, its backends and its journal."""
 
 import asyncio
-import importlib.util
 import json
 import re
 import shutil
@@ -26,11 +25,7 @@ from tests.amplifier.helpers import (
     thoughts,
 )
 from tests.provider import Provider, Status
-from tests.shop import ampere, start, stored_bytes
-
-needs_embedded = pytest.mark.skipif(
-    not importlib.util.find_spec("mistralrs"), reason='needs the extra "local"'
-)
+from tests.shop import ampere, needs_embedded, start, stored_bytes
 
 
 def files_in(folder):
