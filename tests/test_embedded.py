@@ -52,6 +52,17 @@ async def test_runs_at_the_same_time_each_get_their_own_answer():
     assert all(city in run.output for city, run in zip(capitals.values(), runs, strict=True))
 
 
+async def test_runs_that_reach_the_model_at_the_same_instant_all_complete():
+    class Curt(Chat):
+        settings = {"max_tokens": 1}
+        max_memories = 0
+
+    async with Runtime(":memory:", agents=[Curt()], model=MODEL) as runtime:
+        for _ in range(12):
+            runs = await asyncio.gather(*(runtime.run(Said(text="Hi")) for _ in range(4)))
+            assert [(run.status, run.reason) for run in runs] == [("completed", None)] * 4
+
+
 async def test_a_folder_serves_as_a_model_and_nested_arguments_are_held_to_their_schema():
     from huggingface_hub import snapshot_download
 

@@ -31,6 +31,7 @@ _MAX_TOKENS = 512
 # Loading takes seconds and much memory, so every runtime in the process shares a loaded model.
 _loaded: dict[Path, Any] = {}
 _loading = threading.Lock()
+_sending = threading.Lock()  # a runner raises if two threads hand it requests at once
 
 
 async def open_model(name: str) -> "EmbeddedModel":
@@ -87,8 +88,10 @@ class EmbeddedModel:
         )
 
     def _generate(self, request: Any, on_piece: Callable[[str], bool]) -> Any:
+        with _sending:
+            chunks = self._runner.send_chat_completion_request(request)
         chunk = None
-        for chunk in self._runner.send_chat_completion_request(request):
+        for chunk in chunks:
             if not on_piece(chunk.choices[0].delta.content or ""):
                 break
         return chunk
