@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 from os import PathLike
 from typing import Any
 
+from ampere.bus.attachment import Attachment
 from ampere.bus.event import Event
 from ampere.bus.messages import Message, ToolRequest
 from ampere.errors import ModelError, storable
@@ -29,7 +30,7 @@ class ToolCall:
     arguments: Mapping[str, Any] | str = field(default_factory=dict)
 
 
-Reply = str | Event | ToolCall | Sequence[ToolCall] | Exception
+Reply = str | Event | Attachment | ToolCall | Sequence[ToolCall] | Exception
 
 
 class ScriptedModel:
@@ -37,6 +38,7 @@ class ScriptedModel:
 
     A list of `ToolCall`s is one reply with parallel calls. An exception is raised.
     Each reply reports `tokens`, in and out, which cost nothing unless `name` is given a price.
+    Streamed text takes `pause` seconds a piece.
     """
 
     def __init__(
@@ -45,22 +47,28 @@ class ScriptedModel:
         *,
         name: str = "scripted",
         tokens: tuple[int, int] = (0, 0),
+        pause: float = 0,
     ) -> None:
         self.name = name
         self.requests: list[ModelRequest] = []
         self._replies = [replies] if isinstance(replies, str) else replies
         self._tokens = tokens
+        self._pause = pause
 
     async def complete(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
         self.requests.append(request)
         reply = await self._next(request)
         if isinstance(reply, Exception):
             raise reply
+        if isinstance(reply, Attachment):
+            return ModelReply(Message("assistant", attachments=(reply,)), *self._tokens)
         if isinstance(reply, str | Event):
             text = storable(reply) if isinstance(reply, str) else request.output.dump(reply)
             if on_text:
                 for start in range(0, len(text), size := max(8, len(text) // 50)):
                     on_text(text[start : start + size])
+                    if self._pause:
+                        await asyncio.sleep(self._pause)
             return ModelReply(Message("assistant", text), *self._tokens)
         calls = [reply] if isinstance(reply, ToolCall) else reply
         requests = (_request(call, f"call_{request.step}_{n}") for n, call in enumerate(calls, 1))

@@ -16,8 +16,9 @@ PUBLIC = {
         tool""",
     "ampere.cli": "Db ModelName command complain say",
     "ampere.config": "Budget Config ModelInfo Needs ProviderLimit Route",
-    "ampere.events": """ModelCalled ModelFailed ModelReplied PermissionDenied PhaseEntered
-        PhaseExited QuestionAsked RunCancelled RunCompleted RunEnded RunFailed RunStarted RunWaiting
+    "ampere.events": """ModelCalled ModelFailed ModelReplied PermissionDenied PermissionGranted
+        PermissionRevoked PhaseEntered PhaseExited QuestionAsked RunCancelled RunCompleted RunEnded
+        RunFailed RunStarted RunWaiting
         TextOutput TextStreamed ToolCalled ToolFinished UnknownEvent""",
     "ampere.plugins": """Fetch FileRead FileWrite Files KnowledgeQuery LinkAccess Manifest Mcp
         McpServer ModelAccess NativeAction NetworkDomain Permission Plugin Terminal""",
@@ -26,7 +27,7 @@ PUBLIC = {
     "ampere.surfaces": """Answer Card Choice Confirmation DateTimeField Form NumberField Option
         SecretField SelectionField Slot TextField ToggleField""",
     "ampere.testing": "ManualClock ModelRequest ScriptedModel ToolCall replay",
-    "ampere.ui": "Page create_app serve",
+    "ampere.ui": "Page create_app serve serve_socket",
     "ampere_amplifier": "Amplifier Entry Scores score",
 }
 

@@ -47,12 +47,14 @@ class Files(Plugin):
         return f"wrote {len(data):,} bytes"
 
     @tool(requires=[_READ, _WRITE])
-    def edit_file(self, path: str, old: Annotated[str, Field(min_length=1)], new: str) -> str:
-        """Replace a passage that occurs exactly once in a text file."""
+    def edit_file(
+        self, path: str, old: Annotated[str, Field(min_length=1)], new: str, every: bool = False
+    ) -> str:
+        """Replace a passage that occurs exactly once in a text file, or `every` occurrence."""
         text = self._read(path, "utf-8", newline="")
         if "\r\n" in text:  # the model was shown plain line ends, and the file keeps its own
             old, new = (part.replace("\r\n", "\n").replace("\n", "\r\n") for part in (old, new))
-        if text.count(old) != 1:
+        if text.count(old) != 1 and not (every and old in text):
             raise ToolError(f"that passage occurs {text.count(old)} times in {path}")
         return self.write_file(path, text.replace(old, new))
 

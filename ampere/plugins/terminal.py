@@ -53,6 +53,10 @@ class Terminal(Plugin):
     )
     async def run_command(self, command: str) -> CommandResult:
         """Run a shell command in the working folder, with no network."""
+        return await self.run(command)
+
+    async def run(self, command: str, output: bytearray | None = None) -> CommandResult:
+        """For a tool of your own, which must ask the gate itself. `output` fills as it runs."""
         self.root.mkdir(parents=True, exist_ok=True)
         # The first line tells a sandbox that would not start from a command that failed.
         process = await asyncio.create_subprocess_exec(
@@ -64,7 +68,7 @@ class Terminal(Plugin):
             env={},
         )
         assert process.stdout is not None
-        output, left_out = bytearray(), 0
+        output, left_out = bytearray() if output is None else output, 0
         try:
             async with asyncio.timeout(self.seconds):
                 if (first := await process.stdout.readline()) != _STARTED:

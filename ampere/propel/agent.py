@@ -81,6 +81,10 @@ class Agent(Generic[Trigger, Output]):
         if "name" not in vars(cls):
             cls.name = cls.__name__
 
+    def accepts(self, trigger: Trigger) -> bool:
+        """Whether this event is for this agent. It must depend on nothing else that changes."""
+        return True
+
     def key(self, trigger: Trigger) -> str | None:
         """Whose work this is. Runs with one key share history and memory, and run in order.
 

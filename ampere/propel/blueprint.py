@@ -3,7 +3,7 @@
 import inspect
 import logging
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -39,7 +39,7 @@ class Blueprint:
         self.outputs: tuple[type, ...] = members(output)
         self.overridden = {
             phase
-            for phase in (*PHASES, "instructions", "key", "confidence")
+            for phase in (*PHASES, "instructions", "accepts", "key", "confidence")
             if getattr(getattr(agent, phase), "__func__", None) is not getattr(Agent, phase)
         }
         self._check()
@@ -60,6 +60,13 @@ class Blueprint:
     def needs_model(self) -> bool:
         """Whether it is sure to call the runtime's model."""
         return not self.agent.model and "plan" not in self.overridden
+
+    def declines(self, event: Callable[[], Event]) -> bool:
+        """An error declines nothing: it fails the run, where it can be seen."""
+        try:
+            return "accepts" in self.overridden and not self.agent.accepts(event())
+        except Exception:
+            return False
 
     def _check(self) -> None:
         agent, name = self.agent, self.name

@@ -4,6 +4,7 @@ import inspect
 import random
 import secrets
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack, overload
 
@@ -57,6 +58,10 @@ class _Asking(TypedDict, total=False):
     needs: Needs | None
 
 
+def _as_messages(prompt: Prompt) -> list[Message]:
+    return [Message("user", prompt)] if isinstance(prompt, str) else list(prompt)
+
+
 class Context(ToolContext, Generic[Trigger_co, Deps_co]):
     """One run's view of the world. Each method is recorded, and served again after a restart."""
 
@@ -106,6 +111,7 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         """Ask a model, without tools. What is not given here is the agent's own.
 
         With `Reply` as the output, the text comes with who wrote it and what that consumed.
+        With `Attachment`, the model is one that draws, and the answer is its picture.
         """
         if output is Reply:
             text, scope = await self.ask(prompt, **options), current_scope.get()
@@ -113,8 +119,18 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
             assert end is not None
             replied = end.expect(builtin.ModelReplied)
             return Reply(text, replied.model or builtin.SUPPLIED, replied.usage, replied.finish)
+        return await self._settled(
+            self._converse(_as_messages(prompt), self._asking(output, options))
+        )
+
+    async def turn(self, prompt: Prompt, **options: Unpack[_Asking]) -> list[Message]:
+        """One step of a loop of your own: the reply, then the result of each tool it calls."""
+        brief = replace(self._asking(str, options), tools=True)
+        return await self._settled(self._work.turn(_as_messages(prompt), brief))
+
+    def _asking(self, output: Any, options: _Asking) -> Brief:
         if unknown := options.keys() - _Asking.__annotations__:
-            raise TypeError(f"ask() takes no {', '.join(unknown)}")
+            raise TypeError(f"a model call takes no {', '.join(unknown)}")
         own, instructions = self._brief, options.get("instructions")
         model, settings = checked_chain(options.get("model")), options.get("settings") or {}
 
@@ -122,7 +138,7 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
             return instructions or ""
 
         self._journal.codec.keys.learn(settings)
-        brief = Brief(
+        return Brief(
             self._instructions if instructions is None else given,
             False,
             shape_of(output),
@@ -132,8 +148,6 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
             options.get("needs") or own.needs,
             model,
         )
-        messages = [Message("user", prompt)] if isinstance(prompt, str) else list(prompt)
-        return await self._settled(self._converse(messages, brief))
 
     async def ask_person(self, surface: Surface, *, timeout: float | None = None) -> Answer:
         """Put a question in the inbox. The run waits, out of memory, for an answer or timeout."""

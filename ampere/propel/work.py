@@ -37,9 +37,11 @@ class Work:
         while True:
             reply = messages[-1]
             if reply.calls:
-                results = await self._run_tools(reply.calls, brief)
-                self.tool_use += [reply, *results] if brief.tools else []
-                messages += results
+                messages += await self._answer(reply, brief)
+            elif reply.role == "assistant" and brief.output.is_picture:
+                if not reply.attachments:
+                    raise ModelError("the model gave no picture")
+                return reply.attachments[0]
             elif reply.role == "assistant":
                 try:
                     return brief.output.parse(reply.text)
@@ -53,6 +55,15 @@ class Work:
                 correction = f"{CORRECTION}{fault}. Answer again, as JSON."
                 messages.append(Message("user", correction))
             messages.append(await self.thinker.call(messages, brief))
+
+    async def turn(self, messages: Sequence[Message], brief: Brief) -> list[Message]:
+        reply = await self.thinker.call(messages, brief)
+        return [reply, *(await self._answer(reply, brief) if reply.calls else ())]
+
+    async def _answer(self, reply: Message, brief: Brief) -> list[Message]:
+        results = await self._run_tools(reply.calls, brief)
+        self.tool_use += [reply, *results] if brief.tools else []
+        return results
 
     async def _run_tools(self, requests: Sequence[ToolRequest], brief: Brief) -> list[Message]:
         # Past the limit, no step would be left to read the results.

@@ -64,6 +64,8 @@ class EmbeddedModel:
     async def complete(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
         if any(message.attachments for message in request.messages):
             raise ModelError("embedded models read only text, and this request has an attachment")
+        if request.output.is_picture:
+            raise ModelError("embedded models write only text, and cannot draw")
         loop = asyncio.get_running_loop()
         abandoned = threading.Event()
         reader = constrained.ReplyReader(request)

@@ -1,6 +1,7 @@
 """Every provider that litellm knows. Importing this takes seconds, so the relay does it lazily."""
 
 import asyncio
+import base64
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,6 +16,8 @@ os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
 import litellm
 from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
 
+from ampere.bus.attachment import Attachment
+from ampere.bus.messages import Message
 from ampere.errors import ModelError, describe
 from ampere.relay import chat
 from ampere.relay.catalogue import Capability, ModelInfo
@@ -83,6 +86,8 @@ class HostedModel:
         HostedModel._open += 1
 
     async def complete(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
+        if request.output.is_picture:
+            return await self._draw(request)
         arguments = chat.arguments(request) | {"model": self.name, "max_retries": 0}
         arguments.pop("num_retries", None)
         with self._failures(request.settings):
@@ -100,6 +105,17 @@ class HostedModel:
             self._cost(response),
             choice.finish_reason,
         )
+
+    async def _draw(self, request: ModelRequest) -> ModelReply:
+        with self._failures(request.settings):
+            response = await _api.aimage_generation(
+                **request.settings, model=self.name, prompt=request.messages[-1].text, max_retries=0
+            )
+        kind = f"image/{request.settings.get('output_format', 'png')}"
+        drawn = [image.b64_json for image in response.data if image.b64_json]
+        pictures = tuple(Attachment(base64.b64decode(data), kind) for data in drawn)
+        cost = response._hidden_params.get("response_cost")
+        return ModelReply(Message("assistant", attachments=pictures), cost=cost or None)
 
     async def embed(self, texts: Sequence[str], settings: Mapping[str, Any]) -> Embedded:
         with self._failures(settings):

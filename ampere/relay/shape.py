@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, PydanticUserError, create_model
 from pydantic_core import to_json
 
+from ampere.bus.attachment import Attachment
 from ampere.errors import UsageError
 from ampere.plugins.tools import UntitledSchema
 
@@ -32,9 +33,10 @@ class Shape:
         self._options = [kind for kind in members(annotation) if kind is not type(None)]
         self._optional = len(self._options) < len(members(annotation))
         self.is_text = members(annotation) in ((str,), (type(None),))
+        self.is_picture = annotation is Attachment
         self.schema: dict[str, Any] | None = None
         self._keys: list[str] = []
-        if self.is_text:
+        if self.is_text or self.is_picture:
             return
         try:
             self._model = self._wrap(annotation)

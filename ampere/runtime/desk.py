@@ -86,6 +86,8 @@ class Desk:
                 raise UsageError(
                     f"{deepest} runs have woken one another in a row (Limits.causal_depth)"
                 )
+            if "accepts" in self.blueprint.overridden:
+                self.blueprint.agent.accepts(trigger.event)  # for its error, if it raised one
             # What is one customer's stays theirs, down a chain of agents that do not know of it.
             key = trigger.key
             if "key" in self.blueprint.overridden:

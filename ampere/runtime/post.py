@@ -119,6 +119,8 @@ class Post:
         too_deep = record.depth > self._bus.codec.limits.causal_depth
         if record.fork or too_deep or record.payload is None or not record.is_a(triggers):
             return False
+        if self.desk.blueprint.declines(lambda: record.event):
+            return False
         if not record.type.startswith(BUILTIN_PREFIX):
             return True
         # Ampere's own events wake only an agent that names them, and never from its own runs.

@@ -241,6 +241,7 @@ class Runtime(Reader, Generic[Output_co]):
         if agent is not None:
             posts = [self._engine.post(agent if isinstance(agent, str) else agent.name)]
         woken = [post for post in posts if isinstance(event, post.desk.blueprint.triggers)]
+        woken = [post for post in woken if not post.desk.blueprint.declines(lambda: event)]
         kind = type(event).__wire_name__
         if not woken:
             names = ", ".join(post.name for post in posts)

@@ -42,8 +42,11 @@ def _name_in(host: str) -> str:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str | None, hosts: Sequence[str]) -> None:
+    def __init__(
+        self, app: ASGIApp, token: str | None, hosts: Sequence[str], origins: Sequence[str] = ()
+    ) -> None:
         self._app = app
+        self._origins = [origin.lower().removesuffix("/") for origin in origins]
         self._token = token
         self._hosts = {_name_in(host.lower()) for host in hosts}
         # Ports share cookies, so servers with different tokens must not share the name.
@@ -71,7 +74,8 @@ class Guard:
         # A page that rebinds its name to this machine always sends that name, never an address.
         if not (is_loopback(name) or name in self._hosts or (self._token and _address(name))):
             return _refuse(403, "that Host is foreign; allow it with --allow-host or hosts=[...]")
-        if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
+        allowed = (f"http://{host}", f"https://{host}", *self._origins)
+        if origin is not None and origin.lower() not in allowed:
             return _refuse(403, "a page from another Origin may not use this server")
         return None
 

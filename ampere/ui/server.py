@@ -2,17 +2,21 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 
 import uvicorn
-from starlette.routing import BaseRoute
+from starlette.routing import BaseRoute, Router, WebSocketRoute
+from starlette.types import ASGIApp
+from starlette.websockets import WebSocket
 
 from ampere.bus.builtin import TextStreamed
 from ampere.errors import UsageError
 from ampere.runtime.runtime import Runtime
 from ampere.ui.app import Page, create_app
-from ampere.ui.guard import is_loopback
+from ampere.ui.guard import Guard, is_loopback
+
+_LONGEST_MESSAGE_BYTES = 2**20
 
 
 class _Server(uvicorn.Server):
@@ -37,6 +41,29 @@ async def serve(
             f"serving on {host} needs a token, since whoever connects can steer agents"
         )
     app = create_app(runtime, pages=pages, routes=routes, token=token, hosts=[host, *hosts])
+    # A model call streams only if someone listens as it begins, and a page may open later.
+    with runtime.subscribe(TextStreamed, forks=True, buffer=1):
+        async with _serving(app, host, port) as address:
+            try:
+                yield f"http://{address}/"
+            finally:
+                app.state.site.closing = True
+
+
+@asynccontextmanager
+async def serve_socket(
+    talk: Callable[[WebSocket], Awaitable[None]], *, port: int, origins: Sequence[str] = ()
+) -> AsyncIterator[str]:
+    """Serve a WebSocket alone, on loopback and any path. Pages from `origins` may connect."""
+    if isinstance(origins, str):
+        raise UsageError(f"`origins` is a list: origins=[{origins!r}]")
+    app = Guard(Router([WebSocketRoute("/{path:path}", talk)]), None, (), origins)
+    async with _serving(app, "127.0.0.1", port) as address:
+        yield f"ws://{address}/"
+
+
+@asynccontextmanager
+async def _serving(app: ASGIApp, host: str, port: int) -> AsyncIterator[str]:
     config = uvicorn.Config(
         app,
         lifespan="off",
@@ -44,16 +71,16 @@ async def serve(
         access_log=False,  # it would hold the token
         reset_contextvars=True,
         timeout_graceful_shutdown=2,
+        ws_max_size=_LONGEST_MESSAGE_BYTES,
     )
     server = _Server(config)
-    # A model call streams only if someone listens as it begins, and a page may open later.
-    with _listen(host, port) as listener, runtime.subscribe(TextStreamed, forks=True, buffer=1):
+    with _listen(host, port) as listener:
         port = listener.getsockname()[1]
         serving = asyncio.create_task(server.serve([listener]))
         try:
-            yield f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
+            yield f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         finally:
-            server.should_exit = app.state.site.closing = True
+            server.should_exit = True
             await serving
 
 

@@ -30,8 +30,13 @@ export class View {
 
   get = (path, params) => get(path, params, this.signal);
   post = (path, body) => post(path, body).finally(() => dispatchEvent(new Event("ampere-acted")));
-  follow = (params, onEvent, onText) =>
-    follow({ after: this.info.position, ...params }, onEvent, onText, this.signal);
+  follow = (params, onEvent, onText, signal = this.signal) =>
+    follow(
+      { after: this.info.position, ...params },
+      onEvent,
+      onText,
+      AbortSignal.any([this.signal, signal]),
+    );
 
   close() {
     this.#life.abort();
