@@ -1,0 +1,1 @@
+"""The markup that minds are declared in."""

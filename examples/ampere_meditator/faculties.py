@@ -1,0 +1,215 @@
+"""Gives a mind's components their turns: by the clock, at boundaries, and when a peer speaks."""
+
+import asyncio
+import random
+import time
+from collections import defaultdict
+from collections.abc import Coroutine
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from ampere_meditator.archml.elements import Element
+from ampere_meditator.archml.references import OFF, resolve
+from ampere_meditator.chronicle import State
+from ampere_meditator.events import Bid, Spoke, Stirred, Worked
+from ampere_meditator.frame import tail_length
+from ampere_meditator.parts.attention import Ear, Timeout
+from ampere_meditator.parts.base import Component, Glimpse, Observer, Seat, Sense
+from ampere_meditator.parts.jobs import UNFINISHED
+from ampere_meditator.parts.memory import Memory
+from ampere_meditator.parts.observers import Breaker, LoopDetector
+from ampere_meditator.parts.speech import Speech
+from ampere_meditator.parts.structure import Commons
+from ampere_meditator.recollection import Passage, Recollection
+
+if TYPE_CHECKING:
+    from ampere_meditator.mind import Awake
+
+_SHORTEST_TIMER = 0.5
+_LONGEST_BLOCK = 12_000
+
+
+@dataclass
+class _Habit:
+    """What a component carries from one turn to the next. It starts afresh at each waking."""
+
+    fired: float = -float("inf")
+    offset: int = 0  # how long the stream was then
+    boundaries: int = 0
+    memo: dict[str, Any] = field(default_factory=dict)
+    turn: asyncio.Task[None] | None = None
+
+    @property
+    def rested(self) -> float:
+        return time.monotonic() - self.fired
+
+    @property
+    def is_busy(self) -> bool:
+        return self.turn is not None and not self.turn.done()
+
+
+class Faculties:
+    def __init__(self, mind: "Awake", society: list[Seat]) -> None:
+        self._mind = mind
+        self._seat = mind.seat
+        self._society = society
+        self._habits: dict[str, _Habit] = defaultdict(_Habit)
+        self._timers: list[asyncio.Task[None]] = []
+
+    def start(self) -> None:
+        clocked: list[Timeout | Sense] = [*self._seat.all(Timeout), *self._seat.all(Sense)]
+        self._timers = [self._mind.in_background(self._keep_time(part)) for part in clocked]
+        self._take_turn(self._seat.the(Memory), self._consolidate())
+
+    async def stop(self, patience: float) -> None:
+        for timer in self._timers:
+            timer.cancel()
+        if turns := [habit.turn for habit in self._habits.values() if habit.turn]:
+            await asyncio.wait(turns, timeout=patience)
+
+    # By the clock
+
+    async def _keep_time(self, part: Timeout | Sense) -> None:
+        while True:
+            span = max(_SHORTEST_TIMER, random.gauss(part.timeout, part.sigma))
+            began = time.monotonic()
+            while (left := max(began, self._last_reset(part)) + span - time.monotonic()) > 0:
+                await asyncio.sleep(left)
+            if isinstance(part, Timeout):
+                await self._mind.offer(part.bid(part.prompt or "Time passes."), part)
+            elif part.works:
+                await self._stir(part, Passage("", 0, 0, 0), self._habits[part.id].memo)
+
+    def _last_reset(self, part: Timeout | Sense) -> float:
+        if not isinstance(part, Timeout) or part.reset.strip() in ("", OFF):
+            return 0
+        target, topic = resolve(part.element, "reset")
+        return max(self._mind.wire.last_active(seat.name, topic) for seat in self._behind(target))
+
+    def _behind(self, element: Element) -> list[Seat]:
+        """The member that an element belongs to, or all that a commons joins."""
+        around = [*element.lineage()]
+        if owners := [seat for seat in self._society if seat.parts[0].element in around]:
+            return owners
+        listed = Commons.listed_in(element.attrs.get("members", "all"))
+        return [seat for seat in self._society if not listed or seat.name in listed]
+
+    def _source(self, part: Component, attribute: str) -> Seat | None:
+        written = part.element.attrs.get(attribute, "").strip()
+        if written in ("", OFF):
+            return None if written else self._seat
+        return self._behind(resolve(part.element, attribute)[0])[0]
+
+    # At boundaries
+
+    async def at_boundary(self, whose: str, addressed: str | None) -> bool:
+        """A burst of the mind `whose` is complete. Returns whether a reply is being weighed."""
+        answering, seen = False, {}
+        for part in self._seat.all(Observer):
+            beat, source = self._source(part, "boundarysrc"), self._source(part, "src")
+            if not (beat and source and beat.mind == whose and part.works):
+                continue
+            habit = self._habits[part.id]
+            habit.boundaries += 1
+            heard = addressed if isinstance(part, Speech) else None
+            if habit.is_busy or (habit.boundaries % part.every and not heard):
+                continue
+            if (view := (source.mind, part.window)) not in seen:
+                kept = Recollection(source.runtime, source.mind)
+                seen[view] = await kept.latest(await kept.state(), part.window)
+            passage = seen[view]
+            cue = habit.memo | {"now": time.time(), "addressed": heard}
+            fresh, energy = passage.end - habit.offset, self._mind.energy
+            if part.is_due(
+                Glimpse(
+                    habit.boundaries, passage.text, fresh, habit.rested, energy, bool(heard), cue
+                )
+            ):
+                answering |= bool(heard)
+                self._take_turn(part, self._observe(part, passage, cue))
+        return answering
+
+    def consolidate(self, state: State) -> None:
+        memory = self._seat.the(Memory)
+        if self._overflow(state) >= memory.block_min and not self._habits[memory.id].is_busy:
+            self._take_turn(memory, self._consolidate())
+
+    def _overflow(self, state: State) -> int:
+        return state.length - tail_length(self._seat) - state.summarised
+
+    async def _consolidate(self) -> None:
+        memory, kept = self._seat.the(Memory), self._mind.kept
+        while self._overflow(state := await kept.state()) >= memory.block_min:
+            through = state.summarised + min(self._overflow(state), _LONGEST_BLOCK)
+            block = await kept.passage(state.summarised, through)
+            # Whole words, where it has any.
+            text = block.text[: block.text.rfind(" ", len(block.text) // 2) + 1] or block.text
+            cue = state.model_dump(include={"story", "recent", "folds"})
+            cue["through"] = state.summarised + len(text)
+            if not await self._stir(memory, replace(block, text=text), cue):
+                return
+            state = await kept.state()
+            self._mind.show(
+                "memory/compressed",
+                recentLen=len(state.recent),
+                storyLen=len(state.story),
+                recentPreview=state.recent[:400],
+                storyPreview=state.story[:400],
+            )
+            if self._mind.drowsy.is_set():
+                return
+
+    async def _observe(self, part: Observer, passage: Passage, cue: dict[str, Any]) -> None:
+        result = await self._stir(part, passage, cue)
+        if self._mind.drowsy.is_set() or not result:
+            return
+        if isinstance(part, Speech) and result.result["say"]:
+            await self._mind.speak(part, result.result["say"], cue["addressed"])
+        elif isinstance(part, LoopDetector) and (loop := result.result["loop"]):
+            breakers = [
+                breaker
+                for breaker in self._seat.all(Breaker)
+                if breaker.wired("loopsrc", part) is part
+                and self._habits[breaker.id].rested >= breaker.cooldown
+            ]
+            await asyncio.gather(*(self._stir(each, passage, loop) for each in breakers))
+
+    def _take_turn(self, part: Component, work: Coroutine[Any, Any, None]) -> None:
+        self._habits[part.id].turn = self._mind.in_background(work)
+
+    async def _stir(self, part: Component, seen: Passage, cue: dict[str, Any]) -> Worked | None:
+        where = {"text": seen.text, "first": seen.first, "last": seen.last}
+        stirred = Stirred.model_validate(
+            {"mind": self._seat.mind, "part": part.id, "cue": cue} | where
+        )
+        run = await self._seat.runtime.run(stirred)
+        if run.status == "waiting":
+            await self._mind.notice(part.id, f"{part.title} waits for you; see `ampere inbox`")
+            while (run := await self._seat.runtime.get(run.id)).status in UNFINISHED:
+                await asyncio.sleep(_SHORTEST_TIMER)
+        await self._mind.notice(part.id, run.reason and f"{part.title} failed: {run.reason}")
+        if not isinstance(worked := run.output, Worked):
+            return None
+        habit = self._habits[part.id]
+        habit.memo = worked.result
+        if worked.fired:
+            habit.fired, habit.offset = time.monotonic(), seen.end
+        return worked
+
+    # When a peer speaks
+
+    def overhear(self, spoke: Spoke) -> None:
+        speaker = next((seat for seat in self._society if seat.mind == spoke.mind), None)
+        for ear in self._seat.all(Ear) if speaker and spoke.text else ():
+            if ear.source.strip() == OFF or (ear.ignore_self and speaker is self._seat):
+                continue
+            assert speaker
+            target, topic = resolve(ear.element, "from")
+            voices = [part.element for part in speaker.parts if part.id == spoke.part]
+            is_heard = speaker in self._behind(target) if topic == "gossip" else target in voices
+            habit = self._habits[ear.id]
+            if is_heard and habit.rested >= ear.cooldown:
+                habit.fired = time.monotonic()
+                name = speaker.name.capitalize() if topic == "gossip" else ear.speaker
+                bid = ear.bid(Bid(spoke.text, source="Peer", type="Peer", speaker=name))
+                self._mind.in_background(self._mind.offer(bid, ear))
