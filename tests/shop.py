@@ -3,6 +3,7 @@
 import asyncio
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ from ampere.testing import ScriptedModel, ToolCall
 ROOT = Path(__file__).parent.parent
 MAY_REFUND = {"Clerk": [NativeAction("refund")]}
 
+needs_sandbox = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
 needs_embedded = pytest.mark.skipif(
     not importlib.util.find_spec("mistralrs"), reason='needs the extra "local"'
 )

@@ -2,7 +2,6 @@
 
 import gzip
 import os
-import shutil
 import socket
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +12,7 @@ from ampere import Runtime, Spark
 from ampere.plugins import Fetch, FileRead, Files, FileWrite, Terminal
 from ampere.testing import ScriptedModel, ToolCall
 from tests.loopback import QuietHandler, Server
-from tests.shop import Said, results_of, using
+from tests.shop import Said, needs_sandbox, results_of, using
 
 EVERYWHERE = [FileRead("/"), FileWrite("/")]
 LOOPBACK = ["network_domain:127.0.0.1"]
@@ -169,16 +168,13 @@ async def test_a_fetched_image_is_an_attachment(site):
     assert result["media_type"] == "image/png"
 
 
-sandboxed = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
-
-
 async def shell(root, *commands, sparks=(), **options):
     grants = ["native_action:terminal", FileRead(root), FileWrite(root)]
     calls = [ToolCall("run_command", {"command": command}) for command in commands]
     return await results_of(Terminal(root, **options), grants, *calls, sparks=sparks)
 
 
-@sandboxed
+@needs_sandbox
 async def test_a_command_sees_its_folder_and_nothing_else_of_ours(root, monkeypatch):
     monkeypatch.setenv("PRIVATE_THING", "1")
     with socket.create_server(("127.0.0.1", 0)) as ours:
@@ -193,7 +189,7 @@ async def test_a_command_sees_its_folder_and_nothing_else_of_ours(root, monkeypa
     assert [result["status"] for _, result in results[1:]] == [1, 1, 1, 1]
 
 
-@sandboxed
+@needs_sandbox
 async def test_a_command_is_capped_and_leaves_nothing_running(root):
     ((_, long),) = await shell(root, "seq 100000", max_bytes=100)
     assert long["output"].startswith("1\n2\n") and long["output"].endswith("100000\n")

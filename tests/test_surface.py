@@ -29,6 +29,7 @@ PUBLIC = {
     "ampere.testing": "ManualClock ModelRequest ScriptedModel ToolCall replay",
     "ampere.ui": "Page create_app serve serve_socket",
     "ampere_amplifier": "Amplifier Entry Scores score",
+    "ampere_meditator": "Bid Duration Hand Meditator Observer Sense",
 }
 
 EXAMPLES = [*ROOT.glob("examples/*.py"), *ROOT.glob("examples/*_plugin/*.py")]

@@ -52,7 +52,7 @@ async def open_model(name: str) -> "HostedModel":
         model, provider, *_ = await asyncio.to_thread(_api.get_llm_provider, name)
     except _api.BadRequestError:
         raise ModelError(f"no provider is known for this name; use {CHOICES}") from None
-    return HostedModel(name, _catalogue(model, provider))
+    return HostedModel(name, provider, _catalogue(model, provider))
 
 
 def _catalogue(model: str, provider: str) -> ModelInfo:
@@ -80,8 +80,9 @@ class HostedModel:
     # litellm's connections are shared by all its callers on a loop, so the last one closes them.
     _open = 0
 
-    def __init__(self, name: str, info: ModelInfo) -> None:
+    def __init__(self, name: str, provider: str, info: ModelInfo) -> None:
         self.name = name
+        self._provider = provider
         self.info = info
         HostedModel._open += 1
 
@@ -107,9 +108,12 @@ class HostedModel:
         )
 
     async def _draw(self, request: ModelRequest) -> ModelReply:
-        with self._failures(request.settings):
+        settings = dict(request.settings)
+        if self._provider == "openai":  # litellm reads this for text, but not for pictures
+            settings.setdefault("api_base", os.environ.get("OPENAI_API_BASE"))
+        with self._failures(settings):
             response = await _api.aimage_generation(
-                **request.settings, model=self.name, prompt=request.messages[-1].text, max_retries=0
+                **settings, model=self.name, prompt=request.messages[-1].text, max_retries=0
             )
         kind = f"image/{request.settings.get('output_format', 'png')}"
         drawn = [image.b64_json for image in response.data if image.b64_json]

@@ -35,7 +35,8 @@ async def write(
     ctx: Context[Any], where: str, instructions: str, prompt: str, temperature: float, tokens: int
 ) -> Reply:
     """One reply, in whole sentences, from the chain that `where` names: "local" or "cloud"."""
-    settings = {"temperature": temperature, "max_tokens": tokens}
+    # Without drop_params, a model that takes no temperature would refuse every call.
+    settings = {"temperature": temperature, "max_tokens": tokens, "drop_params": True}
     reply = await ctx.ask(prompt, Reply, instructions=instructions, settings=settings, tags=[where])
     text = reply.text.strip()
     if reply.finish == "length" and (end := max(map(text.rfind, ".!?"))) > len(text) // 3:

@@ -2,11 +2,12 @@
 
 import time
 from dataclasses import replace
+from math import inf
 
 from ampere_meditator.events import Bid, Decided
 from ampere_meditator.frame import LONGEST_STIMULUS
 from ampere_meditator.parts.attention import Interrupts
-from ampere_meditator.parts.base import Component, Seat
+from ampere_meditator.parts.base import Component, Hand, Seat
 from ampere_meditator.words import clipped
 
 
@@ -26,7 +27,8 @@ class Arbiter:
         is_exempt = bid.urgent or bid.clears_tail or bid.source == "System"
         salience, refusal, now = bid.salience or 0, None, time.monotonic()
         for gate in gates:
-            rested = now - self._accepted.get(gate.id, -float("inf"))
+            # What a mind has reached for is no interruption, and is not rationed like one.
+            rested = inf if isinstance(bidder, Hand) else now - self._accepted.get(gate.id, -inf)
             if not is_exempt and (refusal := gate.refusal(salience, energy, rested)):
                 break
             self._accepted[gate.id] = now

@@ -18,7 +18,7 @@ from ampere_meditator.archml.templates import ROOTS, expand
 from ampere_meditator.files import slug
 from ampere_meditator.parts import BUILT_IN
 from ampere_meditator.parts.agency import Delegate
-from ampere_meditator.parts.base import Component, Seat, components_in
+from ampere_meditator.parts.base import Component, Hand, Seat, components_in
 from ampere_meditator.parts.structure import Commons
 from ampere_meditator.setting import Setting
 
@@ -150,6 +150,12 @@ def _seat(owner: Element, seat: Seat, kinds: Kinds) -> Seat:
             given = {k: v for k, v in element.attrs.items() if k in Delegate.model_fields}
             ours = {"element": element, "seat": seat, "id": helper.mind, "helper": helper}
             seat.parts.append(_validated(Delegate, element, given | ours))
+    tools: set[str] = set()
+    for hand in seat.all(Hand):
+        names = {grip.name for grip in hand.grips()}
+        if taken := names & tools:
+            raise hand.element.fault(f"another hand is named {min(taken)}; rename one")
+        tools |= names
     return seat
 
 

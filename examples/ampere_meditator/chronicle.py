@@ -205,7 +205,7 @@ class _Change:
 
     def _begin(self, due: events.BurstDue) -> None:
         state = self._state
-        state.bursts, state.thinking = due.number, True
+        state.bursts, state.thinking, state.seen = due.number, True, self._record.time
         state.pending = {at: bid for at, bid in state.pending.items() if at not in due.taken}
         if due.kind == "clear":
             state.floor = state.summarised = state.length
@@ -217,7 +217,7 @@ class _Change:
 
     def _end(self, thought: events.Thought) -> None:
         if self._state.thinking and thought.number == self._state.bursts:
-            self._state.thinking, self._state.seen = False, self._record.time
+            self._state.thinking = False
             self._write("thought", thought.text, in_stream=True, run=thought.run)
             self._close(events.BurstDue)
             self._weave()

@@ -17,11 +17,14 @@ LONGEST_STIMULUS = 8000
 STIMULI_LENGTH = 16_000
 TAIL_LENGTH = 1500
 
-_MONOLOGUE = (
-    "What you write is a mind's inner monologue, in the first person and in plain prose. "
-    "A line that starts with > ⟂ is something it perceives. Never write such a line yourself."
+MARK = "⟂"
+
+_MONOLOGUE = "You are thinking to yourself. Write your inner monologue, in the first person."
+_GO_ON = (
+    "Think on from exactly where your thought stops, without repeating yourself. "
+    f"A line that starts with > {MARK} is something you perceived. Write no such line."
 )
-GO_ON = "Think on from exactly where the thought stops. Repeat nothing, and address no one."
+_THINK_NEXT = "Write what you think next, without repeating yourself."
 _OPENERS = ("I notice that", "It strikes me that", "Now I see that", "So I wonder whether")
 
 
@@ -66,7 +69,7 @@ def noticed(state: State) -> Noticed:
 
 
 def perceived(bid: Bid) -> str:
-    return "\n\n> ⟂ " + re.sub(r"\r\n?|\n", "\n> ", bid.text)
+    return f"\n\n> {MARK} " + re.sub(r"\r\n?|\n", "\n> ", bid.text)
 
 
 def insertions(
@@ -97,10 +100,18 @@ def instructions(seat: Seat, state: State, pinned: dict[str, str]) -> str:
     return "\n\n".join(filter(None, [_MONOLOGUE, mind.prompt, " ".join(felt), *headed]))
 
 
+def request(prefill: bool) -> str:
+    return _GO_ON if prefill else _THINK_NEXT
+
+
 def messages(due: BurstDue) -> list[Message]:
     # Some providers refuse a prefill that ends in a space.
     if not (so_far := (due.tail + due.prefix).strip()):
         return [Message("user", "Begin thinking.")]
     if due.prefill:
         return [Message("user", due.request), Message("assistant", so_far)]
-    return [Message("user", f"{due.request}\n\nThe thought so far:\n{so_far}")]
+    # A small model that is shown the mark writes little else.
+    before = due.tail.replace(f"> {MARK} ", "Then: ").strip()
+    now = due.prefix.replace(f"> {MARK} ", "Just now: ").strip()
+    parts = [before and f"Your thought so far:\n{before}", now, due.request]
+    return [Message("user", "\n\n".join(filter(None, parts)))]

@@ -22,7 +22,7 @@ from ampere_meditator.dry import dry_model
 from ampere_meditator.events import Offered, Pictured, Reported, Spoke, Thought
 from ampere_meditator.member import Member
 from ampere_meditator.mind import Awake
-from ampere_meditator.models import Models, Role
+from ampere_meditator.models import Models, Role, Voice
 from ampere_meditator.parts.agency import DAY
 from ampere_meditator.parts.base import Seat
 from ampere_meditator.parts.structure import Economy, Mind, Socket
@@ -94,7 +94,8 @@ class Meditator:
             Path(vault).expanduser().resolve(),
             dry_run,
             Models(Path(models_config) if models_config else None, model_profile, model, overrides),
-            asyncio.Semaphore(max_concurrency),
+            # An embedded model writes one reply at a time, so a burst waits for all before it.
+            asyncio.Semaphore(1 if Voice(model).is_embedded else max_concurrency),
             pace,
             max_bursts,
             stream_stall_ms / 1000,

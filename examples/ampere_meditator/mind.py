@@ -51,6 +51,7 @@ class Awake(Member):
         self._backoff = 1
         self._was_silent = False
         self._why_sleep = ""
+        self._offers: set[asyncio.Task[None]] = set()
         self._committing: asyncio.Task[None] | None = None
 
     # Its day
@@ -96,15 +97,16 @@ class Awake(Member):
     async def wind_down(self) -> None:
         await self._faculties.stop(0 if self.drowsy.is_set() else _SETTLING_SECONDS)
         self.drowsy.set()
+        await asyncio.gather(*self._offers)
         await self.offer(waking.before_sleep(self.seat, self._why_sleep), self._mind)
-        async with self._speaking:
-            late = asyncio.Event()
-            timer = asyncio.get_running_loop().call_later(_CLOSING_SECONDS, late.set)
-            if said := await self._burst(late, _CLOSING_TOKENS):
-                self._show_boundary(said)
-            timer.cancel()
-        await self.stop_chores()
+        async with self._speaking:  # which that has cut short
+            await self.stop_chores()
         await self.cancel_runs()
+        late = asyncio.Event()
+        timer = asyncio.get_running_loop().call_later(_CLOSING_SECONDS, late.set)
+        if said := await self._burst(late, _CLOSING_TOKENS):
+            self._show_boundary(said)
+        timer.cancel()
 
     # What reaches it
 
@@ -119,11 +121,12 @@ class Awake(Member):
     def hear(self, record: Record) -> None:
         super().hear(record)
         match event := record.event:
-            case _ if self.drowsy.is_set():
-                pass
             case Offered() if event.mind == self.seat.mind:
                 bidder = next((p for p in self.seat.parts if p.id == event.part), self._mind)
-                self.in_background(self.offer(event.bid, bidder))
+                self._offers.add(offer := self.in_background(self.offer(event.bid, bidder)))
+                offer.add_done_callback(self._offers.discard)
+            case _ if self.drowsy.is_set():
+                pass
             case Spoke():
                 self._faculties.overhear(event)
             case Thought(ending="completed") if event.mind in self._peers:
@@ -166,13 +169,13 @@ class Awake(Member):
                 return None
             bridge = (run.output and run.output.result["bridge"]) or _PLAIN_BRIDGE
         is_adrift = seen.bids or tail.endswith("\n") or self._was_silent
-        number, opener = state.bursts + 1, bool(mind.landing_opener and is_adrift)
+        number, opener = state.bursts + 1, bool(mind.landing_opener and self._prefill and is_adrift)
         inserted = frame.insertions(seen, bridge, opener, number)
         due = BurstDue(
             mind=self.seat.mind,
             number=number,
             instructions=frame.instructions(self.seat, state, await self.kept.pinned()),
-            request=frame.GO_ON,
+            request=frame.request(self._prefill),
             tokens=tokens or self._tokens(),
             tail=tail,
             inserted=(("gap", " "), *inserted) if opener and not seen.bids else inserted,
@@ -218,6 +221,9 @@ class Awake(Member):
         has_failed = is_silent and bool(said.error or self._was_silent)
         if self._may_prefill and has_failed and (due.tail or due.prefix):
             self._prefill = not self._prefill
+        if is_silent and self._was_silent and not said.error and not due.prefill:
+            advice = "the model says nothing; one that reasons first needs more burstTokens"
+            self.in_background(self.notice("silence", advice))
         self._was_silent = is_silent and not said.error
         self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF) if said.error else 1
 

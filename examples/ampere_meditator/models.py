@@ -29,6 +29,7 @@ _STANDARD_PROVIDERS = {
 }
 _CONTINUE_A_REPLY = ("anthropic/", "openrouter/", "ollama_chat/")
 _GO_ON: dict[str, Any] = {"continue_final_message": True, "add_generation_prompt": False}
+_LENIENT = {"drop_params": True}  # or a model that takes no temperature would refuse every call
 _NO_MODEL = "pass --model, or --dry-run for none, or name the roles in config/models.yaml"
 
 
@@ -95,7 +96,7 @@ class Models:
         if self._fixed and role not in self._overrides:
             named = isinstance(self._fixed, str)
             return Voice(
-                self._fixed, prefill=not named or self._fixed.startswith(_CONTINUE_A_REPLY)
+                self._fixed, _LENIENT, not named or self._fixed.startswith(_CONTINUE_A_REPLY)
             )
         choice = self._choose(self._overrides.get(role, reference).strip())
         providers = self._registry.providers
@@ -120,7 +121,11 @@ class Models:
         return known[reference]
 
     def _voice(self, choice: _Choice, provider: _Provider) -> Voice:
-        connection = {"api_base": provider.base_url, "api_key": provider.api_key or "none"}
+        connection = {
+            "api_base": provider.base_url,
+            "api_key": provider.api_key or "none",
+            **_LENIENT,
+        }
         if choice.provider == "openrouter":
             if not provider.api_key:
                 raise self._fault(f"openrouter has no key; set OPENROUTER_API_KEY, or {_NO_MODEL}")

@@ -1,6 +1,7 @@
 """Reads one mind's part of the chronicle, from inside a run or outside."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
 import sqlalchemy as sa
@@ -57,8 +58,12 @@ class Recollection:
         )
 
     async def latest(self, state: State, length: int) -> Passage:
-        """The stream's last characters."""
-        return await self.passage(max(state.floor, state.length - length), state.length)
+        """The stream's last characters, from the start of a word."""
+        start = max(state.floor, state.length - length)
+        passage = await self.passage(start, state.length)
+        if start == state.floor:
+            return passage
+        return replace(passage, text=re.sub(r"^\S{0,30}\s", "", passage.text))
 
     def memories(self, *kinds: str) -> sa.Select[Any]:
         now = memories.select().filter_by(mind=self.mind, current=True)

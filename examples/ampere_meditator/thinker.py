@@ -28,10 +28,12 @@ from ampere_meditator.events import (
     Thought,
     Worked,
 )
+from ampere_meditator.parts.acting import Act
 from ampere_meditator.parts.base import Component, Hand, Seat
+from ampere_meditator.parts.hands import Facts
 from ampere_meditator.parts.memory import Memory
 from ampere_meditator.parts.speech import Speech
-from ampere_meditator.parts.structure import Economy, Stream
+from ampere_meditator.parts.structure import Economy, Mind, Stream
 from ampere_meditator.words import continuation
 
 Trigger = TypeVar("Trigger", bound=OfMind)
@@ -81,6 +83,9 @@ class Seated(Agent[Trigger, Output]):
         needs, missing = part.needs(), []
         if self.seat.setting.dry and any(isinstance(need, NetworkDomain) for need in needs):
             return "a dry run has no network"
+        is_idle = isinstance(part, Hand) and not isinstance(part, Facts)
+        if is_idle and self.seat.first(Mind) and not self.seat.first(Act):
+            return "there is no m-act to use it"
         if obstacle := part.obstacle():
             return obstacle
         for need in dict.fromkeys(needs):
@@ -116,10 +121,12 @@ class Thinker(Seated[BurstDue | SpeechDue | Stirred, Thought | Spoke | Worked]):
 
 
 def shown(due: BurstDue | SpeechDue, reply: str, *, whole: bool = True) -> str:
-    """The part of a reply that is the mind's."""
+    """The part of a reply that is the mind's. It cannot pass for something perceived."""
     if isinstance(due, SpeechDue):
-        return reply.strip(' \n"“”')
-    return continuation(due.tail + due.prefix, reply, prefilled=due.prefill, whole=whole)
+        text = reply.strip(' \n"“”')
+    else:
+        text = continuation(due.tail + due.prefix, reply, prefilled=due.prefill, whole=whole)
+    return text.replace(frame.MARK, "⊥")
 
 
 def uttered(

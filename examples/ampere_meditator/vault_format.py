@@ -24,8 +24,8 @@ _MEMORY = re.compile(
     r"^## Story[ \t]*$(.*?)^## Recent[ \t]*$(.*?)^## Tail[ \t]*$(.*)", re.DOTALL | re.MULTILINE
 )
 _JOURNAL = {
-    "bridge": "↪ {text}\n\n",
-    "opener": "↪ {text}",
+    "bridge": "↪ *{spoken}* ",
+    "opener": "↪ *{text}*",
     "speech": "\n\n🗣 {spoken}\n\n",
     "backstage": "\n\n> ⌁ {quoted}\n\n",
     "picture": "\n\n> ⌁ pictured: {quoted}\n\n",

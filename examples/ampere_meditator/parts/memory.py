@@ -100,7 +100,7 @@ class Memory(Keeper):
                 f"in under {max(target // 7, 5)} words. Keep conclusions, open questions, and who "
                 "said what. Add nothing. Reply with the retelling alone."
             )
-            shorter = (await self.ask(ctx, prompt, tokens=target // 2 + 20)).strip()
+            shorter = (await self.ask(ctx, prompt, tokens=target // 3 + 20)).strip()
             if not shorter:
                 raise ModelError("the summary was empty")
             text = min(shorter, text, key=len)

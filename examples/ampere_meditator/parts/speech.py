@@ -93,7 +93,6 @@ class Image(Observer):
         if draws:
             await self.report(ctx, "image/generating", generating=True)
             await self._draw(ctx, scene)
-            await self.report(ctx, "image/generating", generating=False)
         return self.worked(draws)
 
     async def _draw(self, ctx: Context[Stirred], scene: str) -> None:
@@ -106,6 +105,8 @@ class Image(Observer):
             picture = await ctx.ask(scene, Attachment, model=painter, settings=settings)
         except ModelError as error:
             await self.report(ctx, "image/error", message=str(error), prompt=scene)
-            return
+            raise
+        finally:
+            await self.report(ctx, "image/generating", generating=False)
         mind = self.seat.mind
         await ctx.emit(Pictured(mind=mind, prompt=scene, picture=picture, model=name, size=size))
