@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint installs bench bench-ui bench-amplifier supervision recall kills
+.PHONY: demo test lint installs bench bench-ui bench-amplifier bench-meditator supervision recall kills
 
 demo: $(VENV)/.local
 	$(BIN)/ampere demo
@@ -29,6 +29,9 @@ bench-ui: $(VENV)/.dev
 bench-amplifier: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.gaming
 	$(BIN)/python -m benchmarks.thinking
+
+bench-meditator: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.meditation
 
 supervision: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.supervision run .thoughts 0 1 2 3 4
