@@ -48,8 +48,9 @@ def continuation(tail: str, reply: str, *, prefilled: bool, whole: bool = True) 
     end, start = tail.rstrip(), reply.lstrip()
     if not whole and start in end:
         return ""
-    lengths = range(min(len(end), len(start)), _SHORTEST_ECHO - 1, -1)
-    if echo := next((length for length in lengths if end.endswith(start[:length])), 0):
+    places = re.finditer(f"(?={re.escape(start[:_SHORTEST_ECHO])})", end)
+    echo = next((len(end) - at.start() for at in places if start.startswith(end[at.start() :])), 0)
+    if echo >= _SHORTEST_ECHO:
         reply = start[echo:]
     elif not prefilled:
         reply = f" {start}" if start else ""
