@@ -256,3 +256,31 @@ async def test_an_overridden_tool_keeps_its_parents_terms():
         Generous(), [REFUND, YES], grants={"Generous": MAY_REFUND["Clerk"]}
     )
     assert trace.tool_calls[0].result == "paid twice"
+
+
+async def test_a_turn_is_one_gated_step_of_a_loop_of_ones_own():
+    class Looper(Clerk):
+        async def plan(self, ctx, observation):
+            reply, *results = await ctx.turn("Go.")
+            (last,) = await ctx.turn([reply, *results], instructions="Sum up.")
+            return Plan(RefundDecided(approved=False, reason=f"{results[0].text}; {last.text}"))
+
+    model, agent = ScriptedModel([[LOOK_UP, REFUND], "Not paid."]), Looper()
+    async with Runtime(":memory:", agents=[agent], model=model) as runtime:
+        run = await runtime.run(A17)
+        assert (await runtime.replay(run.id)).output == run.output
+    assert run.output.reason == "A17 is a kettle; Not paid." and agent.done == [("look_up", "A17")]
+    assert [tool.name for tool in model.requests[1].tools] == ["look_up"]
+
+
+@pytest.mark.parametrize("reply", [Attachment(b"drawn", "image/png"), "Only words."])
+async def test_a_model_can_be_asked_for_a_picture(reply, db):
+    async def draw(ctx):
+        return (await ctx.ask("A kettle", Attachment)).data
+
+    run, _, _ = await run_once(planning(draw), [reply], db=db)
+    if isinstance(reply, str):
+        assert run.reason == "the model gave no picture"
+    else:
+        async with Runtime(db, agents=[planning(draw)]) as runtime:
+            assert (await runtime.replay(run.id)).output == "b'drawn'"

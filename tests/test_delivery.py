@@ -187,3 +187,29 @@ async def test_history_can_be_queried_by_type_agent_and_time():
         span = {"since": clock.now - timedelta(seconds=10), "until": clock.now}
         assert [record.event.text async for record in runtime.events(Said, **span)] == ["b"]
         assert {record.agent async for record in runtime.events(agent="Echo")} == {"Echo"}
+
+
+class Named(Echo):
+    def __init__(self, name):
+        self.name = name
+
+    def accepts(self, trigger):
+        return trigger.text[0] == self.name
+
+
+async def test_an_agent_has_no_run_for_an_event_that_it_declines(db):
+    agents = [Named("a"), Named("b")]
+    async with Runtime(db, agents=agents, execute=False) as runtime:
+        await runtime.publish(Said(text="before anyone serves"))
+    async with Runtime(db, agents=agents) as runtime:
+        assert (await runtime.run(Said(text="at once"))).agent == "a"
+        with pytest.raises(UsageError, match="wakes no agent"):
+            await runtime.run(Said(text="nobody's"))
+        await runtime.idle()
+        assert [run.agent for run in await runtime.runs()] == ["b", "a"]
+
+
+async def test_an_error_in_accepts_fails_a_run_where_it_can_be_seen():
+    async with Runtime(":memory:", agents=[Named("a")]) as runtime:
+        run = await runtime.run(Said(text=""))
+    assert (run.status, run.reason) == ("failed", "IndexError: string index out of range")

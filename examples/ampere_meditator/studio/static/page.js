@@ -4,7 +4,13 @@ import { streamOf } from "./stream.js";
 import { architectures } from "./waking.js";
 
 const ROSTER_EVERY_MS = 500;
-const TONES = { waking: "accent", awake: "good", sleeping: "warn", asleep: "plain", crashed: "bad" };
+const TONES = {
+  waking: "accent",
+  awake: "good",
+  sleeping: "warn",
+  asleep: "plain",
+  crashed: "bad",
+};
 
 export default async function (view) {
   const [roster, stage, shelf] = [h(".stack"), h(".stack"), h(".stack")];

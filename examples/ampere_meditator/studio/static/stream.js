@@ -45,7 +45,12 @@ function entries(lines, folded) {
 }
 
 const outline = ({ tag, name, children }) =>
-  h("li", h("code", tag), name && ` ${name}`, children.length > 0 && h("ul", children.map(outline)));
+  h(
+    "li",
+    h("code", tag),
+    name && ` ${name}`,
+    children.length > 0 && h("ul", children.map(outline)),
+  );
 
 export function streamOf(view, mind) {
   const life = new AbortController();
