@@ -86,7 +86,7 @@ def test_the_apps_use_only_the_public_api():
         if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "ampere":
             assert {name.name for name in node.names} <= {*PUBLIC[node.module].split()}
         elif isinstance(node, ast.Attribute) and node.attr.startswith("_"):
-            assert ast.unparse(node.value) == "self" or node.attr.endswith("__"), node.attr
+            assert ast.unparse(node.value) in ("self", "os") or node.attr.endswith("__"), node.attr
 
 
 def test_a_type_checker_sees_the_real_types(tmp_path):

@@ -16,7 +16,7 @@ class Arbiter:
         self._seat = seat
         self._accepted: dict[str, float] = {}
 
-    def decide(self, bid: Bid, bidder: Component, energy: float) -> Decided:
+    def decide(self, bid: Bid, bidder: Component, energy: float, offer: int | None) -> Decided:
         """Each region around the bidder has its say, and then the mind."""
         gates = [
             gate
@@ -42,4 +42,5 @@ class Arbiter:
             accepted=not refusal,
             why=refusal or ("urgent" if bid.urgent else "accepted"),
             keep=gates[-1].keep,
+            offer=offer,
         )

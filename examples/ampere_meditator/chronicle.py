@@ -35,6 +35,7 @@ lines = sa.Table(
     sa.Column("time", sa.Text),
     sa.Column("position", sa.BigInteger),
     sa.Index("meditator_lines_by_end", "mind", "end"),
+    sa.Index("meditator_lines_by_kind", "mind", "kind", "position"),
     sa.Index("meditator_lines_by_position", "mind", "position"),
 )
 
@@ -97,12 +98,18 @@ class State(BaseModel):
     thinking: bool = False
     aloud: list[tuple[str, str]] = []  # speech that waits for the burst to end, with its run
     heard: int = 0
+    offered: dict[int, events.Offered] = {}  # and not yet decided
+    # No usage is reported for a burst that is cut, so its characters are counted.
+    reading: int = 0
+    cut_read: int = 0
+    cut_written: int = 0
 
 
 class Chronicle(Projection):
     metadata = _metadata
     handles = (
-        *(events.Inherited, events.Woke, events.Slept, events.Retired, events.Decided),
+        *(events.Inherited, events.Woke, events.Slept, events.Retired),
+        *(events.Offered, events.Decided),
         *(events.BurstDue, events.Thought, events.SpeechDue, events.Spoke, events.Reported),
         *(events.Consolidated, events.Remembered, events.Pictured),
         *(events.Told, events.Assigned, events.Closed, events.JobBegan),
@@ -141,14 +148,20 @@ class _Change:
                 self._inherit(event)
             case events.Woke():
                 state.awake, state.identity, state.seen = True, event.identity, time
+                state.pending = {at: b for at, b in state.pending.items() if b.type != "Sleep"}
                 self._write("session", "woke")
             case events.Slept():
                 state.awake, state.seen = False, time
                 self._write("session", "slept")
             case events.Retired():
                 state.retired = True
-            case events.Decided(accepted=True):
-                self._queue(event)
+            case events.Offered():
+                state.offered[self._record.position] = event
+            case events.Decided():
+                is_open = event.offer is None or event.offer in state.offered
+                state.offered.pop(event.offer or 0, None)
+                if is_open and event.accepted:
+                    self._queue(event)
             case events.BurstDue():
                 self._begin(event)
             case events.Thought():
@@ -206,6 +219,7 @@ class _Change:
     def _begin(self, due: events.BurstDue) -> None:
         state = self._state
         state.bursts, state.thinking, state.seen = due.number, True, self._record.time
+        state.reading = len(due.instructions + due.tail + due.prefix)
         state.pending = {at: bid for at, bid in state.pending.items() if at not in due.taken}
         if due.kind == "clear":
             state.floor = state.summarised = state.length
@@ -218,6 +232,9 @@ class _Change:
     def _end(self, thought: events.Thought) -> None:
         if self._state.thinking and thought.number == self._state.bursts:
             self._state.thinking = False
+            if thought.ending == "superseded" or (thought.ending == "error" and thought.text):
+                self._state.cut_read += self._state.reading
+                self._state.cut_written += len(thought.text)
             self._write("thought", thought.text, in_stream=True, run=thought.run)
             self._close(events.BurstDue)
             self._weave()
@@ -232,13 +249,13 @@ class _Change:
         state = self._state
         state.folds, state.summarised = event.fold, max(state.summarised, event.through)
         marks: dict[str, Any] = {"through": event.through, "fold": event.fold}
+        # Each is made from the one before it too.
         if event.story is not None:
-            first, state.story = state.recent_from, event.story
-            self._remember("story", event.story, first=first, last=event.first, **marks)
-        if event.story is not None or not state.recent_from:
+            state.story = event.story
+            self._remember("story", event.story, first=1, last=event.first, **marks)
             state.recent_from = event.first
-        state.recent = event.recent
-        self._remember("recent", event.recent, first=event.first, last=event.last, **marks)
+        state.recent, state.recent_from = event.recent, state.recent_from or 1
+        self._remember("recent", event.recent, first=state.recent_from, last=event.last, **marks)
 
     def _remember(self, kind: str, text: str, name: str = "", **columns: Any) -> None:
         which = {"mind": self._mind, "kind": kind, "name": name, "current": True}

@@ -256,6 +256,7 @@ async def why(
     async with _log(db) as runtime:
         found = await lineage.why(runtime, mind, words)
     made = f", made in run {found.run}" if found.run else ""
+    made += f" from bursts {found.bursts[0]} to {found.bursts[-1]}" if found.bursts else ""
     say((f"{found.kind} {found.name}".strip() + made, "bold"), f"\n{found.text}\n")
     for source in found.sources:
         say((f"{source.mind}, burst {source.burst}, run {source.run}", "dim"), f"\n{source.text}\n")

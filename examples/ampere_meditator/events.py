@@ -86,6 +86,7 @@ class Decided(OfMind, name="meditator.Decided"):
     accepted: bool
     why: str
     keep: int
+    offer: int | None = None  # the position of the event that it decides
 
 
 # Thinking and speaking

@@ -75,10 +75,13 @@ class Faculties:
             began = time.monotonic()
             while (left := max(began, self._last_reset(part)) + span - time.monotonic()) > 0:
                 await asyncio.sleep(left)
-            if isinstance(part, Timeout):
-                await self._mind.offer(part.bid(part.prompt or "Time passes."), part)
-            elif part.works:
-                await self._stir(part, Passage("", 0, 0, 0), self._habits[part.id].memo)
+            await self._mind.carrying_on(self._tick(part), part.id, f"{part.title} failed")
+
+    async def _tick(self, part: Timeout | Sense) -> None:
+        if isinstance(part, Timeout):
+            await self._mind.offer(part.bid(part.prompt or "Time passes."), part)
+        elif part.works:
+            await self._stir(part, Passage("", 0, 0, 0), self._habits[part.id].memo)
 
     def _last_reset(self, part: Timeout | Sense) -> float:
         if not isinstance(part, Timeout) or part.reset.strip() in ("", OFF):
@@ -119,7 +122,7 @@ class Faculties:
                 seen[view] = await kept.latest(await kept.state(), part.window)
             passage = seen[view]
             cue = habit.memo | {"now": time.time(), "addressed": heard}
-            fresh, energy = passage.end - habit.offset, self._mind.energy
+            fresh, energy = passage.end - habit.offset, self._mind.purse.energy
             if part.is_due(
                 Glimpse(
                     habit.boundaries, passage.text, fresh, habit.rested, energy, bool(heard), cue

@@ -18,7 +18,9 @@ from ampere_meditator.events import Inherited, Remembered, Retired
 from ampere_meditator.files import slug
 from ampere_meditator.recollection import Recollection, Row
 from ampere_meditator.vault import GRAVEYARD, kept_in, read_manifest, write_manifest
+from ampere_meditator.words import stems
 
+_MOST_SOURCES = 10
 _MOST_WORDS = 1_000_000  # characters
 
 
@@ -34,12 +36,16 @@ class Source:
 
 @dataclass(frozen=True)
 class Provenance:
-    """The first memory to hold some words. One that came from a file has no `sources`."""
+    """The first memory to hold some words, and the `bursts` that it was made from.
+
+    `sources` are those of them most like the words. A memory that came from a file has none.
+    """
 
     kind: str
     name: str
     text: str
     run: str | None
+    bursts: range
     sources: list[Source]
 
 
@@ -61,7 +67,10 @@ async def why(runtime: Runtime[Any], mind: str, words: str) -> Provenance:
         if state.parent and row["burst"] <= state.forked_at and not row["run"]:
             return await why(runtime, state.parent, words)
         sources = await _sources(kept, row["first"], row["last"])
-        return Provenance(row["kind"], row["name"], row["text"], row["run"], sources)
+        alike = sorted(sources, key=lambda source: -len(stems(source.text) & stems(words)))
+        shown = sorted(alike[:_MOST_SOURCES], key=lambda source: source.burst)
+        bursts = range(row["first"], row["last"] + 1 if sources else 0)
+        return Provenance(row["kind"], row["name"], row["text"], row["run"], bursts, shown)
     raise UsageError(f"no memory of {mind} has the words {words[:80]!r}")
 
 
@@ -82,21 +91,20 @@ async def _sources(kept: Recollection, first: int, last: int) -> list[Source]:
 async def fork(runtime: Runtime[Any], vault: Path, mind: str, at: int | None, name: str) -> str:
     """A new mind with all that `mind` had after the burst `at`. Returns its home's name."""
     kept, state = await known(runtime, mind)
-    at = state.bursts if at is None else at
-    if state.parent and at <= state.forked_at:
-        return await fork(runtime, vault, state.parent, at, name)
+    last = state.bursts - state.thinking
+    at = last if at is None else at
     home = "/".join(map(slug, name.split("/")))
     if mind.startswith(DRY):  # while a resident's fork may be dry, to try something out
         home = DRY + home.removeprefix(DRY)
     if not all(home.removeprefix(DRY).split("/")) or home.count("/") > 1:
         raise UsageError("a fork needs a name with a letter or a digit in it")
+    if state.parent and at <= state.forked_at:
+        return await fork(runtime, vault, state.parent, at, home)
     if (await Recollection(runtime, home).state()).life or (vault / home).exists():
         raise UsageError(f"there is a mind named {home} already")
     ends = await kept.rows(kept.lines("thought").filter_by(burst=at))
     if not ends:
-        raise UsageError(
-            f"{mind} has no finished burst {at} on this log; its last is {state.bursts}"
-        )
+        raise UsageError(f"{mind} has no finished burst {at} on this log; its last is {last}")
     then = await _memories_at(kept, ends[0]["position"])
     for row in then.values():
         if row["kind"] not in ("story", "recent"):

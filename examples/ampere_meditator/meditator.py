@@ -1,6 +1,7 @@
 """The object that programs open."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
@@ -25,8 +26,9 @@ from ampere_meditator.mind import Awake
 from ampere_meditator.models import Models, Role, Voice
 from ampere_meditator.parts.agency import DAY
 from ampere_meditator.parts.base import Seat
-from ampere_meditator.parts.structure import Economy, Mind, Socket
-from ampere_meditator.parts.workshop import Rooted
+from ampere_meditator.parts.structure import Mind, Socket
+from ampere_meditator.parts.workshop import Rooted, Shell
+from ampere_meditator.purse import Purse
 from ampere_meditator.service import Service
 from ampere_meditator.setting import Setting
 from ampere_meditator.sockets import converse
@@ -34,6 +36,8 @@ from ampere_meditator.thinker import Thinker
 from ampere_meditator.vault import check_wakeable
 from ampere_meditator.wire import Frame, Wire
 from ampere_meditator.worker import Worker
+
+logger = logging.getLogger("ampere")
 
 Place = str | PathLike[str]
 
@@ -212,7 +216,10 @@ class Meditator:
     async def _pass_on(self, news: AsyncIterator[Any]) -> None:
         async for record in news:
             for member in self.members.values():
-                member.hear(record)
+                try:
+                    member.hear(record)
+                except Exception:
+                    logger.exception("%s could not take in event %s", member.name, record.id)
 
     async def _open_sockets(self, stack: AsyncExitStack) -> None:
         override, control, origins = self._ws
@@ -248,18 +255,20 @@ def _found(written: Place) -> Path:
 
 
 def _runtime(seats: list[Seat], db: Place, grants: list[Permission], config: Any) -> Runtime[Any]:
-    everyone = [(each, seat.first(Economy)) for seat in seats for each in seat.with_helpers()]
+    everyone = [(each, Purse(seat)) for seat in seats for each in seat.with_helpers()]
     own = {
         seat.mind: [right for hand in seat.all(Rooted) for right in hand.birthright()]
         for seat, _ in everyone
     }
+    walls = [shell.limits[0] for seat in seats for shell in seat.all(Shell)]
     runtime: Runtime[Any] = Runtime(
         db,
-        agents=[(Thinker if seat.first(Mind) else Worker)(seat, cap) for seat, cap in everyone],
+        agents=[(Thinker if seat.first(Mind) else Worker)(seat, purse) for seat, purse in everyone],
         config=config,
         grants={mind: [*rights, *grants] for mind, rights in own.items()},
         projections=[Chronicle()],
-        limits=Limits(tool_seconds=7 * DAY),  # hands and jobs have limits of their own
+        # Hands and jobs have limits of their own, and sleep lets a script that has begun end.
+        limits=Limits(tool_seconds=7 * DAY, shutdown_seconds=10 + max(walls, default=0)),
     )
     for seat, _ in everyone:
         seat.runtime = runtime

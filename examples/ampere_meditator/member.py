@@ -12,7 +12,7 @@ from ampere_meditator.chronicle import State
 from ampere_meditator.events import OfMind, Pictured, Reported, Slept, Stirred, Woke, Worked
 from ampere_meditator.frame import LONGEST_STIMULUS
 from ampere_meditator.parts.base import Seat
-from ampere_meditator.parts.structure import Economy
+from ampere_meditator.purse import Purse
 from ampere_meditator.recollection import Recollection
 from ampere_meditator.thinker import SURVEY
 from ampere_meditator.vault import Vault, retired
@@ -26,13 +26,12 @@ class Member:
         self.seat = seat
         self.name = seat.name
         self.state = "waking"
-        self.spent = 0.0
+        self.purse = Purse(seat)
         self.failure: str | None = None  # why it has got nowhere, if it has not
         self.runtime = seat.runtime
         self.kept = Recollection(seat.runtime, seat.mind)
         self.wire = wire
         self.drowsy = asyncio.Event()
-        self._economy = seat.first(Economy)
         self._chores: set[asyncio.Task[None]] = set()
         self._said: dict[str, str] = {}
         self._seats = {each.mind: each for each in seat.with_helpers()}
@@ -183,28 +182,8 @@ class Member:
                     await self.notice(whose + names, f"{verb} {whose}{names}: {why}")
 
     async def weigh_spending(self) -> None:
-        """All that it has spent, in every waking: as billed, or else as estimated."""
-        economy, self.spent = self._economy, 0.0
-        for row in await self.runtime.spend():
-            if row.agent in self._seats:
-                estimate = 0.0
-                if economy and (row.unpriced or not row.dollars):
-                    estimate = row.input_tokens * economy.est_in_price
-                    estimate += row.output_tokens * economy.est_out_price
-                self.spent += max(row.dollars, estimate / 1e6)
-        if economy:
+        await (purse := self.purse).weigh()
+        if purse.economy:
             self.show(
-                "economy/energy", energy=self.energy, spent=self.spent, paceFactor=self.slowness
+                "economy/energy", energy=purse.energy, spent=purse.spent, paceFactor=purse.slowness
             )
-
-    @property
-    def energy(self) -> float:
-        return self._economy.energy(self.spent) if self._economy else 1
-
-    @property
-    def slowness(self) -> int:
-        return self._economy.pace_factor(self.spent) if self._economy else 1
-
-    @property
-    def is_spent(self) -> bool:
-        return self._economy is not None and self.spent >= self._economy.hard_cap > 0

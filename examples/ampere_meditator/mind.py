@@ -45,7 +45,7 @@ class Awake(Member):
         self._speaking = asyncio.Lock()
         prefill = self._stream.prefill
         self._prefill = self._stream.voice().prefill if prefill is None else prefill
-        self._may_prefill = self._prefill and prefill is None
+        self._doubts_prefill = self._prefill and prefill is None
         self._addressed: str | None = None
         self._waiting = self._boundaries = 0
         self._backoff = 1
@@ -62,6 +62,8 @@ class Awake(Member):
             before = known.get(fact.name)
             if not before or (before["text"], before["pinned"]) != (fact.text, fact.pinned):
                 await self.runtime.publish(fact)
+        for position, offered in state.offered.items():  # which a crash left undecided
+            await self._decide(offered, position)
         if told := waking.on_waking(self.seat, state, identity):
             await self.offer(told, self._mind)
 
@@ -73,17 +75,19 @@ class Awake(Member):
             await self._think(*burst, self._roused)
         bursts, most = 0, self.seat.setting.max_bursts
         while not self.drowsy.is_set() and bursts != most:
-            if self.is_spent:
-                await self._give_out(f"it has spent ${self.spent:.2f}")
+            if self.purse.is_empty:
+                await self._give_out(f"it has spent ${self.purse.spent:.2f}")
                 break
             began, bursts = time.monotonic(), bursts + 1
             said = await self._burst(self._roused)
             if said and said.error and "over budget" in said.error:
                 await self._give_out(said.error)
             elif said and said.event.ending != "superseded":
-                await self._boundary(said, is_last=bursts == most)
+                await self._boundary(said)
                 if bursts != most:
                     await self._rest(began)
+            elif not self.drowsy.is_set():
+                await self._keep_house()
 
     async def _give_out(self, why: str) -> None:
         self._why_sleep, self.failure = "I have spent all that I was given.", None
@@ -122,8 +126,7 @@ class Awake(Member):
         super().hear(record)
         match event := record.event:
             case Offered() if event.mind == self.seat.mind:
-                bidder = next((p for p in self.seat.parts if p.id == event.part), self._mind)
-                self._offers.add(offer := self.in_background(self.offer(event.bid, bidder)))
+                self._offers.add(offer := self.in_background(self._decide(event, record.position)))
                 offer.add_done_callback(self._offers.discard)
             case _ if self.drowsy.is_set():
                 pass
@@ -132,8 +135,12 @@ class Awake(Member):
             case Thought(ending="completed") if event.mind in self._peers:
                 self.in_background(self._faculties.at_boundary(event.mind, None))
 
-    async def offer(self, bid: Bid, bidder: Component) -> None:
-        decided = self._arbiter.decide(bid, bidder, self.energy)
+    async def _decide(self, offered: Offered, position: int) -> None:
+        bidder = next((part for part in self.seat.parts if part.id == offered.part), self._mind)
+        await self.offer(offered.bid, bidder, position)
+
+    async def offer(self, bid: Bid, bidder: Component, position: int | None = None) -> None:
+        decided = self._arbiter.decide(bid, bidder, self.purse.energy, position)
         about = {"type": bid.type, "reason": decided.bid.reason, "text": decided.bid.text}
         claim = {**about, "source": bid.source, "salience": bid.salience, "urgent": bid.urgent}
         self.show("attention/bid", **claim, clearsTail=bid.clears_tail)
@@ -219,8 +226,9 @@ class Awake(Member):
         """A model that refuses a prefill, or adds nothing to one, gets the tail another way."""
         is_silent = not said.event.text.strip()
         has_failed = is_silent and bool(said.error or self._was_silent)
-        if self._may_prefill and has_failed and (due.tail or due.prefix):
-            self._prefill = not self._prefill
+        if self._doubts_prefill and (due.tail or due.prefix):
+            self._prefill ^= has_failed
+            self._doubts_prefill = is_silent or not due.prefill
         if is_silent and self._was_silent and not said.error and not due.prefill:
             advice = "the model says nothing; one that reasons first needs more burstTokens"
             self.in_background(self.notice("silence", advice))
@@ -241,34 +249,36 @@ class Awake(Member):
             **({"error": said.error} if said.error else {}),
         )
 
-    async def _boundary(self, said: Said, *, is_last: bool) -> None:
+    async def _boundary(self, said: Said) -> None:
         self._show_boundary(said)
         await self.notice("stream", said.error and f"a burst failed: {said.error}")
-        await self.weigh_spending()
+        await self._keep_house()
         if said.error:
             self.failure = None if self._boundaries else said.error
             return
         self.failure, self._boundaries = None, self._boundaries + 1
-        state = await self.kept.state()
-        self._faculties.consolidate(state)
         # Not if newer words have come meanwhile, which no burst has yet dealt with.
         heard = None if self._roused.is_set() else self._addressed
         if await self._faculties.at_boundary(self.seat.mind, heard) and self._addressed is heard:
             self._addressed = None
+        is_committing = self._committing and not self._committing.done()
+        if self._boundaries % _COMMIT_EVERY == 0 and not is_committing:
+            self._committing = self.in_background(self.commit(f"{self._boundaries} bursts awake"))
+
+    async def _keep_house(self) -> None:
+        """Also after a burst that was cut, since every one might be."""
+        await self.weigh_spending()
+        self._faculties.consolidate(state := await self.kept.state())
         tail = min(state.length - state.floor, frame.tail_length(self.seat))
         self.show(
             "memory/state", tailLen=tail, recentLen=len(state.recent), storyLen=len(state.story)
         )
-        await self.carrying_on(self.vault.write(state), "vault", "the vault is behind")
-        if self._boundaries % _COMMIT_EVERY == 0 and not (
-            self._committing and not self._committing.done()
-        ):
-            self._committing = self.in_background(self.commit(f"after burst {state.bursts}"))
+        await self.carrying_on(self.vault.write(), "vault", "the vault is behind")
 
     async def _rest(self, began: float) -> None:
         mind, pace = self._mind, self.seat.setting.pace
         sigma = mind.pace / 4 if mind.pace_sigma is None else mind.pace_sigma
-        slowness: float = self._backoff * self.slowness
+        slowness: float = self._backoff * self.purse.slowness
         slowness *= mind.speaking_pace_factor if self._speaking.locked() else 1
         tick = (random.gauss(mind.pace, sigma) if pace is None else pace) * slowness
         if pace is None or self._backoff > 1:

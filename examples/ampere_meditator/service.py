@@ -50,7 +50,7 @@ class Service(Member):
 
     async def _serve(self) -> None:
         listens = self.seat.first(Socket) or self.seat.first(Console)
-        while not self.is_spent:
+        while not self.purse.is_empty:
             self._told.clear()
             unfinished = await self.kept.unfinished(Assigned)
             if task := unfinished or await self._next_task(await self.kept.state()):
@@ -59,7 +59,9 @@ class Service(Member):
                 await self._told.wait()
             else:
                 return
-        await self.notice("cap", f"goes to sleep at its hard cap: it has spent ${self.spent:.2f}")
+        await self.notice(
+            "cap", f"goes to sleep at its hard cap: it has spent ${self.purse.spent:.2f}"
+        )
 
     async def _next_task(self, state: State) -> tuple[Assigned, str | None] | None:
         unheard = self.kept.lines("told").where(lines.c.position > state.heard)

@@ -15,8 +15,6 @@ from ampere import (
     Plan,
     ToolError,
 )
-from ampere.config import Budget
-from ampere.plugins import NetworkDomain
 from ampere_meditator import frame
 from ampere_meditator.events import (
     BurstDue,
@@ -33,7 +31,8 @@ from ampere_meditator.parts.base import Component, Hand, Seat
 from ampere_meditator.parts.hands import Facts
 from ampere_meditator.parts.memory import Memory
 from ampere_meditator.parts.speech import Speech
-from ampere_meditator.parts.structure import Economy, Mind, Stream
+from ampere_meditator.parts.structure import Mind, Stream
+from ampere_meditator.purse import Purse
 from ampere_meditator.words import continuation
 
 Trigger = TypeVar("Trigger", bound=OfMind)
@@ -47,12 +46,12 @@ class Seated(Agent[Trigger, Output]):
 
     max_memories = max_history = 0
 
-    def __init__(self, seat: Seat, economy: Economy | None) -> None:
+    def __init__(self, seat: Seat, purse: Purse) -> None:
         self.seat = seat
+        self.purse = purse
         self.name = seat.mind
+        self.budgets = purse.budgets
         self.tools = [tool for hand in seat.all(Hand) for tool in hand.tools()]
-        if economy:
-            self.budgets = [Budget(dollars=economy.hard_cap, per="ever", allow_unpriced=True)]
 
     def accepts(self, trigger: Trigger) -> bool:
         return trigger.mind == self.name
@@ -80,15 +79,13 @@ class Seated(Agent[Trigger, Output]):
         return Worked(mind=self.name, result=await ctx.step(survey, read_only=True))
 
     async def _lack(self, ctx: Context[Any], part: Component) -> str | None:
-        needs, missing = part.needs(), []
-        if self.seat.setting.dry and any(isinstance(need, NetworkDomain) for need in needs):
-            return "a dry run has no network"
         is_idle = isinstance(part, Hand) and not isinstance(part, Facts)
         if is_idle and self.seat.first(Mind) and not self.seat.first(Act):
             return "there is no m-act to use it"
-        if obstacle := part.obstacle():
-            return obstacle
-        for need in dict.fromkeys(needs):
+        if bar := part.bar:
+            return bar
+        missing = []
+        for need in dict.fromkeys(part.needs()):
             try:
                 await ctx.require(need)
             except ToolError:

@@ -23,6 +23,7 @@ from ampere_meditator.wire import now
 GRAVEYARD = ".graveyard"
 
 _PAGE = 1000
+_KEEPINGS = ("note", "knowledge", "fact")
 
 
 def kept_in(home: Path) -> list[Path]:
@@ -48,6 +49,16 @@ def check_wakeable(seat: Seat) -> None:
     graves = (seat.setting.vault / GRAVEYARD).glob(f"{seat.mind}-????-??-??*")
     if status == "retired" or (not seat.home.exists() and any(graves)):
         raise retired(seat.mind)
+    around = seat.home.parent if "/" in seat.mind else None
+    others = [
+        *seat.home.glob("*/architecture.archml"),
+        *(around.glob("*.archml") if around else ()),
+    ]
+    for other in (file.parent for file in others if (file.parent / ".written").exists()):
+        if other.name != "workspace":
+            raise UsageError(
+                f"{seat.home} and {other} are homes, and one would be inside the other"
+            )
     if seat.setting.dry and (status == "resident" or seat.home != seat.home.resolve()):
         raise UsageError(f"{seat.home} is a resident's home or a link, which no dry run may touch")
 
@@ -60,14 +71,27 @@ class Vault:
     def __init__(self, seat: Seat, kept: Recollection) -> None:
         self._seat = seat
         self._kept = kept
-        self._home = home = seat.home
-        memory, scribe = seat.first(Memory), seat.first(Scribe)
-        self._memory = memory.folder(memory.persist, "") if memory else None
-        self._journal = memory.folder(memory.journal, "journal") if memory else home / "journal"
-        self._knowledge = scribe.folder(scribe.dir, "knowledge") if scribe else home / "knowledge"
+        self._home = seat.home
         self._line = self._position = 0  # how far the files have come
         self._is_first = True
         self._writing = asyncio.Lock()
+
+    # These three follow the grants.
+
+    @property
+    def _memory(self) -> Path | None:
+        memory = self._seat.first(Memory)
+        return memory.folder(memory.persist, "") if memory else None
+
+    @property
+    def _journal(self) -> Path | None:
+        memory = self._seat.first(Memory)
+        return memory.folder(memory.journal, "journal") if memory else self._home / "journal"
+
+    @property
+    def _knowledge(self) -> Path | None:
+        scribe = self._seat.first(Scribe)
+        return scribe.folder(scribe.dir, "knowledge") if scribe else self._home / "knowledge"
 
     async def heritage(self, state: State) -> list[OfMind]:
         """What the home holds that the log does not. The last event begins a life."""
@@ -92,7 +116,8 @@ class Vault:
         ours["runtimeSHA"] = f"ampere {version('ampere')}"
         write_manifest(self._home, manifest | read_manifest(self._home) | ours)
         write_text(self._home / "architecture.archml", architecture + "\n")
-        keepings = await self._kept.rows(self._kept.memories("note", "knowledge", "fact"))
+        kinds = [kind for kind in _KEEPINGS if kind != "note" or self._is_missing({"kind": kind})]
+        keepings = await self._kept.rows(self._kept.memories(*kinds))
         await self._write_keepings([row for row in keepings if self._is_missing(row)])
         await self.write()
 
@@ -106,37 +131,35 @@ class Vault:
             for line in same or await self._kept.rows(earlier):
                 self._line, self._position = line["number"], line["position"]
 
-    async def write(self, state: State | None = None) -> None:
+    async def write(self) -> None:
         """Bring the files up to the log."""
         async with self._writing:
-            kept, state = self._kept, state or await self._kept.state()
-            new = (
-                memories.select()
-                .filter_by(mind=kept.mind)
-                .where(memories.c.position > self._position)
-            )
-            rows = await kept.rows(new.where(memories.c.kind.not_in(["story", "recent"])))
-            await self._write_keepings(
-                [row for row in rows if row["current"] and not row["copied"]]
-            )
-            if self._memory:
+            kept = self._kept
+            state = await kept.state()
+            new = memories.c.position.between(self._position + 1, state.position)
+            rows = await kept.rows(memories.select().filter_by(mind=kept.mind).where(new))
+            rows = [row for row in rows if row["kind"] in _KEEPINGS and row["current"]]
+            await self._write_keepings([row for row in rows if not row["copied"]])
+            self._position = state.position
+            if folder := self._memory:
                 tail = await kept.latest(state, tail_length(self._seat))
                 text = vault_format.memory_file(self._seat.name, state, tail.text)
-                await asyncio.to_thread(write_text, self._memory / "memory.md", text)
+                await asyncio.to_thread(write_text, folder / "memory.md", text)
             # Written so that SQLite walks the newest lines, and not all of this mind's.
             mine = lines.select().where(lines.c.mind + "" == kept.mind).order_by(lines.c.number)
-            while page := await kept.rows(mine.where(lines.c.number > self._line).limit(_PAGE)):
-                await asyncio.to_thread(self._append, page)
-                self._line, self._position = page[-1]["number"], page[-1]["position"]
+            mine = mine.where(lines.c.position <= state.position).limit(_PAGE)
+            while page := await kept.rows(mine.where(lines.c.number > self._line)):
+                await asyncio.to_thread(self._append, page, self._journal)
+                self._line = page[-1]["number"]
                 if len(page) < _PAGE:
                     break
 
-    def _append(self, page: Sequence[Row]) -> None:
-        for day, group in groupby(page if self._journal else (), lambda line: line["time"][:10]):
-            assert self._journal
-            self._journal.mkdir(parents=True, exist_ok=True)
+    def _append(self, page: Sequence[Row], journal: Path | None) -> None:
+        for day, group in groupby(page if journal else (), lambda line: line["time"][:10]):
+            assert journal
+            journal.mkdir(parents=True, exist_ok=True)
             entries = [vault_format.journal_entry(line).encode() for line in group]
-            with (self._journal / f"{day}.md").open("ab+") as file:
+            with (journal / f"{day}.md").open("ab+") as file:
                 whole = b"".join(entries)
                 file.seek(max(0, file.tell() - len(whole)))
                 end = file.read()

@@ -55,7 +55,7 @@ class Wire:
         process, kind = topic.split("/")
         if "kind" in data:  # the loop detector's, which must not hide the event's own
             data["loopKind"] = data.pop("kind")
-        self.send(member, "event", **data, process=process, kind=kind, at=now())
+        self.send(member, "event", **data | {"process": process, "kind": kind, "at": now()})
 
     def touch(self, member: str, topic: str) -> None:
         self._active[member, topic] = time.monotonic()

@@ -9,8 +9,8 @@ from ampere_meditator.events import Answered, Assigned, JobDue, Stirred, Worked
 from ampere_meditator.parts.acting import arguments_in, has_failed
 from ampere_meditator.parts.agency import Agency, Reason, RepeatGuard, Report, Window
 from ampere_meditator.parts.base import Seat
-from ampere_meditator.parts.jobs import UNFINISHED, Jobs, outcome
-from ampere_meditator.parts.structure import Economy
+from ampere_meditator.parts.jobs import UNFINISHED, Jobs, heard_through, outcome
+from ampere_meditator.purse import Purse
 from ampere_meditator.recollection import Recollection
 from ampere_meditator.thinker import Seated
 from ampere_meditator.words import clipped
@@ -30,8 +30,8 @@ def finish(summary: str) -> str:
 
 
 class Worker(Seated[Trigger, Answered | Worked]):
-    def __init__(self, seat: Seat, economy: Economy | None) -> None:
-        super().__init__(seat, economy)
+    def __init__(self, seat: Seat, purse: Purse) -> None:
+        super().__init__(seat, purse)
         agency = seat.the(Agency)
         self.max_steps = _CALLS_A_STEP * agency.max_steps + 1
         self.max_history = 40 * bool(seat.first(Window))
@@ -52,7 +52,7 @@ class Worker(Seated[Trigger, Answered | Worked]):
         return Plan(messages=[task, *_as_notes(history)])
 
     async def execute(self, ctx: Context[Any], plan: Plan[Answered | Worked]) -> Answered | Worked:
-        return plan.output or await _Task(self.seat, ctx, plan.messages).carry_out()
+        return plan.output or await _Task(self, ctx, plan.messages).carry_out()
 
 
 def _as_notes(history: Sequence[Message]) -> list[Message]:
@@ -62,8 +62,9 @@ def _as_notes(history: Sequence[Message]) -> list[Message]:
 
 
 class _Task:
-    def __init__(self, seat: Seat, ctx: Context[Assigned], messages: Sequence[Message]) -> None:
-        self._seat = seat
+    def __init__(self, worker: Worker, ctx: Context[Assigned], messages: Sequence[Message]) -> None:
+        self._seat = seat = worker.seat
+        self._purse = worker.purse
         self._agency = seat.the(Agency)
         self._ctx = ctx
         self._messages = list(messages)
@@ -96,7 +97,12 @@ class _Task:
         await self._agency.report(
             ctx, "agent/status", state="reasoning", step=step, maxSteps=most, done=False
         )
+        if self._purse.economy:
+            is_spent: bool = await ctx.step(self._is_spent, read_only=True)
+            if is_spent:
+                raise ModelError("it has reached its hard cap")
         await self._hear_news()
+        heard_through.set(self._heard)
         if window := seat.first(Window):
             self._messages = await window.fit(ctx, self._messages)
         voice, sampling = reason.voice(), {"max_tokens": reason.tool_tokens}
@@ -112,6 +118,10 @@ class _Task:
             if call.name == "finish" and not has_failed(result):
                 return result.text, "finish-tool"
         return reply.text, self._after_calls(reply.calls) if reply.calls else self._after_text()
+
+    async def _is_spent(self) -> bool:
+        await self._purse.weigh()
+        return self._purse.is_empty
 
     def _after_text(self) -> str | None:
         if self._agency.stop_when == "no-tools" or self._reminded:

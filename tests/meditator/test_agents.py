@@ -174,10 +174,8 @@ async def test_a_message_ends_a_wait():
 
     async with awake(agent("<m-jobs/><m-ws/>"), ScriptedModel(reply), grants=TERMINAL) as watch:
         await watch.seen("agent/status", 2)
-        while not watch.events("agent/answer"):
-            await watch.meditator.say("Never mind.")
-            await asyncio.sleep(0.2)
-    assert watch.events("agent/answer")[0]["answer"] == "Stopped."
+        await watch.meditator.say("Never mind.")
+        assert (await watch.seen("agent/answer"))["answer"] == "Stopped."
 
 
 async def test_a_sub_agent_has_private_tools_and_its_end_is_announced():
@@ -211,3 +209,38 @@ async def test_an_agent_inside_a_mind_is_one_of_its_hands():
         file, thinking(wordy, reaching_for=impulse("count"), the_hands=asks, You_count="Nine.")
     )
     assert "> ⟂ Nine." in journal()
+
+
+@needs_sandbox
+async def test_a_root_that_a_script_turns_into_a_link_leads_nowhere(tmp_path):
+    (tmp_path / "outside").mkdir()
+    link = ToolCall("terminal", {"language": "bash", "script": f"ln -s {tmp_path}/outside docs"})
+    calls = [link, ToolCall("write_file", {"path": "x", "content": "x"}), "Done."]
+    file = agent('<m-terminal/><m-write-file root="workspace/docs"/>')
+    for _ in range(2):
+        _, watch, _ = await answer_of(file, calls, grants=TERMINAL)
+        assert observed(watch)[1].startswith("Error") and not any(Path("outside").iterdir())
+
+
+async def test_a_tool_that_is_left_out_cannot_be_called_even_with_its_grant():
+    call = ToolCall("terminal", {"language": "bash", "script": "echo ran"})
+    options = {"grants": TERMINAL, "sandbox": False}
+    _, watch, requests = await answer_of(agent("<m-terminal/>"), [call, "Done."], **options)
+    assert observed(watch) == ["Error: there is no tool named terminal"] and not requests[0].tools
+
+
+async def test_an_estimate_stops_a_task_at_its_cap():
+    calls = [ToolCall("read_file", {"path": str(n)}) for n in range(30)]
+    file = agent(f'{FILES}<m-economy budget="1" estOutPrice="1"/>')
+    watch = await lived(file, ScriptedModel(calls, tokens=(0, 1_000_000)), max_bursts=None)
+    assert len(watch.events("agent/step")) == 2 and "hard cap" in journal("max")
+
+
+@needs_sandbox
+async def test_sleep_lets_a_script_end_so_that_its_outcome_is_known():
+    script = "touch begun; sleep 11; echo ended"
+    replies = [ToolCall("terminal", {"language": "bash", "script": script}), "Done."]
+    async with awake(agent("<m-terminal/>"), ScriptedModel(replies), grants=TERMINAL):
+        await until(Path("memory/max/workspace/begun").exists)
+    answer, _, requests = await answer_of(agent("<m-terminal/>"), replies)
+    assert (answer["answer"], requests[0].messages[-1].text) == ("Done.", "ended")

@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import json
 import re
 import shutil
@@ -10,7 +11,8 @@ import pytest
 
 from ampere import Runtime, UsageError
 from ampere.testing import ToolCall
-from ampere_meditator import Meditator
+from ampere_meditator import Bid, Meditator
+from ampere_meditator.events import Offered
 from tests.meditator.helpers import (
     awake,
     bursts,
@@ -105,12 +107,12 @@ async def test_the_vault_is_committed_at_wake_now_and_then_and_at_sleep():
     Path("memory/private.txt").write_text("Not the mind's.")
     async with awake(mind(), thinking(), pace=0.02) as watch:
         await watch.seen("stream/boundary", 25)
-        while "after burst" not in git("log", "--format=%s"):
+        while "bursts awake" not in git("log", "--format=%s"):
             await asyncio.sleep(0.05)
     subjects = git("log", "--reverse", "--format=%s").splitlines()
     assert (
         subjects[-1] == "ada: sleep"
-        and "ada: after burst 25" in subjects[subjects.index("ada: wake") :]
+        and "ada: 25 bursts awake" in subjects[subjects.index("ada: wake") :]
     )
     assert git("status", "--short") == "?? private.txt\n"
     assert '"endedCleanly":true' in git("show", "HEAD:ada/memory.md")
@@ -326,3 +328,55 @@ def test_a_second_ctrl_c_stops_at_once(tmp_path, provider):
             next(line for line in process.stdout if word in line)
             process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
+
+
+@pytest.mark.parametrize("names", [("town/ada", "town"), ("town", "town/ada")])
+async def test_no_home_lies_inside_another(names):
+    await lived(mind(), thinking(), name=names[0])
+    with pytest.raises(UsageError, match="one would be inside the other"):
+        await lived(mind(), thinking(), name=names[1])
+
+
+async def test_all_that_is_filed_reaches_the_vault():
+    numbers = itertools.count()
+
+    def file_one(_):
+        entry = {"op": "write", "path": f"{next(numbers)}.md", "content": "Kept."}
+        return json.dumps({"entries": [entry]})
+
+    watch = await lived(mind('<m-kb every="1"/>'), thinking(wordy, library=file_one), 60)
+    filed = {name for event in watch.events("scribe/filed") for name in event["files"]}
+    assert len(filed) > 10 and filed == {f.name for f in Path("memory/ada/knowledge").iterdir()}
+
+
+async def test_a_reworded_summary_still_leads_back_to_where_it_began():
+    retellings = iter(["A bird was seen.", "A bird was seen.", "The heron stood still."])
+    model = thinking(
+        lambda n: " A heron stood." * (n == 1) + wordy(n),
+        Retell=lambda _: next(retellings, "More."),
+    )
+    async with awake(mind(SMALL), model, pace=0.05) as watch:
+        await watch.seen("memory/compressed", 4)
+        found = await watch.meditator.why("heron stood still")
+    assert found.bursts[-1] > 1 and "A heron stood." in found.sources[0].text
+
+
+async def test_a_bid_that_a_crash_left_undecided_is_perceived_once():
+    await lived(mind(), thinking())
+    async with Runtime() as runtime:
+        await runtime.publish(Offered(mind="ada", part="gone", bid=Bid("A late result.", 0.9)))
+    for _ in range(2):
+        await lived(mind(), thinking())
+    assert journal().count("A late result.") == 1
+
+
+async def test_a_fork_of_a_dry_mind_is_dry_and_needs_no_burst_to_have_ended():
+    async with awake(mind(), thinking(), max_bursts=1) as watch:
+        await watch.meditator.wait()
+        assert await watch.meditator.fork("dry-bo") == "dry-bo"
+    async with awake(mind(), dry_run=True, name="bo", pace=0.01) as watch:
+        await watch.seen("mind/frame", 2)
+        assert [await watch.meditator.fork(*to) for to in (("cy", 1), ("di",))] == [
+            "dry-cy",
+            "dry-di",
+        ]

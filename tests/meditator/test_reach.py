@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ampere import AmpereError, Runtime
+from ampere import AmpereError, ModelError, Runtime
 from ampere.config import Config, ModelInfo
 from ampere.testing import ToolCall
 from ampere_meditator import Meditator
@@ -297,3 +297,33 @@ def test_the_command_fails_if_no_burst_succeeds(provider, tmp_path):
         "meditator", "-a", mind(), "--model", "openai/gpt-6-luna", "--max-bursts", 1, cwd=tmp_path
     )
     assert done.returncode == 1 and "bad key" in done.stderr
+
+
+async def test_a_mind_whose_every_burst_is_cut_still_keeps_house_and_meets_its_cap(caplog):
+    file = mind(
+        """<m-timeout timeout="0" urgent/><m-memory tailLength="50" blockMin="50"/>
+           <m-economy budget="0.0002" estInPrice="0"/>"""
+    )
+    watch = await lived(
+        file,
+        thinking(lambda n: "Last." if "hard cap" in caplog.text else wordy(n) * 10, pause=0.4),
+        None,
+    )
+    assert "hard cap" in caplog.text and watch.events("memory/compressed")
+    assert len(watch.events("stream/boundary")) == 1  # the closing one
+
+
+async def test_a_revocation_brings_the_journal_home_at_once():
+    grants = ["file_read:diary", "file_write:diary"]
+    async with awake(
+        mind('<m-memory journal="diary"/>'), thinking(), pace=0.02, grants=grants
+    ) as watch:
+        await watch.seen("stream/boundary")
+        await watch.meditator.runtime.revoke("ada", grants[1])
+        await until(lambda: "Thought number" in journal())
+
+
+async def test_once_a_prefill_has_worked_a_failure_does_not_end_it():
+    model = thinking(lambda n: ModelError("a blip") if n == 3 else wordy(n))
+    await lived(mind(), model, max_bursts=4)
+    assert [request.messages[-1].role for request in bursts(model)[1:]] == ["assistant"] * 4

@@ -144,8 +144,8 @@ async def test_only_the_most_salient_bids_are_kept():
 
 async def test_a_watchdog_wakes_a_silent_mind_and_leaves_a_busy_one_alone():
     file = mind(
-        """<m-timeout timeout="3s" reset="..[name=stream]/chunk" urgent prompt="Too quiet."/>
-           <m-timeout name="clock" timeout="4s" salience="0"/>"""
+        """<m-timeout timeout="6s" reset="..[name=stream]/chunk" urgent prompt="Too quiet."/>
+           <m-timeout name="clock" timeout="7s" salience="0"/>"""
     )
     async with awake(file, thinking(), pace=0.05) as watch:
         await until(lambda: any(bid["type"] == "clock" for bid in watch.events("attention/bid")))
@@ -227,7 +227,7 @@ async def test_being_addressed_raises_the_urge_and_forces_nothing(urge, replies)
     model = thinking(wordy, stay_silent=impulse("hello", urge))
     async with awake(mind('<m-speech every="1" cooldown="0"/>'), model, pace=60) as watch:
         assert not (await watch.seen("speech/impulse"))["accepted"]
-        await asyncio.sleep(0.2)
+        await watch.meditator.runtime.idle()
         await watch.meditator.say("Are you there?")
         answer = await watch.seen("speech/impulse", 2)
     assert (answer["addressed"], answer["accepted"]) == (True, replies)

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, TypeVar, overload
 from pydantic import BaseModel, ConfigDict, InstanceOf
 
 from ampere import Context, Runtime, ToolError, tool
-from ampere.plugins import Fetch, Permission
+from ampere.plugins import Fetch, NetworkDomain, Permission
 from ampere_meditator.archml.elements import Element
 from ampere_meditator.archml.references import OFF, resolve
 from ampere_meditator.archml.values import Count, Duration, Flag, Share
@@ -82,6 +82,13 @@ class Component(BaseModel):
     def obstacle(self) -> str | None:
         """Any other reason why it cannot work."""
         return None
+
+    @property
+    def bar(self) -> str | None:
+        """Why no grant would let it work."""
+        if self.seat.setting.dry and any(isinstance(need, NetworkDomain) for need in self.needs()):
+            return "a dry run has no network"
+        return self.obstacle()
 
     @property
     def works(self) -> bool:
@@ -284,6 +291,7 @@ class Hand(Bidder):
                 timeout=grip.seconds,
             )(_named(grip.name, grip.function))
             for grip in self.grips()
+            if not (grip.gated and self.essential_needs and self.bar)
         ]
 
     def usable(self) -> list[Grip]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import aclosing, suppress
+from contextvars import ContextVar
 from typing import Annotated, Any, cast
 
 from pydantic import Field, PrivateAttr
@@ -16,6 +17,9 @@ from ampere_meditator.recollection import Recollection, Row
 from ampere_meditator.words import clipped
 
 UNFINISHED = ("running", "waiting")
+
+# The position of the last message that the present task has heard.
+heard_through: ContextVar[int | None] = ContextVar("meditator_heard", default=None)
 
 _ID_LENGTH = 8
 _LISTED = 30
@@ -72,6 +76,9 @@ class Jobs(Sandboxed):
         runtime, run = self.seat.runtime, await self._find(id)
 
         async def until_told() -> None:
+            heard, kept = heard_through.get(), Recollection(runtime, self.seat.mind)
+            if heard and await kept.rows(kept.lines("told").where(lines.c.position > heard)):
+                return
             async for record in told:
                 if record.expect(Told).mind == self.seat.mind:
                     return
@@ -99,9 +106,9 @@ class Jobs(Sandboxed):
         """Stop a job."""
         return outcome(await self.seat.runtime.cancel((await self._find(id)).id, "killed"))
 
-    async def begun(self, after: int = 0) -> list[Row]:
+    async def begun(self) -> list[Row]:
         kept = Recollection(self.seat.runtime, self.seat.mind)
-        jobs = kept.lines("job").where(lines.c.position > after).order_by(lines.c.position.desc())
+        jobs = kept.lines("job").order_by(lines.c.position.desc())
         return (await kept.rows(jobs.limit(_LISTED)))[::-1]
 
     async def perform(self, ctx: Context[JobDue]) -> Worked:

@@ -11,8 +11,6 @@ from ampere_meditator.parts.base import Component
 from ampere_meditator.words import clipped
 
 _LONGEST_BRIDGE = 400
-_PACES = ((0.5, 1), (0.25, 2), (0.1, 4), (0, 10))  # above this energy, this much slower
-_SLOWEST_PACE = 30
 
 
 class Society(Component):
@@ -101,13 +99,6 @@ class Economy(Component):
     @property
     def hard_cap(self) -> float:
         return 2 * self.budget if self.cap is None else self.cap
-
-    def energy(self, spent: float) -> float:
-        return max(0, 1 - spent / self.budget)
-
-    def pace_factor(self, spent: float) -> int:
-        energy = self.energy(spent)
-        return next((factor for least, factor in _PACES if energy > least), _SLOWEST_PACE)
 
 
 class Socket(Component):

@@ -4,12 +4,14 @@ import shlex
 import shutil
 import sys
 from collections.abc import Sequence
+from functools import cached_property
 from math import ceil
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
+from ampere import ToolError
 from ampere.plugins import FileRead, Files, FileWrite, NativeAction, Permission, Terminal
 from ampere_meditator.archml.values import Duration, Flag, Share, Size
 from ampere_meditator.parts.base import Grip, Hand
@@ -24,18 +26,25 @@ class Rooted(Hand):
 
     root: str = "workspace"
 
-    @property
-    def folder(self) -> Path:
+    @cached_property
+    def _granted(self) -> Path:
+        """Where the root led when the gate was first asked about it."""
         chosen = (self.seat.home / Path(self.root.strip() or "workspace").expanduser()).resolve()
         is_barred = self.seat.setting.dry and not self._is_own(chosen)
         return self.seat.home / "workspace" if is_barred else chosen
 
+    @property
+    def folder(self) -> Path:
+        if self._granted.resolve() != self._granted:
+            raise ToolError(f"the root {self.root} has become a link, and leads elsewhere")
+        return self._granted
+
     def needs(self) -> Sequence[Permission]:
-        return [kind(f"{self.folder}/") for kind in self.access]
+        return [kind(f"{self._granted}/") for kind in self.access]
 
     def birthright(self) -> Sequence[Permission]:
         """A folder in the home needs no one's leave."""
-        return Rooted.needs(self) if self._is_own(self.folder) else ()
+        return Rooted.needs(self) if self._is_own(self._granted) else ()
 
     def _is_own(self, folder: Path) -> bool:
         home = self.seat.home

@@ -160,8 +160,8 @@ def _standing(mind: str, guest: _Guest, member: Member) -> dict[str, Any]:
     return {
         "mind": mind,
         "state": state,
-        "energy": member.energy,
-        "spent": member.spent,
+        "energy": member.purse.energy,
+        "spent": member.purse.spent,
         "address": None if stay.done() else guest.meditator.addresses.get(member.name),
         "error": error and str(error),
     }
