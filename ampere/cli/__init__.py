@@ -17,7 +17,7 @@ from ampere.cli import (
     spending,
     steering,
 )
-from ampere.cli.session import Db, ModelName, command
+from ampere.cli.session import INTERRUPTED, Db, ModelName, command
 from ampere.cli.terminal import complain, say
 from ampere.errors import describe
 
@@ -96,5 +96,8 @@ def _add_apps(asked: str) -> None:
 
 
 def main() -> None:
-    _add_apps([*sys.argv, "--help"][1])
+    try:
+        _add_apps([*sys.argv, "--help"][1])
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
     app(prog_name="ampere")

@@ -129,8 +129,10 @@ class HostedModel:
             [row["embedding"] for row in response.data], tokens, self.info.cost(tokens, 0)
         )
 
-    def _cost(self, response: object) -> float | None:
+    def _cost(self, response: Any) -> float | None:
         """litellm also knows the prices of cached tokens and of long prompts."""
+        if isinstance(billed := getattr(response.usage, "cost", None), float | int) and billed > 0:
+            return float(billed)  # as OpenRouter and other gateways report
         if not (self.info.input_price or self.info.output_price):
             return self.info.cost(0, 0)
         try:

@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+import re
 import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
@@ -92,6 +93,10 @@ def read(file: Path, kinds: Kinds, overrides: Mapping[str, str | None]) -> Eleme
         person = element.inherited("interlocutor") or "someone"
         element.text = element.text.replace("{{interlocutor}}", person)
         element.attrs = {k: v.replace("{{interlocutor}}", person) for k, v in element.attrs.items()}
+        for word in re.findall(r"\{\{\s*\w+\s*\}\}", element.prompt)[:1]:
+            logger.warning(
+                element.about(f"{word} stays as it is; only {{{{interlocutor}}}} expands")
+            )
     return root
 
 

@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +21,7 @@ from ampere_meditator.architecture import DRY
 from ampere_meditator.chronicle import Chronicle
 from ampere_meditator.console import Screen, take_typing
 from ampere_meditator.meditator import EXAMPLES, Meditator
-from ampere_meditator.parts.structure import Console
+from ampere_meditator.parts.structure import Console, Socket
 from ampere_meditator.studio import Studio
 
 FAILED, INTERRUPTED = 1, 130
@@ -50,6 +51,7 @@ Origins = Annotated[
 MindName = Annotated[str, Argument(metavar="MIND", help="Its home's name, such as duet/prover.")]
 
 _VAULT = Path("memory")
+_ECHO_SECONDS = 0.25  # `timeout` and its like signal a process, and then its group
 
 app = typer.Typer(help="Minds that think for days, declared in archml.", rich_markup_mode=None)
 
@@ -150,6 +152,9 @@ async def meditate(
         max_concurrency=max_concurrency,
         stream_stall_ms=stream_stall_ms,
     )
+    has_socket = any(member.seat.first(Socket) for member in meditator.members.values())
+    if (ws_port or ws_control or allow_origins) and not has_socket:
+        complain(f"{file} has no <m-ws>, so there is no WebSocket", "note")
     return await _attend(meditator, stdin, debug)
 
 
@@ -175,19 +180,24 @@ async def _attend(meditator: Meditator, stdin: bool, debug: bool) -> int:
 
 def _on_interrupt(sleep: Callable[[], None]) -> None:
     """The first Ctrl-C announces sleep, and a second stops at once."""
-    is_asked = False
+    asked: float | None = None
 
     def interrupted() -> None:
-        nonlocal is_asked
-        if is_asked:
+        nonlocal asked
+        if asked is None:
+            asked = time.monotonic()
+            sleep()
+            with suppress(OSError):  # the terminal may be gone
+                complain("a second Ctrl-C stops at once", "\ngoing to sleep")
+        elif time.monotonic() - asked > _ECHO_SECONDS:
             complain("the next waking takes up every committed word", "stopped")
             sys.stdout.flush()
             os._exit(INTERRUPTED)
-        is_asked = True
-        complain("a second Ctrl-C stops at once", "\ngoing to sleep")
-        sleep()
 
-    for number in (signal.SIGINT, signal.SIGTERM):
+    numbers = [getattr(signal, name, signal.SIGINT) for name in ("SIGINT", "SIGTERM", "SIGHUP")]
+    for number in (
+        n for n in numbers if n == signal.SIGINT or signal.getsignal(n) != signal.SIG_IGN
+    ):
         with suppress(NotImplementedError):  # on Windows
             asyncio.get_running_loop().add_signal_handler(number, interrupted)
 
@@ -259,7 +269,8 @@ async def why(
     made += f" from bursts {found.bursts[0]} to {found.bursts[-1]}" if found.bursts else ""
     say((f"{found.kind} {found.name}".strip() + made, "bold"), f"\n{found.text}\n")
     for source in found.sources:
-        say((f"{source.mind}, burst {source.burst}, run {source.run}", "dim"), f"\n{source.text}\n")
+        where = f"burst {source.burst}, run {source.run}" if source.run else "from its vault"
+        say((f"{source.mind}, {where}", "dim"), f"\n{source.text}\n")
     if not found.sources:
         say(("It came from a vault or from the architecture, and not from a thought.", "dim"))
 
@@ -279,7 +290,7 @@ async def fork(
     async with _log(db) as runtime:
         home = await lineage.fork(runtime, vault, mind, at, name)
     flags = ["--mind-name", home.removeprefix(DRY), *["--dry-run"] * home.startswith(DRY)]
-    say(f"{home} is a fork of {mind}. Wake it: ampere meditator -a FILE {shlex.join(flags)}")
+    say(f"{home} is ready. Wake it: ampere meditator -a FILE {shlex.join(flags)}")
 
 
 @app.command()

@@ -23,7 +23,7 @@ _SETTINGS = (
 
 
 def claim(vault: Path, mind: str) -> AbstractContextManager[object]:
-    """Be the only writer of a home, whatever log another may use."""
+    """Be the only one to have this mind awake, in a vault or on a log."""
     lock = FileLock(vault / ".locks" / f"{mind}.home", thread_local=False)
     try:
         return lock.acquire(timeout=0)

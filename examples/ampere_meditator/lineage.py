@@ -17,7 +17,7 @@ from ampere_meditator.chronicle import Chronicle, State, lines, memories, minds
 from ampere_meditator.events import Inherited, Remembered, Retired
 from ampere_meditator.files import slug
 from ampere_meditator.recollection import Recollection, Row
-from ampere_meditator.vault import GRAVEYARD, kept_in, read_manifest, write_manifest
+from ampere_meditator.vault import GRAVEYARD, check_apart, kept_in, read_manifest, write_manifest
 from ampere_meditator.words import stems
 
 _MOST_SOURCES = 10
@@ -79,8 +79,13 @@ async def _sources(kept: Recollection, first: int, last: int) -> list[Source]:
     if state.parent and first <= state.forked_at and last:
         parent = Recollection(kept.source, state.parent)
         sources = await _sources(parent, min(first, state.forked_at), min(last, state.forked_at))
-    within = kept.lines().where(lines.c.burst.between(first, last), lines.c.length > 0)
-    rows = await kept.rows(within.where(lines.c.kind != "inherited").order_by(lines.c.number))
+    # The words of an imported tail come before the first burst, and a fork's are its parent's.
+    bursts = lines.c.burst.between(0 if first == 1 else first, last)
+    within = kept.lines().where(bursts, lines.c.length > 0).order_by(lines.c.number)
+    rows = [
+        row for row in await kept.rows(within) if row["kind"] != "inherited" or not state.parent
+    ]
+    rows = rows if last else []
     for burst, group in groupby(rows, lambda row: row["burst"]):
         parts = [*group]
         run = next((row["run"] for row in parts if row["kind"] == "thought"), "")
@@ -102,6 +107,7 @@ async def fork(runtime: Runtime[Any], vault: Path, mind: str, at: int | None, na
         return await fork(runtime, vault, state.parent, at, home)
     if (await Recollection(runtime, home).state()).life or (vault / home).exists():
         raise UsageError(f"there is a mind named {home} already")
+    check_apart(vault, home)
     ends = await kept.rows(kept.lines("thought").filter_by(burst=at))
     if not ends:
         raise UsageError(f"{mind} has no finished burst {at} on this log; its last is {last}")
@@ -147,7 +153,7 @@ async def retire(runtime: Runtime[Any], vault: Path, mind: str, reason: str) -> 
     grave = vault / GRAVEYARD / f"{mind}-{today:%Y-%m-%d-%H%M%S}"
     with git.claim(vault, mind):
         if not home.is_dir():
-            raise UsageError(f"{mind} has no home in {vault}; name its vault with --vault")
+            raise UsageError(f"{mind} has no home in {vault}: it never woke, or not there")
         ending = {"status": "retired", "retiredAt": today.isoformat(), "reason": reason}
         write_manifest(home, read_manifest(home) | ending)
         await runtime.publish(Retired(mind=mind, reason=reason, grave=grave.name))

@@ -115,6 +115,7 @@ class Meditator:
         )
         self._seats = architecture.seats_of(self._root, kinds, setting)
         self.runtime = _runtime(self._seats, db, [*map(Permission.parse, grants)], config)
+        self._db = str(db)
         self._wire = Wire()
         self.members: dict[str, Member] = {seat.name: self._member(seat) for seat in self._seats}
         self.addresses: dict[str, str] = {}  # of each member's WebSocket
@@ -134,6 +135,9 @@ class Meditator:
             for seat in self._seats:
                 check_wakeable(seat)
                 stack.enter_context(git.claim(seat.setting.vault, seat.mind))
+                if self._db != ":memory:" and "://" not in self._db:  # whatever its vault
+                    locks = Path(f"{Path(self._db).expanduser().resolve()}-locks")
+                    stack.enter_context(git.claim(locks, seat.mind))
             await self._open_sockets(stack)
             stack.callback(self._wire.close)
             await stack.enter_async_context(self.runtime)

@@ -3,15 +3,17 @@
 import asyncio
 import hashlib
 import logging
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
+from itertools import product
 from typing import Any
 
-from ampere import AmpereError, LimitError, Record, UsageError
+from ampere import AmpereError, LimitError, Record, Run, UsageError
 from ampere.events import PermissionGranted, PermissionRevoked
 from ampere_meditator.chronicle import State
 from ampere_meditator.events import OfMind, Pictured, Reported, Slept, Stirred, Woke, Worked
 from ampere_meditator.frame import LONGEST_STIMULUS
 from ampere_meditator.parts.base import Seat
+from ampere_meditator.parts.jobs import UNFINISHED
 from ampere_meditator.purse import Purse
 from ampere_meditator.recollection import Recollection
 from ampere_meditator.thinker import SURVEY
@@ -122,11 +124,11 @@ class Member:
     async def notice(self, about: str, message: str | None) -> None:
         """Tell people, and the journal. The same word about one thing is not repeated."""
         if message and self._said.get(about) != message:
-            logger.warning("%s: %s", self.name, message)
             data: Any = {"message": message}
             await self.publish(
                 Reported, process="mind", kind="notice", data=data, backstage=message
             )
+            logger.warning("%s: %s", self.name, message)  # by now a console has ended its line
         self._said[about] = message or ""
 
     async def publish(self, kind: type[OfMind], /, **fields: Any) -> Record:
@@ -151,11 +153,12 @@ class Member:
                 chore.cancel()
             await asyncio.wait(self._chores)
 
-    async def cancel_runs(self, spared: str = "") -> None:
-        for mind in self._seats:
-            for run in await self.runtime.runs(agent=mind, status="running", limit=None):
-                if (mind, run.trigger) != (self.seat.mind, spared):
-                    await self.runtime.cancel(run.id, f"{self.name} went to sleep")
+    async def cancel_runs(self, why: str, chosen: Callable[[Run], bool] = lambda _: True) -> None:
+        for mind, status in product(self._seats, UNFINISHED):
+            for run in filter(
+                chosen, await self.runtime.runs(agent=mind, status=status, limit=None)
+            ):
+                await self.runtime.cancel(run.id, why)
 
     async def commit(self, occasion: str) -> None:
         await self.carrying_on(self.vault.commit(occasion), "git", "the vault is not committed")

@@ -76,7 +76,7 @@ class Awake(Member):
         bursts, most = 0, self.seat.setting.max_bursts
         while not self.drowsy.is_set() and bursts != most:
             if self.purse.is_empty:
-                await self._give_out(f"it has spent ${self.purse.spent:.2f}")
+                await self._give_out(f"it has spent ${self.purse.spent:.3g}")
                 break
             began, bursts = time.monotonic(), bursts + 1
             said = await self._burst(self._roused)
@@ -105,7 +105,7 @@ class Awake(Member):
         await self.offer(waking.before_sleep(self.seat, self._why_sleep), self._mind)
         async with self._speaking:  # which that has cut short
             await self.stop_chores()
-        await self.cancel_runs()
+        await self.cancel_runs(f"{self.name} went to sleep")
         late = asyncio.Event()
         timer = asyncio.get_running_loop().call_later(_CLOSING_SECONDS, late.set)
         if said := await self._burst(late, _CLOSING_TOKENS):

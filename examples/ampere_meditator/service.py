@@ -21,6 +21,8 @@ class Service(Member):
         self._told = asyncio.Event()
 
     async def come_to(self, state: State, identity: str) -> None:
+        why = "a crash interrupted it, and what it had done is unknown"
+        await self.cancel_runs(why, lambda run: run.trigger == "meditator.JobDue")
         objective = self.seat.first(Objective)
         is_busy = await self.kept.unfinished(Assigned) or await self._next_task(state)
         if objective and objective.prompt and not is_busy:
@@ -46,7 +48,9 @@ class Service(Member):
 
     async def wind_down(self) -> None:
         """A task is left where it can be resumed."""
-        await self.cancel_runs(spared="meditator.Assigned")
+        task = self.seat.mind, "meditator.Assigned"
+        why = f"{self.name} went to sleep"
+        await self.cancel_runs(why, lambda run: (run.agent, run.trigger) != task)
 
     async def _serve(self) -> None:
         listens = self.seat.first(Socket) or self.seat.first(Console)
@@ -60,7 +64,7 @@ class Service(Member):
             else:
                 return
         await self.notice(
-            "cap", f"goes to sleep at its hard cap: it has spent ${self.purse.spent:.2f}"
+            "cap", f"goes to sleep at its hard cap: it has spent ${self.purse.spent:.3g}"
         )
 
     async def _next_task(self, state: State) -> tuple[Assigned, str | None] | None:

@@ -33,7 +33,7 @@ from ampere_meditator.parts.memory import Memory
 from ampere_meditator.parts.speech import Speech
 from ampere_meditator.parts.structure import Mind, Stream
 from ampere_meditator.purse import Purse
-from ampere_meditator.words import continuation
+from ampere_meditator.words import continuation, without_reasoning
 
 Trigger = TypeVar("Trigger", bound=OfMind)
 Output = TypeVar("Output")
@@ -119,6 +119,7 @@ class Thinker(Seated[BurstDue | SpeechDue | Stirred, Thought | Spoke | Worked]):
 
 def shown(due: BurstDue | SpeechDue, reply: str, *, whole: bool = True) -> str:
     """The part of a reply that is the mind's. It cannot pass for something perceived."""
+    reply = without_reasoning(reply)
     if isinstance(due, SpeechDue):
         text = reply.strip(' \n"“”')
     else:

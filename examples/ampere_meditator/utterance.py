@@ -1,11 +1,13 @@
 """One streamed run of the voice, which can be cut short and keeps what it had said."""
 
 import asyncio
+import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from ampere import ModelError, Run, Text
+from ampere.events import ModelCalled
 from ampere_meditator.events import BurstDue, Ending, OfMind, SpeechDue, Spoke, Thought
 from ampere_meditator.parts.base import Seat
 from ampere_meditator.thinker import shown, uttered
@@ -25,44 +27,68 @@ async def until_cut(
     cut: asyncio.Event,
     *,
     id: str | None = None,
-    on_text: Callable[[Text], None] = lambda _: None,
+    on_text: Callable[[str], None] = lambda _: None,
     patient: bool = False,
 ) -> Run:
     """Follow a run to its end. One that is `patient` may take any time over its first word."""
     loop, stall = asyncio.get_running_loop(), seat.setting.stall_seconds
     begun: asyncio.Future[str] = loop.create_future()
-    heard = None if patient else loop.time()
+    ending: asyncio.Future[str] = loop.create_future()
+    clock: asyncio.TimerHandle | None = None
+
+    def end(why: str) -> None:
+        if not ending.done():
+            ending.set_result(why)
+
+    def wind() -> None:
+        nonlocal clock
+        if clock:
+            clock.cancel()
+        clock = loop.call_later(stall, end, f"the model sent nothing for {stall:g} s")
 
     async def follow() -> Run:
-        nonlocal heard
+        is_broken = False
         try:
-            async for item in seat.runtime.stream(trigger, id=id):
-                if isinstance(item, Text):
-                    heard = loop.time()
-                    on_text(item)
-                elif isinstance(item, Run) and not begun.done():
+            async for item in seat.runtime.stream(trigger, id=event_id):
+                if isinstance(item, Run) and not begun.done():
                     begun.set_result(item.id)
+                elif isinstance(item, Text) and (is_broken := is_broken or item.restart):
+                    end("the stream broke off")  # a second try would unsay what has been shown
+                elif isinstance(item, Text):
+                    wind()
+                    on_text(item.text)
         except ModelError as error:  # it was resumed with no key, and would be tried for ever
             return await seat.runtime.cancel(begun.result(), str(error))
         assert isinstance(item, Run)
         return item
 
-    following, cutting = asyncio.create_task(follow()), asyncio.create_task(cut.wait())
-    try:
-        while not following.done():
-            left = stall if heard is None else heard + stall - loop.time()
-            if cutting.done() or left <= 0:
-                either: list[asyncio.Future[Any]] = [following, begun]
+    async def start_the_clock() -> None:
+        """Not before the call leaves, since loading a provider takes seconds."""
+        while not id and (await anext(calls)).cause != event_id:
+            pass
+        if not patient:
+            wind()
+
+    async def obey() -> None:
+        await cut.wait()
+        end(_SUPERSEDED)
+
+    event_id = id or secrets.token_hex(10)
+    with seat.runtime.subscribe(ModelCalled) as calls:
+        following = asyncio.create_task(follow())
+        tasks = [following, asyncio.create_task(start_the_clock()), asyncio.create_task(obey())]
+        try:
+            for awaited in (ending, begun):
+                either: list[asyncio.Future[Any]] = [following, awaited]
                 await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-                why = _SUPERSEDED if cutting.done() else f"the model sent nothing for {stall:g} s"
-                if begun.done():
-                    await seat.runtime.cancel(begun.result(), why)
-                break
-            await asyncio.wait([following, cutting], timeout=left, return_when="FIRST_COMPLETED")
-        return await following
-    finally:
-        following.cancel()
-        cutting.cancel()
+            if not following.done():
+                await seat.runtime.cancel(begun.result(), ending.result())
+            return await following
+        finally:
+            for task in tasks:
+                task.cancel()
+            if clock:
+                clock.cancel()
 
 
 async def utter(
@@ -79,15 +105,13 @@ async def utter(
 
     def give(text: str) -> None:
         nonlocal given
-        if len(text) > len(given):
+        if text != given and text.startswith(given):
             show(text[len(given) :])
             given = text
 
-    def on_text(piece: Text) -> None:
-        nonlocal reply, given
-        if piece.restart:
-            reply = given = ""
-        reply += piece.text
+    def on_text(piece: str) -> None:
+        nonlocal reply
+        reply += piece
         give(shown(due, reply, whole=False))
 
     run = await until_cut(seat, due, cut, id=id, on_text=on_text, patient=patient)

@@ -49,18 +49,16 @@ def check_wakeable(seat: Seat) -> None:
     graves = (seat.setting.vault / GRAVEYARD).glob(f"{seat.mind}-????-??-??*")
     if status == "retired" or (not seat.home.exists() and any(graves)):
         raise retired(seat.mind)
-    around = seat.home.parent if "/" in seat.mind else None
-    others = [
-        *seat.home.glob("*/architecture.archml"),
-        *(around.glob("*.archml") if around else ()),
-    ]
-    for other in (file.parent for file in others if (file.parent / ".written").exists()):
-        if other.name != "workspace":
-            raise UsageError(
-                f"{seat.home} and {other} are homes, and one would be inside the other"
-            )
+    check_apart(seat.setting.vault, seat.mind)
     if seat.setting.dry and (status == "resident" or seat.home != seat.home.resolve()):
         raise UsageError(f"{seat.home} is a resident's home or a link, which no dry run may touch")
+
+
+def check_apart(vault: Path, mind: str) -> None:
+    home = vault / mind
+    inner = (file.parent for file in home.glob("*/.written") if file.parent.name != "workspace")
+    for other in (*inner, *[home.parent] * (home.parent / ".written").exists()):
+        raise UsageError(f"{home} and {other} are homes, and one would be inside the other")
 
 
 def retired(mind: str) -> UsageError:

@@ -40,6 +40,14 @@ def clipped(text: str, length: int) -> str:
     return f"{text[:half]} … {text[-half:]}" if half > 0 else text[:length]
 
 
+def without_reasoning(reply: str) -> str:
+    """Some servers leave a model's reasoning in its reply, between tags."""
+    start = reply.lstrip()
+    if start.startswith("<think>"):
+        return start.partition("</think>")[2]
+    return "" if start and "<think>".startswith(start) else reply
+
+
 def continuation(tail: str, reply: str, *, prefilled: bool, whole: bool = True) -> str:
     """What a reply adds to the tail, without any echo of the tail's end.
 

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import re
 from pathlib import Path
 
@@ -16,7 +17,8 @@ from tests.meditator.helpers import (
     wordy,
     written,
 )
-from tests.shop import needs_sandbox, until
+from tests.provider import Pieces, calls
+from tests.shop import needs_sandbox, start, until
 
 FILES = "<m-read-file/><m-write-file/><m-edit/>"
 TERMINAL = ["native_action:terminal"]
@@ -244,3 +246,22 @@ async def test_sleep_lets_a_script_end_so_that_its_outcome_is_known():
         await until(Path("memory/max/workspace/begun").exists)
     answer, _, requests = await answer_of(agent("<m-terminal/>"), replies)
     assert (answer["answer"], requests[0].messages[-1].text) == ("Done.", "ended")
+
+
+@needs_sandbox
+async def test_an_agent_is_told_of_a_job_that_a_crash_interrupted(tmp_path, provider):
+    script = json.dumps({"language": "bash", "script": "touch begun; sleep 600"})
+    provider.replies += [calls(("spawn", script)), Pieces([])]
+    flags = ["--model", "openai/gpt-6-luna", "--grant", *TERMINAL]
+    with start("meditator", "-a", agent("<m-jobs/>"), *flags, cwd=tmp_path) as process:
+        await until(lambda: Path("memory/max/workspace/begun").exists() and not provider.replies)
+        process.kill()
+
+    def reply(request):
+        last = request.messages[-1].text
+        return (
+            last if "crash" in last else ToolCall("wait", {"id": job_in(request), "timeout": 0.2})
+        )
+
+    answer, _, _ = await answer_of(agent("<m-jobs/>"), reply)
+    assert "a crash interrupted it" in answer["answer"]

@@ -91,7 +91,7 @@ async def test_markup_is_read_as_leniently_as_html():
     ("inside", "message"),
     [
         ("<m-straem></m-straem>", "<m-straem>: there is no such element; did you mean m-stream?"),
-        ('<mstream name="s"></mstream>', "did you mean m-stream?"),
+        ("<mspeech></mspeech>", "did you mean m-speech?"),
         ('<m-timeout name="t" timeout="soon"/>', '"t">: timeout="soon" will not do; write a dur'),
         ('<m-speech threshold="0,6"/>', 'threshold="0,6" will not do; write a number such as 0.5'),
         ('<m-speech threshold="60"/>', "it should be less than or equal to 1"),

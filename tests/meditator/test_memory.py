@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -215,10 +216,12 @@ async def test_a_dry_run_cannot_touch_a_resident():
         await lived(file, dry_run=True, name="bo")
 
 
-async def test_a_home_has_one_writer_whatever_the_log():
+async def test_a_mind_is_awake_once_whatever_the_log_or_the_vault():
     async with awake(mind(), thinking(), pace=60):
         with pytest.raises(UsageError, match="awake already"):
             await lived(mind(), thinking(), db="other.db")
+        with pytest.raises(UsageError, match="awake already"):
+            await lived(mind(), thinking(), vault="other")
 
 
 async def test_a_retired_mind_is_archived_and_does_not_wake(tmp_path):
@@ -305,7 +308,7 @@ async def test_a_burst_and_a_message_that_a_crash_caught_are_not_lost():
     assert re.search(r"Remember me.*number 1 is here.*I crashed", text_of(bursts(model)[1]), re.S)
 
 
-@pytest.mark.parametrize("how", ["/sleep", signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("how", ["/sleep", signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_the_console_takes_lines_and_one_signal_or_a_command_announces_sleep(how, tmp_path):
     arguments = ["meditator", "-a", mind(), "--dry-run", "--stdin"]
     with start(*arguments, cwd=tmp_path, stdin=subprocess.PIPE) as process:
@@ -326,6 +329,7 @@ def test_a_second_ctrl_c_stops_at_once(tmp_path, provider):
     with start("meditator", "-a", mind(), "--model", "openai/gpt-6-luna", cwd=tmp_path) as process:
         for word in ("Thinking.", "Closing."):
             next(line for line in process.stdout if word in line)
+            time.sleep(0.3)  # or the second would be taken for an echo of the first
             process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
 

@@ -23,7 +23,7 @@ from tests.meditator.helpers import (
     wordy,
     written,
 )
-from tests.provider import Status
+from tests.provider import USAGE, Pieces, Status
 from tests.shop import ampere, needs_sandbox, until
 
 FEED = """<?xml version="1.0" encoding="iso-8859-1"?><rss><channel><title>The site</title>
@@ -327,3 +327,17 @@ async def test_once_a_prefill_has_worked_a_failure_does_not_end_it():
     model = thinking(lambda n: ModelError("a blip") if n == 3 else wordy(n))
     await lived(mind(), model, max_bursts=4)
     assert [request.messages[-1].role for request in bursts(model)[1:]] == ["assistant"] * 4
+
+
+async def test_what_a_provider_says_it_billed_is_what_slows_the_mind(
+    provider, models_yaml, monkeypatch
+):
+    monkeypatch.setitem(USAGE, "cost", 0.3)
+    watch = await lived(mind("<m-economy/>"))
+    assert watch.events("economy/energy")[-1]["spent"] == 0.3
+
+
+async def test_a_stream_that_breaks_keeps_just_what_was_shown(provider, models_yaml):
+    provider.replies[:] = [Pieces(["Half a", " thought"], "cut"), Pieces(["Another"]), "Last."]
+    watch = await lived(mind())
+    assert watch.text().startswith("Half a thought\n\n> ⟂") and "Half a thought\n" in journal()

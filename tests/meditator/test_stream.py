@@ -273,3 +273,8 @@ async def test_every_run_of_a_mind_replays_without_a_model():
         assert len(runs) > 20
         for run in runs:
             assert (await runtime.replay(run.id)).output == run.output
+
+
+async def test_reasoning_between_tags_is_no_part_of_the_stream():
+    watch = await lived(mind(), thinking(lambda _: "<think>A secret plan.</think> Plain.", 0.001))
+    assert watch.text().startswith("Plain.") and "secret" not in watch.text() + journal()

@@ -76,7 +76,7 @@ class _Parser(HTMLParser):
         if tag not in self._tags:
             meant = f"m-{tag.removeprefix('m').lstrip('_')}"
             if re.fullmatch(r"[a-z][a-z0-9]*-[a-z][a-z0-9-]*", tag) or (
-                meant in self._tags and "name" in given
+                meant in self._tags and (tag.startswith("m") or "name" in given)
             ):
                 raise element.fault(f"there is no such element; {suggestion(tag, self._tags)}")
             self.handle_data(written)

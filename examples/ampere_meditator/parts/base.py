@@ -3,15 +3,15 @@
 import asyncio
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar, TypeVar, overload
+from typing import Any, ClassVar, TypeVar, cast, overload
 
 from pydantic import BaseModel, ConfigDict, InstanceOf
 
-from ampere import Context, Runtime, ToolError, tool
+from ampere import Context, Runtime, ToolError, UsageError, tool
 from ampere.plugins import Fetch, NetworkDomain, Permission
 from ampere_meditator.archml.elements import Element
 from ampere_meditator.archml.references import OFF, resolve
@@ -20,6 +20,7 @@ from ampere_meditator.events import Bid, Offered, Reported, Stirred, Worked
 from ampere_meditator.files import slug
 from ampere_meditator.models import Role, Voice
 from ampere_meditator.setting import Setting
+from ampere_meditator.words import without_reasoning
 
 T = TypeVar("T")
 C = TypeVar("C", bound="Component")
@@ -126,7 +127,8 @@ class Component(BaseModel):
         self, ctx: Context[Any], prompt: str, output: Any = str, *, tokens: int = 200
     ) -> Any:
         """Ask the utility model, for text or for any type that pydantic validates."""
-        return await self.consult(ctx, self.voice("utility"), prompt, output, tokens)
+        answer = await self.consult(ctx, self.voice("utility"), prompt, output, tokens)
+        return without_reasoning(answer) if output is str else answer
 
     async def consult(
         self, ctx: Context[Any], voice: Voice, prompt: str, output: type[T], tokens: int
@@ -214,7 +216,7 @@ class Observer(Bidder):
         )
 
     async def work(self, ctx: Context[Stirred]) -> Worked:
-        if found := await self.observe(ctx, ctx.trigger.text):
+        if found := await _outcome(self.observe(ctx, ctx.trigger.text), (str, Bid)):
             await self.offer(ctx, found)
         return self.worked(bool(found))
 
@@ -233,7 +235,7 @@ class Sense(Bidder):
 
     async def work(self, ctx: Context[Stirred]) -> Worked:
         async def read() -> str | tuple[str, str] | None:
-            return await self.sense(ctx)
+            return await _outcome(self.sense(ctx), (str, tuple))
 
         reading = await ctx.step(read, read_only=True)
         if not reading:
@@ -296,6 +298,15 @@ class Hand(Bidder):
 
     def usable(self) -> list[Grip]:
         return [grip for grip in self.grips() if self.works or not grip.gated]
+
+
+async def _outcome(result: Awaitable[T], kinds: tuple[type, ...]) -> T:
+    """What a user's method gave, whether or not it was async."""
+    value = await result if inspect.isawaitable(result) else cast(T, result)
+    if not (value is None or isinstance(value, kinds)):
+        wanted = ", ".join(kind.__name__ for kind in kinds)
+        raise UsageError(f"it gave {type(value).__name__} where {wanted} or None is expected")
+    return value
 
 
 def _named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:

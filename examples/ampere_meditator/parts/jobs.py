@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import aclosing, suppress
 from contextvars import ContextVar
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import Field, PrivateAttr
 
@@ -16,7 +16,7 @@ from ampere_meditator.parts.workshop import Language, Sandboxed
 from ampere_meditator.recollection import Recollection, Row
 from ampere_meditator.words import clipped
 
-UNFINISHED = ("running", "waiting")
+UNFINISHED: tuple[Literal["running", "waiting"], ...] = ("running", "waiting")
 
 # The position of the last message that the present task has heard.
 heard_through: ContextVar[int | None] = ContextVar("meditator_heard", default=None)
