@@ -16,8 +16,8 @@ from benchmarks.waiting import resident
 
 BLOCK = 1000
 BLOCKS = 10
-WAKINGS = 7
-MESSAGES = 200
+ROUNDS = 9
+MESSAGES = 100
 PARTS = """<m-loop-detector/><m-clear-mind/><m-resurface/><m-associate/><m-speech name="voice"/>
     <m-act><m-note/><m-recall/></m-act><m-kb/><m-economy/><m-ws/>"""
 MEMBERS = "".join(
@@ -38,17 +38,16 @@ def alone(folder: Path, **options) -> Meditator:
     return dry(folder, f"<m-mind>You think.{PARTS}</m-mind>", **options)
 
 
-async def waking(folder: Path) -> float:
-    """Milliseconds from reading the file to the first frame of thought."""
-    times = []
-    for _ in range(WAKINGS):
-        began = time.perf_counter()
-        async with alone(folder, pace=0) as mind:
-            async for frame in mind.frames():
-                if frame["type"] == "thought_fragment":
-                    break
-            times.append(time.perf_counter() - began)
-    return 1000 * statistics.median(times)
+async def waking(folder: Path) -> tuple[float, float]:
+    """Milliseconds from reading the file to the first thought, and for each of 25 bursts."""
+    began, woke = time.perf_counter(), 0.0
+    async with alone(folder, pace=0) as mind:
+        bursts = 0
+        async for frame in mind.frames():
+            woke = woke or (frame["type"] == "thought_fragment") * time.perf_counter()
+            if (bursts := bursts + ("burstIndex" in frame["data"])) == 25:
+                break
+        return 1000 * (woke - began), 1000 * (time.perf_counter() - woke) / bursts
 
 
 async def age(young: Path, old: Path) -> None:
@@ -67,9 +66,12 @@ async def age(young: Path, old: Path) -> None:
                 began, prompts = time.perf_counter(), []
     async with alone(young, pace=0, max_bursts=BLOCK) as mind:
         await mind.wait()
-    for _ in range(2):
-        print(f"Waking: {await waking(young):.0f} ms after {BLOCK:,} bursts,", end=" ")
-        print(f"{await waking(old):.0f} ms after {BLOCK * BLOCKS:,}")
+    rounds = [(await waking(young), await waking(old)) for _ in range(ROUNDS)]
+    for bursts, times in zip((BLOCK, BLOCK * BLOCKS), zip(*rounds, strict=True), strict=True):
+        woke, each = map(statistics.median, zip(*times, strict=True))
+        print(f"In turns, after {bursts:,}: {woke:.0f} ms to wake, {each:.0f} ms a burst")
+    vault = sum(path.stat().st_size for path in (old / "vault").rglob("*"))
+    print(f"The vault, with its history: {vault / 1e6:.0f} MB")
 
 
 async def interrupt(mind: Meditator, whose: str) -> None:
@@ -90,7 +92,7 @@ async def interrupt(mind: Meditator, whose: str) -> None:
             await until(state="idle")
             times.append(1000 * (time.perf_counter() - began))
             await until(kind="boundary", process="stream")
-    p50, p95 = (statistics.quantiles(times, n=20)[at] for at in (9, 18))
+    p50, p95 = (statistics.quantiles(times, n=20, method="inclusive")[at] for at in (9, 18))
     print(f"Cutting in, {whose}: {p50:.0f} ms at p50, {p95:.0f} at p95, {max(times):.0f} at most")
 
 

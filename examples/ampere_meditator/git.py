@@ -18,6 +18,7 @@ _SETTINGS = (
     "commit.gpgsign=false",
     "core.autocrlf=false",
     "core.safecrlf=false",
+    "gc.auto=256",  # each commit holds a whole journal until it is packed
     "gc.autoDetach=false",
 )
 

@@ -144,7 +144,7 @@ class Meditator:
             news = stack.enter_context(self.runtime.subscribe(*_HEARD, buffer=100_000))
             stack.callback(asyncio.create_task(self._pass_on(news)).cancel)
             for member in self.members.values():
-                stack.push_async_callback(member.stop_chores)
+                stack.push_async_callback(member.settle)
                 await member.wake(self._root.as_markup())
             self._opened = stack.pop_all()
         self._life = asyncio.create_task(self._live())

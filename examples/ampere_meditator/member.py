@@ -35,6 +35,7 @@ class Member:
         self.wire = wire
         self.drowsy = asyncio.Event()
         self._chores: set[asyncio.Task[None]] = set()
+        self._committing: asyncio.Task[None] | None = None
         self._said: dict[str, str] = {}
         self._seats = {each.mind: each for each in seat.with_helpers()}
 
@@ -55,7 +56,7 @@ class Member:
         await self.come_to(state := await self.kept.state(), identity)
         await self.runtime.publish(Woke(mind=self.seat.mind, identity=identity))
         await self.vault.open(state, architecture)
-        await self.commit("wake")
+        self.commit_meanwhile("wake")
         self.state = "awake"
 
     async def come_to(self, state: State, identity: str) -> None:
@@ -66,7 +67,7 @@ class Member:
         await self.go_on()
         self.state = "sleeping"
         await self.wind_down()
-        await self.stop_chores()
+        await self.settle()
         await self.runtime.publish(Slept(mind=self.seat.mind))
         await self.vault.write()
         await self.commit("sleep")
@@ -162,6 +163,16 @@ class Member:
 
     async def commit(self, occasion: str) -> None:
         await self.carrying_on(self.vault.commit(occasion), "git", "the vault is not committed")
+
+    def commit_meanwhile(self, occasion: str) -> None:
+        """Git takes longer as the day's journal grows, so no thought waits for it."""
+        if self._committing is None or self._committing.done():
+            self._committing = asyncio.create_task(self.commit(occasion))
+
+    async def settle(self) -> None:
+        await self.stop_chores()
+        if self._committing:
+            await asyncio.wait([self._committing])
 
     async def carrying_on(self, work: Awaitable[None], about: str, so: str) -> None:
         """The log has everything, so no trouble with the files need stop a mind."""

@@ -52,7 +52,6 @@ class Awake(Member):
         self._was_silent = False
         self._why_sleep = ""
         self._offers: set[asyncio.Task[None]] = set()
-        self._committing: asyncio.Task[None] | None = None
 
     # Its day
 
@@ -261,9 +260,8 @@ class Awake(Member):
         heard = None if self._roused.is_set() else self._addressed
         if await self._faculties.at_boundary(self.seat.mind, heard) and self._addressed is heard:
             self._addressed = None
-        is_committing = self._committing and not self._committing.done()
-        if self._boundaries % _COMMIT_EVERY == 0 and not is_committing:
-            self._committing = self.in_background(self.commit(f"{self._boundaries} bursts awake"))
+        if self._boundaries % _COMMIT_EVERY == 0:
+            self.commit_meanwhile(f"{self._boundaries} bursts awake")
 
     async def _keep_house(self) -> None:
         """Also after a burst that was cut, since every one might be."""
