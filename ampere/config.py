@@ -1,7 +1,8 @@
-"""Routing, the model catalogue, provider limits and budgets."""
+"""Routing, the model catalogue, provider limits and budgets, and reading files of settings."""
 
+from ampere.declarations import reading
 from ampere.relay.budgets import Budget
 from ampere.relay.catalogue import ModelInfo, Needs
 from ampere.relay.config import Config, ProviderLimit, Route
 
-__all__ = ["Budget", "Config", "ModelInfo", "Needs", "ProviderLimit", "Route"]
+__all__ = ["Budget", "Config", "ModelInfo", "Needs", "ProviderLimit", "Route", "reading"]

@@ -15,10 +15,10 @@ PUBLIC = {
         Reply Run Runtime Spark StorageError Text ToolError ToolRequest ToolUse UsageError run_sync
         tool""",
     "ampere.cli": "Db ModelName command complain say",
-    "ampere.config": "Budget Config ModelInfo Needs ProviderLimit Route",
-    "ampere.events": """ModelCalled ModelFailed ModelReplied PermissionDenied PermissionGranted
-        PermissionRevoked PhaseEntered PhaseExited QuestionAsked RunCancelled RunCompleted RunEnded
-        RunFailed RunStarted RunWaiting
+    "ampere.config": "Budget Config ModelInfo Needs ProviderLimit Route reading",
+    "ampere.events": """ModelCalled ModelFailed ModelReplied ModelRetried PermissionDenied
+        PermissionGranted PermissionRevoked PhaseEntered PhaseExited QuestionAsked RunCancelled
+        RunCompleted RunEnded RunFailed RunStarted RunWaiting
         TextOutput TextStreamed ToolCalled ToolFinished UnknownEvent""",
     "ampere.plugins": """Fetch FileRead FileWrite Files KnowledgeQuery LinkAccess Manifest Mcp
         McpServer ModelAccess NativeAction NetworkDomain Permission Plugin Terminal""",
@@ -29,6 +29,7 @@ PUBLIC = {
     "ampere.testing": "ManualClock ModelRequest ScriptedModel ToolCall replay",
     "ampere.ui": "Page create_app serve serve_socket",
     "ampere_amplifier": "Amplifier Entry Scores score",
+    "ampere_gamebrain": "GameBrain Orders WorldView",
     "ampere_meditator": "Bid Duration Hand Meditator Observer Sense",
 }
 

@@ -3,7 +3,7 @@
 import re
 import types
 import typing
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, PydanticUserError, create_model
@@ -81,4 +81,4 @@ def _key(kind: type) -> str:
     return "text" if kind is str else kind.__name__
 
 
-shape_of = cache(Shape)
+shape_of = lru_cache(256)(Shape)  # bounded, since an agent may make a type for each call

@@ -16,7 +16,7 @@ from ampere.bus.record import Record
 from ampere.errors import UsageError
 from ampere.journal.recording import Recording
 from ampere.memory.episodes import Episodes, outcomes, recalls
-from ampere.memory.knowledge import Knowledge, entries, sources
+from ampere.memory.knowledge import Knowledge, entries, is_current, sources, space_of
 from ampere.memory.search import Query, as_memory
 from ampere.plugins.grants import checked_subject
 from ampere.projections.questions import Questions
@@ -83,6 +83,15 @@ class Memories:
         asked = Query(text, tags, most=limit)
         recalled, _ = await self._engine.world.recall.search(asked, spaces, agent or "ampere", None)
         return list(recalled.memories)
+
+    async def entries(self, agent: str, *, key: str | None = None) -> list[Memory]:
+        """All that an agent now holds in its own scope, or else in that of `key`, oldest first."""
+        space = space_of("agent" if key is None else "key", agent, key)
+        query = entries.select().where(entries.c.space == space, is_current)
+        return await self._engine.projector.read(
+            lambda db: [as_memory(row) for row in db.execute(query.order_by(entries.c.position))],
+            Knowledge,
+        )
 
     async def outcomes(
         self,

@@ -97,6 +97,14 @@ class Runtime(Reader, Generic[Output_co]):
         finally:
             self._open = None
 
+    async def load_models(self) -> None:
+        """Do now the importing and loading that each model's first call would wait for."""
+        config = self._engine.configuration.current
+        chains = [self._options.model or config.model, *(route.model for route in config.routes)]
+        for chain in [*chains, *(blueprint.models for blueprint in self._options.blueprints)]:
+            for model in checked_chain(chain):
+                await self._engine.world.relay.open(model)
+
     # Starting work
 
     async def publish(self, event: Event, *, id: str | None = None) -> Record:

@@ -70,7 +70,7 @@ class Guard:
 
     def _if_foreign(self, visit: HTTPConnection) -> Response | None:
         host, origin = visit.headers.get("host", "").lower(), visit.headers.get("origin")
-        name = _name_in(host)
+        name = _name_in(host or "localhost")  # HTTP/1.0 may leave it out, and no browser does
         # A page that rebinds its name to this machine always sends that name, never an address.
         if not (is_loopback(name) or name in self._hosts or (self._token and _address(name))):
             return _refuse(403, "that Host is foreign; allow it with --allow-host or hosts=[...]")
