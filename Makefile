@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint installs bench bench-ui bench-amplifier bench-meditator supervision recall kills
+.PHONY: demo test lint installs bench bench-ui bench-amplifier bench-meditator bench-gamebrain supervision recall kills
 
 demo: $(VENV)/.local
 	$(BIN)/ampere demo
@@ -32,6 +32,9 @@ bench-amplifier: $(VENV)/.dev
 
 bench-meditator: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.meditation
+
+bench-gamebrain: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.deciding
 
 supervision: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.supervision run .thoughts 0 1 2 3 4

@@ -1,0 +1,115 @@
+"""The object that programs embed."""
+
+import secrets
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
+from datetime import UTC, datetime
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from ampere import Limits, Runtime, UsageError
+from ampere.ui import serve
+from ampere_gamebrain.answering import Answerer
+from ampere_gamebrain.contract import Orders, WorldView, faults
+from ampere_gamebrain.deciding.decider import Decider
+from ampere_gamebrain.directives import read_plan
+from ampere_gamebrain.knowledge.archivist import Archivist, study_all
+from ampere_gamebrain.knowledge.doctrine import read_doctrine
+from ampere_gamebrain.knowledge.library import Library
+from ampere_gamebrain.parts import Parts
+from ampere_gamebrain.records import coverage
+from ampere_gamebrain.records.agenda import Agenda
+from ampere_gamebrain.records.decisions import GameDecisions
+from ampere_gamebrain.settings import load
+from ampere_gamebrain.web import PAGE, routes
+
+# A malformed answer falls back at once, and an attached agent may take as long as it likes.
+_LIMITS = Limits(reasks=0, tool_seconds=10**9)
+
+
+class GameBrain:
+    """Open it with `async with`. `config` is an na.toml, and `settings` are its keys."""
+
+    def __init__(
+        self,
+        db: str | PathLike[str] = "ampere.db",
+        *,
+        config: str | PathLike[str] | None = None,
+        **settings: Any,
+    ) -> None:
+        self.game_id = f"game-{secrets.token_hex(4)}"
+        chosen = load(config, **settings)
+        self._db = db
+        self._doctrine = read_doctrine(chosen.doctrine)
+        self._parts = parts = Parts(chosen, read_plan(chosen.plan) if chosen.plan else [])
+        self.runtime = parts.runtime = Runtime(
+            db,
+            agents=[Decider(), Archivist()],
+            model=chosen.model if chosen.kind == "model" else None,
+            config=chosen.relay,
+            deps=parts,
+            projections=[GameDecisions(), Agenda()],
+            limits=_LIMITS,
+        )
+        parts.library = Library(self.runtime)
+        self._answerer = Answerer(parts, self.game_id)
+        self._open = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            if str(self._db) != ":memory:":
+                # With no agents, so that no decision is resumed before it can be closed.
+                async with Runtime(self._db, projections=[GameDecisions()]) as reader:
+                    stack.enter_context(_sole_use(Path(self._db).expanduser()))
+                    await self._answerer.close_unanswered(reader)
+            await stack.enter_async_context(self.runtime)
+            stack.push_async_callback(self._answerer.settled)
+            await self._parts.library.replace(lambda it: it.tier == "doctrine", self._doctrine)
+            await self.learn()
+            if self._parts.settings.kind == "model":
+                await self.runtime.load_models()
+            self._open = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._open.aclose()
+
+    async def decide(self, view: WorldView | Mapping[str, Any]) -> Orders:
+        """Raises `UsageError` for a malformed view. Any other trouble gives degraded orders."""
+        arrived = datetime.now(UTC)
+        try:
+            checked = WorldView.model_validate(view)
+        except ValidationError as error:
+            raise UsageError(faults(error)) from None
+        return await self._answerer.answer(checked, arrived)
+
+    def serve(
+        self, port: int = 8000, *, host: str = "127.0.0.1", token: str | None = None
+    ) -> AbstractAsyncContextManager[str]:
+        """Serve the contract and the UI for the length of an `async with`, which gives the URL."""
+        ours = routes(self._parts, self._answerer)
+        return serve(self.runtime, port=port, host=host, token=token, pages=[PAGE], routes=ours)
+
+    async def coverage(self, game_id: str | None = None) -> dict[str, Any]:
+        """Who decided, in one game or in all that the log holds."""
+        await self._answerer.settled()
+        return coverage.summarise(await coverage.lines_of(self.runtime, game_id))
+
+    async def learn(self) -> None:
+        """Learn tactics and opponent patterns from the decisions not yet studied."""
+        await self._answerer.settled()
+        await study_all(self._parts)
+
+
+def _sole_use(db: Path) -> AbstractContextManager[object]:
+    """A second brain would take the first one's open decisions for a crash's."""
+    try:
+        return FileLock(f"{db.resolve()}-gamebrain.lock", thread_local=False).acquire(
+            blocking=False
+        )
+    except Timeout:
+        raise UsageError(f"another game brain is using {db}; choose a log with --db") from None

@@ -1,0 +1,1 @@
+"""From a world view to orders."""

@@ -1,0 +1,135 @@
+"""The agent. Each decision is one of its runs."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from ampere import (
+    Agent,
+    AmpereError,
+    Context,
+    Lesson,
+    Observation,
+    Outcome,
+    Perception,
+    Plan,
+    Recollection,
+)
+from ampere_gamebrain.contract import Orders, WorldView, orders_for
+from ampere_gamebrain.deciding import copilot, prompting, recalling, scripted
+from ampere_gamebrain.deciding.briefing import Briefing
+from ampere_gamebrain.deciding.fairness import with_ledger
+from ampere_gamebrain.deciding.judging import Brain, Judge, NoAnswer, Ruling
+from ampere_gamebrain.deciding.recalling import Prepared, Recalled
+from ampere_gamebrain.deciding.recording import conclude
+from ampere_gamebrain.events import Decided, DecisionWanted, Tier
+from ampere_gamebrain.parts import Parts
+
+Ctx = Context[DecisionWanted, Parts]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Seen(Perception):
+    view: WorldView
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Known(Recollection):
+    recalled: Recalled
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Briefed(Observation):
+    view: Briefing
+    recalled: Recalled
+    prepared: Prepared = field(default_factory=Prepared)
+
+
+class Decider(Agent[DecisionWanted, Decided]):
+    """Answers one world view with legal orders."""
+
+    overlap = "parallel"
+    max_concurrent = 1000
+
+    async def perceive(self, ctx: Ctx) -> Perception:
+        view = WorldView.model_validate(ctx.trigger.view)
+        view.fairness = with_ledger(view.fairness)
+        return _Seen(
+            f"{view.faction}, turn {view.turn}: {view.surface_id or view.scope}", view=view
+        )
+
+    async def recall(self, ctx: Ctx, perception: Perception) -> Recollection:
+        assert isinstance(perception, _Seen)
+
+        async def knowledge() -> Recalled:
+            return await recalling.recall(ctx.deps, perception.view)
+
+        return _Known(recalled=await ctx.step(knowledge, read_only=True))
+
+    async def observe(
+        self, ctx: Ctx, perception: Perception, recollection: Recollection
+    ) -> Observation:
+        assert isinstance(perception, _Seen) and isinstance(recollection, _Known)
+        recalled = recollection.recalled
+        view = recalling.brief(perception.view, recalled)
+        prepared = recalling.prepared(view, recalled.ahead) if ctx.trigger.is_on else Prepared()
+        if failed := [*prepared.missed.values(), *prepared.retired.values()]:
+            view = view.advised(failed)
+        return _Briefed(perception, view=view, recalled=recalled, prepared=prepared)
+
+    async def plan(self, ctx: Ctx, observation: Observation) -> Plan[Decided]:
+        assert isinstance(observation, _Briefed)
+        wanted, prepared, ruling = ctx.trigger, observation.prepared, Ruling(observation.view)
+        if not wanted.is_on:
+            ruling.settle(Orders(notes="This surface is left to the engine."), "deterministic")
+        elif entry := prepared.entry:
+            tier: Tier = "plan" if prepared.is_planned else "queued"
+            ruling.settle(orders_for(entry.action_id, entry.reason), tier)
+        else:
+            judge = Judge(wanted.guard, wanted.repairs, ctx.now)
+            await judge.hear(ruling, _brain(ctx))
+            if wanted.copilot and ruling.tier == "llm":
+                await copilot.consult(ctx, ruling, judge)
+        return Plan(conclude(wanted, ruling, observation.recalled, prepared))
+
+    async def learn(self, ctx: Ctx, outcome: Outcome[Decided]) -> Sequence[Lesson]:
+        """One decision teaches nothing. The Archivist learns from whole games."""
+        return []
+
+
+def _brain(ctx: Ctx) -> Brain:
+    if ctx.trigger.brain == "scripted":
+        return scripted.answer
+    return partial(_in_time, ctx, _ask_model if ctx.trigger.brain == "model" else _ask_agent)
+
+
+async def _in_time(
+    ctx: Ctx, ask: Callable[[Ctx, Briefing], Awaitable[Orders]], view: Briefing
+) -> Orders:
+    due, arrived = ctx.trigger.due, ctx.trigger.arrived
+    try:
+        async with asyncio.timeout((due - await ctx.now()).total_seconds() if due else None):
+            return await ask(ctx, view)
+    except TimeoutError:
+        allowed = f"in {(due - arrived).total_seconds() * 1000:.0f} ms" if due else "in time"
+        raise NoAnswer(f"the {ctx.trigger.brain} gave no answer {allowed}") from None
+    except AmpereError as error:
+        raise NoAnswer(str(error)) from None
+
+
+async def _ask_model(ctx: Ctx, view: Briefing) -> Orders:
+    effort = ctx.trigger.effort
+    return await ctx.ask(
+        prompting.prompt(view),
+        prompting.answer_type(view),
+        instructions=prompting.INSTRUCTIONS,
+        settings={"reasoning_effort": effort} if effort else None,
+    )
+
+
+async def _ask_agent(ctx: Ctx, view: Briefing) -> Orders:
+    async def attached_agent() -> Orders:
+        return await ctx.deps.desk.offer(ctx.trigger.id, view)
+
+    return await ctx.step(attached_agent, read_only=True)

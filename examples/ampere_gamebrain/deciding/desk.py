@@ -1,0 +1,73 @@
+"""Where decisions wait for an attached agent."""
+
+import asyncio
+import itertools
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from ampere import ToolError
+from ampere_gamebrain.contract import Orders
+from ampere_gamebrain.deciding.briefing import Briefing
+from ampere_gamebrain.events import Decided
+
+MOST_WAITING = 64
+
+
+@dataclass
+class Ticket:
+    """`answer` is the agent's to give. `verdict` is the decision, or why it is asked again."""
+
+    id: str
+    view: Briefing
+    since: float = field(default_factory=time.monotonic)
+    claimed: bool = False
+    directives: dict[str, dict[str, Any]] = field(default_factory=dict)
+    answer: asyncio.Future[Orders] = field(default_factory=asyncio.Future)
+    verdict: asyncio.Future[Decided | list[str]] = field(default_factory=asyncio.Future)
+
+
+class Desk:
+    def __init__(self) -> None:
+        self._tickets: dict[str, Ticket] = {}  # by the id of their DecisionWanted
+        self._numbers = itertools.count(1)
+        self._arrived = asyncio.Event()
+
+    @property
+    def waiting(self) -> list[Ticket]:
+        return [ticket for ticket in self._tickets.values() if not ticket.answer.done()]
+
+    async def offer(self, decision: str, view: Briefing) -> Orders:
+        """Offering one again, for a repair, keeps its id."""
+        for other in self.waiting:
+            if view.run_id and other.view.run_id not in (None, view.run_id):
+                other.answer.set_exception(ToolError("the engine began another run"))
+        if before := self._tickets.get(decision):
+            ticket = Ticket(before.id, view, before.since, directives=before.directives)
+            before.verdict.set_result((view.advisories or [])[len(before.view.advisories or ()) :])
+        elif len(self.waiting) >= MOST_WAITING:
+            raise ToolError(f"{MOST_WAITING} decisions already wait for the agent")
+        else:
+            ticket = Ticket(f"{view.surface_id or view.scope}-{next(self._numbers)}", view)
+        self._tickets[decision] = ticket
+        self._arrived.set()
+        return await ticket.answer
+
+    def close(self, decision: str, decided: Decided) -> None:
+        if ticket := self._tickets.pop(decision, None):
+            ticket.verdict.set_result(decided)
+
+    def find(self, ticket_id: str) -> Ticket | None:
+        return next((ticket for ticket in self.waiting if ticket.id == ticket_id), None)
+
+    async def claim(self, seconds: float) -> Ticket | None:
+        """The oldest that nobody has taken, as soon as there is one."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not (free := [ticket for ticket in self.waiting if not ticket.claimed]):
+                    self._arrived.clear()
+                    await self._arrived.wait()
+                free[0].claimed = True
+                return free[0]
+        return None

@@ -1,0 +1,1 @@
+"""What the brain knows about a game, kept in Ampere's memory."""

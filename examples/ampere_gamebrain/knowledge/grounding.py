@@ -1,0 +1,78 @@
+"""Picks the facts that bear on one decision."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+from pydantic import BaseModel
+
+from ampere_gamebrain.contract import WorldView
+from ampere_gamebrain.knowledge.facts import Fact, Policy
+
+_MOST_LABELS = 64
+_CHARACTERS_A_TOKEN = 3.5
+_ORDER = ("rule", "design", "build_order", "tactic", "opponent")
+
+
+class Suggestion(BaseModel):
+    action_id: str
+    fact: str
+    why: str
+
+
+class OwnedPolicy(Policy):
+    id: str
+    text: str
+    provenance: str
+
+
+class Grounding(BaseModel):
+    """`absent` is for an engine of which nothing is known, and `degraded` for a failed fetch."""
+
+    lines: list[str] = []
+    suggestions: list[Suggestion] = []
+    policies: list[OwnedPolicy] = []
+    absent: bool = False
+    degraded: bool = False
+    latency_ms: float = 0
+
+
+def ground(view: WorldView, facts: Sequence[Fact], token_budget: int) -> Grounding:
+    holding = [fact for fact in facts if fact.held.covers(view.turn)]
+    suggestions = list(_suggestions(view, holding))
+    used = {suggestion.fact for suggestion in suggestions}
+    relevant = [*_matching(view, holding), *(fact for fact in holding if fact.id in used)]
+    lines = [str(fact) for fact in sorted(relevant, key=lambda fact: _ORDER.index(fact.kind))]
+    room = token_budget * _CHARACTERS_A_TOKEN or math.inf
+    sizes = accumulate(map(len, lines))
+    return Grounding(
+        lines=[line for line, size in zip(lines, sizes, strict=True) if size <= room],
+        suggestions=suggestions,
+        policies=[
+            OwnedPolicy(**dict(fact.policy), id=fact.id, text=fact.text, provenance=fact.provenance)
+            for fact in holding
+            if fact.policy
+        ],
+        absent=not facts,
+    )
+
+
+def _matching(view: WorldView, facts: Sequence[Fact]) -> list[Fact]:
+    labels = [*(view.subjects or ()), *(action.action for action in view.action_space)]
+    named = {label: rank for rank, label in enumerate([*dict.fromkeys(labels)][:_MOST_LABELS])}
+    met = set(view.contacts or ())
+    found = [
+        fact
+        for fact in facts
+        if fact.label in (met if fact.kind == "opponent" else named)
+        and fact.surface in (None, view.surface_id)
+    ]
+    return sorted(found, key=lambda fact: named.get(fact.label or "", 0))
+
+
+def _suggestions(view: WorldView, facts: Sequence[Fact]) -> Iterator[Suggestion]:
+    by_label = {action.action: action.id for action in reversed(view.action_space)}
+    for fact in sorted((f for f in facts if f.surface == view.surface_id), key=lambda f: f.rank):
+        if (order := fact.build_order) and all(c.holds(view.metrics) for c in order.when):
+            for label in filter(by_label.__contains__, order.prefer):
+                yield Suggestion(action_id=by_label[label], fact=fact.id, why=fact.text)

@@ -1,0 +1,151 @@
+"""The read model of what each faction has settled ahead: directives, plans and standing answers.
+
+A row holds from the turn in which it was made. A faction that goes back before that turn, in a
+new game or a reloaded one, loses it.
+"""
+
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+
+from ampere import Record, Runtime
+from ampere.projections import Projection
+from ampere_gamebrain.contract import WorldView, side_of
+from ampere_gamebrain.directives import Directive
+from ampere_gamebrain.events import (
+    AnswerQueued,
+    CommandsAnswered,
+    Decided,
+    Overtaken,
+    TurnAnnounced,
+    TurnPlanned,
+)
+from ampere_gamebrain.standing import Entry, Intent, StandingAnswer
+
+_metadata = sa.MetaData()
+
+agenda = sa.Table(
+    "gamebrain_agenda",
+    _metadata,
+    sa.Column("owner", sa.Text, primary_key=True),  # a side, or a faction's number
+    sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("since", sa.BigInteger),
+    sa.Column("until", sa.BigInteger),
+    sa.Column("data", sa.JSON),
+    sa.Column("failure", sa.Text),
+    sa.Column("decision", sa.Text),  # that made it
+)
+
+_c = agenda.c
+_turn = sa.bindparam("turn", type_=sa.BigInteger)
+_theirs = (_c.owner == sa.bindparam("side")) | (_c.owner == sa.bindparam("number"))
+_put = agenda.insert().prefix_with("OR REPLACE")
+_drop_stale = agenda.delete().where(
+    (_theirs & ((_c.since > _turn) | (_c.until < _turn)))
+    | ((_c.kind == "deferral") & (_c.until < _turn))
+)
+_in_force = sa.select(_c.kind, _c.data).where(
+    _theirs, _c.failure.is_(None), _c.since <= _turn, sa.func.coalesce(_c.until, _turn) >= _turn
+)
+
+
+class Ahead(BaseModel):
+    """What holds for one view. An entry for its own base comes before one for any base."""
+
+    directives: list[Directive] = []
+    planned: list[Entry] = []
+    queued: list[StandingAnswer] = []
+    intents: list[Intent] = []
+
+
+class Agenda(Projection):
+    metadata = _metadata
+    handles = (Decided, Overtaken, AnswerQueued, TurnPlanned, TurnAnnounced, CommandsAnswered)
+
+    def apply(self, db: sa.Connection, record: Record) -> None:
+        match record.event:
+            case Decided() as decided:
+                _on_decision(db, decided)
+            case TurnAnnounced(turn=turn):
+                db.execute(_drop_stale, {"side": None, "number": None, "turn": turn})
+            case AnswerQueued(answer=answer):
+                _settle(db, answer.faction_id, "queued", answer.slot, answer.until_turn, answer)
+            case TurnPlanned(plan=plan):
+                name = str(plan.faction_id)
+                db.execute(agenda.delete().where(_rows(name, "planned"), _c.until == plan.turn))
+                for entry in plan.entries:
+                    slot = f"{plan.turn}/{entry.slot}"
+                    _settle(db, plan.faction_id, "planned", slot, plan.turn, entry)
+            case CommandsAnswered(built=built, intents=intents):
+                base = _c.data["base_id"].as_integer()
+                db.execute(agenda.delete().where(_c.kind == "deferral", base.in_(built)))
+                for at, intent in enumerate(intents):
+                    unit = f"{record.position}.{at}" if intent.unit_id is None else intent.unit_id
+                    _settle(db, intent.faction_id, "intent", str(unit), intent.until_turn, intent)
+
+
+def _rows(owner: str, kind: str) -> sa.ColumnElement[bool]:
+    return (_c.owner == owner) & (_c.kind == kind)
+
+
+def _settle(
+    db: sa.Connection, faction: int, kind: str, name: str, until: int | None, data: BaseModel
+) -> None:
+    """These come with no turn, so they date from the faction's latest decision."""
+    since = db.scalar(sa.select(_c.since).where(_rows(str(faction), "clock"))) or 0
+    row = {"owner": str(faction), "kind": kind, "name": name, "since": since, "until": until}
+    db.execute(_put, row | {"data": data.model_dump(mode="json")})
+
+
+def _on_decision(db: sa.Connection, decided: Decided) -> None:
+    it = decided.record
+    side, number = side_of(it.engine, it.faction), str(it.faction_id)
+
+    def put(owner: str, kind: str, name: str, until: int | None, data: object) -> None:
+        row = {"owner": owner, "kind": kind, "name": name, "until": until, "data": data}
+        db.execute(_put, row | {"since": it.turn, "decision": it.decision_id})
+
+    if isinstance(decided, Overtaken):  # its run may have finished too late, and issued some
+        db.execute(agenda.delete().where(_c.decision == it.decision_id))
+    db.execute(_drop_stale, {"side": side, "number": number, "turn": it.turn})
+    put(number, "clock", "", None, None)
+    for directive in decided.orders.directives:
+        put(side, "directive", directive["id"], directive["horizon_turn"], directive)
+    if it.tier == "deferred":
+        named = {"decision_id", "surface_id", "faction", "faction_id", "base_id", "turn", "reason"}
+        put(
+            side, "deferral", f"{it.surface_id}@{it.base_id}", it.turn, it.model_dump(include=named)
+        )
+    missed = {f"{it.turn}/{slot}": why for slot, why in decided.missed.items()}
+    for kind, failures in (("planned", missed), ("queued", decided.retired)):
+        for name, why in failures.items():
+            failed = agenda.update().where(_rows(number, kind), _c.name == name)
+            db.execute(failed.values(failure=why))
+
+
+async def read_ahead(runtime: Runtime, view: WorldView) -> Ahead:
+    side, number = side_of(view.engine, view.faction), str(view.faction_id)
+    query = _in_force.where((_c.kind != "planned") | (_c.until == _turn))
+    rows = await runtime.query(Agenda, query.params(side=side, number=number, turn=view.turn))
+
+    def of(kind: str) -> list[Any]:
+        return [row["data"] for row in rows if row["kind"] == kind]
+
+    def fitting(kind: str) -> list[Any]:
+        here = [it for it in of(kind) if it["surface_id"] == view.surface_id]
+        bases = dict.fromkeys([view.base_id, None])
+        return [it for base in bases for it in here if it["base_id"] == base]
+
+    return Ahead(
+        directives=of("directive"),
+        planned=fitting("planned"),
+        queued=fitting("queued"),
+        intents=of("intent"),
+    )
+
+
+async def listed(runtime: Runtime, kind: str) -> list[dict[str, Any]]:
+    query = agenda.select().where(_c.kind == kind).order_by(_c.owner, _c.until, _c.name)
+    return await runtime.query(Agenda, query)

@@ -1,0 +1,130 @@
+"""The commands that read what a brain has recorded."""
+
+import json
+import shutil
+import subprocess
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ampere import Runtime, UsageError
+from ampere.cli import Db, complain, say
+from ampere_gamebrain.contract import side_of
+from ampere_gamebrain.knowledge.library import Library, for_engine
+from ampere_gamebrain.records import lines, replaying
+from ampere_gamebrain.records.coverage import lines_of, summarise
+from ampere_gamebrain.records.decisions import GameDecisions, as_line, decisions, of_game, scan
+from ampere_gamebrain.records.exporting import as_run
+from ampere_gamebrain.settings import load
+
+FAILED = 1
+
+ConfigFile = Annotated[Path | None, Option(envvar="NA_CONFIG", help="By default any na.toml.")]
+Log = Annotated[Path | None, Argument(help="A JSONL log to read, in place of --db.")]
+Game = Annotated[str | None, Option(help="Only this game id.")]
+Store = Annotated[Path | None, Option(help="The folder of world views.")]
+
+
+def default_config(given: Path | None) -> Path | None:
+    return given or next(Path().glob("na.toml"), None)
+
+
+def _open(db: str) -> Runtime:
+    if not Path(db).expanduser().exists():
+        raise UsageError(f"there is no log at {db}; choose one with --db")
+    return Runtime(db, projections=[GameDecisions()])
+
+
+async def lines_in(log: Path | None, db: str, game: str | None) -> list[lines.Line]:
+    if log:
+        return [line for line in lines.read(log) if game in (None, line.game_id)]
+    async with _open(db) as runtime:
+        return await lines_of(runtime, game)
+
+
+async def facts(
+    engine: str = "thinker",
+    faction: Annotated[str, Option(help="Add what this faction has learned.")] = "",
+    db: Db = "ampere.db",
+) -> None:
+    """List what is known of an engine's game, with where each fact came from."""
+    async with _open(db) as runtime:
+        library = Library(runtime)
+        known = await library.read() | await library.read(side_of(engine, faction))
+    for fact in (found := for_engine(list(known.values()), engine)):
+        turns = f"{fact.held.from_turn or ''}..{fact.held.until_turn or ''}"
+        held = f", turns {turns}" * (turns != "..")
+        say(str(fact), (f" learned {fact.learned:%Y-%m-%d}{held}", "dim"))
+    if not found:
+        say(f"Nothing is known of {engine}.")
+
+
+async def coverage(
+    log: Log = None,
+    max_degrade_rate: Annotated[float, Option(min=0, max=1, help="Fail above it.")] = 1,
+    game: Game = None,
+    db: Db = "ampere.db",
+) -> int:
+    """Say who decided, and fail if a brain chose what was not offered."""
+    report = summarise(await lines_in(log, db, game))
+    say(json.dumps(report, indent=2))
+    faults = {
+        "there are no decisions": not report["decisions"],
+        "a brain chose actions that were not offered": report["adherence_violations"],
+        f"the degrade rate is above {max_degrade_rate:g}": report["degrade_rate"]
+        > max_degrade_rate,
+    }
+    for fault in filter(faults.get, faults):
+        complain(fault)
+    return FAILED if any(faults.values()) else 0
+
+
+async def records(store: Store = None, game: Game = None, db: Db = "ampere.db") -> None:
+    """Print the JSONL records from the log, and write their views to --store."""
+    async with _open(db) as runtime:
+        async for row in scan(runtime, decisions.select().where(of_game(game))):
+            lines.write([row], None, store)
+            print(json.dumps(as_line(row)))
+
+
+async def replay(
+    log: Log = None,
+    store: Store = None,
+    exact: Annotated[bool, Option("--exact", help="Fail if any choice differs.")] = False,
+    game: Game = None,
+    config: ConfigFile = None,
+    db: Db = "ampere.db",
+) -> int:
+    """Decide the recorded views again, with the scripted brain."""
+    settings = load(default_config(config), kind="scripted")
+    if log:
+        if (store := store or settings.world_view_store) is None:
+            raise UsageError("a JSONL log needs --store, the folder of its world views")
+        recorded = replaying.from_files(await lines_in(log, db, game), store)
+        report = await replaying.replay(recorded, settings)
+    else:
+        async with _open(db) as runtime:
+            report = await replaying.replay(replaying.from_log(runtime, game), settings)
+    say(json.dumps(report, indent=2))
+    return 0 if report["consistent"] and not (exact and report["diverged"]) else FAILED
+
+
+async def export_run(
+    agent: Annotated[str, Option(help="Who signs it.")],
+    log: Log = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Write the file, and sign nothing.")] = False,
+    game: Game = None,
+    db: Db = "ampere.db",
+) -> int:
+    """Write one game as a shuttle run, and have shuttle sign it."""
+    rows = list(as_run(await lines_in(log, db, game), agent, datetime.now(UTC)))
+    path = (log or Path(db).expanduser()).with_suffix(".shuttle.jsonl").absolute()
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    say(f"Wrote {len(rows)} rows to {path}")
+    if dry_run:
+        return 0
+    if not (shuttle := shutil.which("shuttle")):
+        raise UsageError("the run is not signed, since shuttle is not on PATH")
+    return FAILED if subprocess.call([shuttle, "import-run", path, "--agent", agent]) else 0

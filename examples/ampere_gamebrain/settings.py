@@ -1,0 +1,140 @@
+"""na.toml. Arguments beat the environment, which beats the file."""
+
+import logging
+import os
+import tomllib
+from difflib import get_close_matches
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StrictBool, ValidationError, field_validator
+
+from ampere import UsageError
+from ampere.config import reading
+from ampere_gamebrain.contract import Closed
+from ampere_gamebrain.surfaces import SURFACES, WITHOUT_NATIVE_ANSWER
+
+Kind = Literal["scripted", "model", "agent"]
+
+_CLAUDE = "claude-sonnet-5-5"
+_TABLES = {
+    "brain": "kind model effort relay copilot repair_attempts agent_timeout deadline_ms",
+    "knowledge": "quipu_url engine token_budget guard doctrine",
+    "run": "decision_log world_view_store plan otel game_dir dashboard_game_state",
+}
+_VARIABLES = {key: f"NA_{key.upper()}" for keys in _TABLES.values() for key in keys.split()} | {
+    "kind": "NA_BRAIN",
+    "model": "NA_BRAIN_MODEL",
+    "effort": "NA_BRAIN_EFFORT",
+    "guard": "NA_HANK_GUARD",
+    "relay": "AMPERE_CONFIG",
+}
+_PATHS = ("relay", "decision_log", "world_view_store", "plan", "game_dir", "dashboard_game_state")
+
+
+class Settings(Closed):
+    """docs/gamebrain.md explains each."""
+
+    kind: Kind = "scripted"
+    model: Any = None
+    effort: str | None = None
+    relay: Any = None
+    copilot: bool = False
+    repair_attempts: Annotated[int, Field(ge=0, le=2)] = 1
+    agent_timeout: Annotated[float, Field(ge=0, le=1e6)] = 0
+    deadline_ms: int = 2500
+    quipu_url: str | None = None
+    engine: str = "thinker"
+    token_budget: Annotated[int, Field(ge=0)] = 0
+    guard: bool = True
+    doctrine: list[Path] | None = None
+    decision_log: Path | None = None
+    world_view_store: Path | None = None
+    plan: Path | None = None
+    otel: bool = False
+    game_dir: Path | None = None
+    dashboard_game_state: Path | None = None
+    surface_default: StrictBool = True
+    surfaces: dict[str, StrictBool] = {}
+
+    @field_validator("surfaces", mode="before")
+    @classmethod
+    def _known(cls, switches: Any) -> Any:
+        for name, on in switches.items() if isinstance(switches, dict) else ():
+            if isinstance(on, dict):
+                raise ValueError(f'put an id in quotes, as in "{name}.{next(iter(on), "")}" = true')
+            if name not in SURFACES:
+                raise ValueError(f"there is no surface {name}{_hint(name, SURFACES)}")
+            if on is True and name in WITHOUT_NATIVE_ANSWER:
+                raise ValueError(f"{name} has no native answer to fall back on, so it stays off")
+        return switches
+
+    def is_on(self, surface: str | None) -> bool:
+        if not surface:
+            return True
+        default = self.surface_default and surface not in WITHOUT_NATIVE_ANSWER
+        return self.surfaces.get(surface, default)
+
+
+def load(config: str | PathLike[str] | None, **given: Any) -> Settings:
+    """A model that is `given` implies the model brain."""
+    given = {key: value for key, value in given.items() if value is not None}
+    config = config or os.environ.get("NA_CONFIG")
+    found = _from_file(Path(config)) if config else {}
+    outside = {key: value for key, name in _VARIABLES.items() if (value := os.environ.get(name))}
+    found |= outside | ({"kind": "model"} if "model" in given else {}) | given
+    if isinstance(found.get("doctrine"), str):
+        found["doctrine"] = found["doctrine"].split(os.pathsep)
+    try:
+        settings = Settings.model_validate(_with_brain(found))
+    except ValidationError as error:
+        key, why = str(error.errors()[0]["loc"][0]), error.errors()[0]["msg"]
+        name = _VARIABLES[key] if key in outside and key not in given else key
+        raise UsageError(f"{name}: {why.removeprefix('Value error, ')}") from None
+    if settings.kind == "model" and not (settings.model or settings.relay):
+        raise UsageError("the model brain needs a model: pass --model, or set one under [brain]")
+    if settings.quipu_url:
+        logging.getLogger("ampere").warning("quipu_url is ignored: knowledge is kept in the log")
+    return settings
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    with reading(path) as text:
+        found: dict[str, Any] = {"surface_default": False}
+        for table, content in tomllib.loads(text).items():
+            if table in ("surface_default", "surfaces"):
+                found[table] = content
+            elif table in _TABLES and isinstance(content, dict):
+                found |= _checked_table(table, content)
+            else:
+                raise ValueError(f"{table} is none of the tables {', '.join(_TABLES)} or surfaces")
+        Settings.model_validate(_with_brain(found))
+    for key in found.keys() & _PATHS:
+        found[key] = path.parent / Path(str(found[key])).expanduser()
+    if "doctrine" in found:
+        found["doctrine"] = [path.parent / Path(name).expanduser() for name in found["doctrine"]]
+    return found
+
+
+def _checked_table(table: str, content: dict[str, Any]) -> dict[str, Any]:
+    for key in content:
+        if key == "surface_default":
+            raise ValueError("surface_default goes at the top, before any table")
+        if key not in _TABLES[table].split():
+            raise ValueError(f"[{table}] has no key {key}{_hint(key, _TABLES[table].split())}")
+    return {key: value for key, value in content.items() if value != ""}
+
+
+def _with_brain(found: dict[str, Any]) -> dict[str, Any]:
+    """The original's names for its brains."""
+    if found.get("kind") == "claude-code":
+        raise UsageError('a coding agent plays through MCP: use the brain "agent"')
+    if found.get("kind") != "claude":
+        return found
+    model = str(found.get("model") or _CLAUDE)
+    return found | {"kind": "model", "model": model if "/" in model else f"anthropic/{model}"}
+
+
+def _hint(word: str, known: Any) -> str:
+    return "".join(f"; is it {near}?" for near in get_close_matches(word, known, 1))

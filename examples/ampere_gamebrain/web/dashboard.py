@@ -1,0 +1,152 @@
+"""What the dashboard reads. It changes nothing."""
+
+import time
+from collections import Counter
+from contextlib import suppress
+from typing import Annotated
+
+import sqlalchemy as sa
+from pydantic import BaseModel, Field
+from pydantic_core import from_json
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import RedirectResponse
+from starlette.routing import Route
+
+from ampere_gamebrain.parts import Parts
+from ampere_gamebrain.records import coverage
+from ampere_gamebrain.records.agenda import listed
+from ampere_gamebrain.records.decisions import (
+    WITHOUT_VIEWS,
+    GameDecisions,
+    Row,
+    as_line,
+    as_view,
+    decisions,
+    fate,
+    is_answered,
+    scan,
+)
+from ampere_gamebrain.web.wire import read, route
+
+_ACTIVE_SECONDS = 15
+_c = decisions.c
+_WHOLE = sa.select(decisions, fate).where(is_answered).order_by(_c.position.desc())
+_COUNTED = ("decisions", "by_brain", "differed", "degraded", "applied", "diverged")
+
+
+class _HowMany(BaseModel):
+    limit: Annotated[int, Field(ge=1)] = 100
+
+
+class Dashboard:
+    """Figures are those of the latest game in the log."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._runtime = parts.runtime
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/dashboard", lambda _: RedirectResponse("./#/game")),
+            route("GET", "/dashboard/api/live", self.live),
+            route("GET", "/dashboard/api/decisions", self.decisions),
+            route("GET", "/dashboard/api/decisions/{position:int}", self.decision),
+            route("GET", "/dashboard/api/strategy", self.strategy),
+            route("GET", "/dashboard/api/evals", self.evals),
+        ]
+
+    async def _latest(self) -> list[Row]:
+        """The latest game's last decision for each faction, newest first."""
+        game = sa.select(_c.game).order_by(_c.position.desc()).limit(1).correlate(None)
+        last = sa.select(sa.func.max(_c.position)).where(
+            _c.game == game.scalar_subquery(), is_answered
+        )
+        query = _WHOLE.where(_c.position.in_(last.group_by(_c.side).correlate(None)))
+        return await self._runtime.query(GameDecisions, query)
+
+    async def live(self, _: Request) -> object:
+        rows = await self._latest()
+        game = rows[0]["game"] if rows else ""
+        covered = coverage.summarise(await coverage.lines_of(self._runtime, game))
+        shown = ("faction", "engine", "turn", "metrics", "fairness")
+        return {
+            "active": bool(rows) and time.time() - rows[0]["answered"] < _ACTIVE_SECONDS,
+            "game_id": game or None,
+            "brain": self._parts.settings.kind,
+            "factions": [{name: as_view(row)[name] for name in shown} for row in rows],
+            "spend": covered["brain"],
+            "coverage": covered,
+            "game_state": self._game_state(),
+        }
+
+    def _game_state(self) -> object:
+        path = self._parts.settings.dashboard_game_state
+        with suppress(OSError, ValueError):  # the game may be half-way through writing it
+            return path and from_json(path.read_text("utf-8-sig", "replace"), allow_inf_nan=False)
+        return None
+
+    async def decisions(self, request: Request) -> object:
+        query = _WHOLE.limit(min((await read(request, _HowMany)).limit, 500))
+        return {"decisions": list(map(_summary, await self._runtime.query(GameDecisions, query)))}
+
+    async def decision(self, request: Request) -> object:
+        query = _WHOLE.where(_c.position == min(request.path_params["position"], 2**53))
+        for row in await self._runtime.query(GameDecisions, query):
+            return _summary(row) | {"record": as_line(row), "world_view": as_view(row)}
+        raise HTTPException(404, "there is no such decision")
+
+    async def strategy(self, _: Request) -> object:
+        issued = await listed(self._runtime, "directive")
+        sides = [row["side"] for row in await self._latest()]
+        own = [(await self._parts.library.read(side)).values() for side in sides]
+        return {
+            "directives": [
+                *(dict(it) | {"side": None} for it in self._parts.plan),
+                *(row["data"] | {"side": row["owner"]} for row in issued),
+            ],
+            "learned": [fact for facts in own for fact in facts],
+        }
+
+    async def evals(self, _: Request) -> object:
+        game = next((row["game"] for row in await self._latest()), "")
+        totals: dict[str, Counter[str]] = {}
+        async for row in scan(
+            self._runtime, WITHOUT_VIEWS.add_columns(fate).where(_c.game == game)
+        ):
+            record = row["record"]
+            totals.setdefault(record["surface_id"] or "", Counter()).update(
+                {row["fate"]: 1},
+                decisions=1,
+                by_brain=record["tier"] == "llm",
+                differed=_differs(record),
+                degraded=record["degraded"],
+            )
+        counted = (
+            {"surface_id": surface} | {name: int(total[name]) for name in _COUNTED}
+            for surface, total in sorted(totals.items())
+        )
+        return {"surfaces": list(counted)}
+
+
+def _differs(record: Row) -> bool:
+    chosen, native = record["chosen"], record["native_choice"]
+    return bool(chosen and native and chosen[0]["action_id"] != native)
+
+
+def _summary(row: Row) -> Row:
+    line = as_line(row)
+    labels = {it["id"]: it["action"] for it in row["wanted"]["view"]["action_space"][::-1]}
+    knowledge = line["knowledge"]
+    found = (
+        "found" if knowledge["quipu_hits"] else "absent" if knowledge["quipu_absent"] else "empty"
+    )
+    named = ("turn", "faction", "surface_id", "tier", "reason", "degraded", "latency_ms")
+    return {
+        **{name: row[name] for name in ("position", "run", "base", "fate")},
+        **{name: line[name] for name in named},
+        "chosen": [labels[it["action_id"]] for it in line["chosen"]],
+        "native": labels.get(line["native_choice"]),
+        "differs": _differs(line),
+        "grounding": "failed" if knowledge["quipu_degraded"] else found,
+    }

@@ -1,0 +1,143 @@
+"""The routes that an engine calls, and those that report on it."""
+
+from collections import Counter
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+from starlette.requests import Request
+from starlette.routing import Route
+
+from ampere import AmpereError
+from ampere_gamebrain.answering import Answerer
+from ampere_gamebrain.contract import Name, Open, Whole, WorldView
+from ampere_gamebrain.events import OutcomeReported, TurnAnnounced
+from ampere_gamebrain.knowledge.library import for_engine
+from ampere_gamebrain.parts import Parts
+from ampere_gamebrain.records import coverage, turns
+from ampere_gamebrain.web.wire import Cursor, read, route, while_connected
+
+
+class _Expected(Open):
+    surface_id: str
+    faction_id: Whole | None = None
+    base_id: Whole | None = None
+    base: str | None = None
+
+
+class _Announcement(BaseModel):
+    turn: Whole
+    run_id: str | None = None
+    faction_id: Whole | None = None
+    expected: Annotated[list[_Expected], Field(max_length=1000)] | None = None
+
+
+class WhichTurn(BaseModel):
+    turn: Whole | None = None
+    faction_id: Whole | None = None
+
+
+class _Report(Open):
+    traceparent: Name
+    event: Literal["applied", "divergence"] = "applied"
+    run_id: str | None = None
+    surface_id: str | None = None
+    base: str | None = None
+    tier: str | None = None
+    applied: str | None = None
+    applied_item_name: str | None = None
+    intended_item_name: str | None = None
+    fallback_reason: str | None = None
+    turn: Whole | None = None
+    base_id: Whole | None = None
+    applied_item: Whole | None = None
+    intended_item: Whole | None = None
+    superseded_item: Whole | None = None
+
+
+class WhichOutcomes(BaseModel):
+    cursor: Cursor = 0
+    limit: Annotated[int, Field(ge=1, le=1000)] = 100
+
+
+class EngineRoutes:
+    def __init__(self, parts: Parts, answerer: Answerer) -> None:
+        self._parts = parts
+        self._runtime = parts.runtime
+        self._answerer = answerer
+
+    def routes(self) -> list[Route]:
+        return [
+            route("POST", "/decide", self.decide),
+            route("GET", "/health", self.health),
+            route("GET", "/coverage", self.coverage),
+            route("POST", "/turn", self.announce),
+            route("GET", "/turn", self.turn),
+            route("POST", "/outcome", self.report),
+            route("GET", "/outcome/{traceparent:path}", self.outcome),
+            route("GET", "/outcomes", self.outcomes),
+        ]
+
+    async def decide(self, request: Request) -> object:
+        arrived = datetime.now(UTC)
+        view = await read(request, WorldView)
+        return await while_connected(request, self._answerer.answer(view, arrived))
+
+    async def health(self, request: Request) -> object:
+        settings, model = self._parts.settings, self._parts.settings.model
+        engine = request.query_params.get("engine") or settings.engine
+        facts = for_engine(list((await self._parts.library.read()).values()), engine)
+        files = [name for name in ("decision_log", "world_view_store") if getattr(settings, name)]
+        return {
+            "status": "ok",
+            "brain": settings.kind,
+            "model": model if settings.kind == "model" and isinstance(model, str) else None,
+            "copilot": settings.copilot,
+            "game_id": self._answerer.game,
+            "grounding": {"engine": engine, "facts": Counter(fact.kind for fact in facts)},
+            "telemetry": {
+                "sinks": ["log", *files],
+                "healthy": self._answerer.is_healthy,
+                "failures": list(self._answerer.failures),
+            },
+        }
+
+    async def coverage(self, request: Request) -> object:
+        await self._answerer.settled()
+        game = request.query_params.get("game_id")
+        return coverage.summarise(await coverage.lines_of(self._runtime, game))
+
+    async def announce(self, request: Request) -> object:
+        said = await read(request, _Announcement)
+        expected = [it.model_dump(exclude_none=True) for it in said.expected or ()]
+        fields = dict(said) | {"expected": expected, "game": self._answerer.game}
+        await self._runtime.publish(TurnAnnounced.model_validate(fields))
+        try:
+            primed = {
+                "status": "primed",
+                "rows": len(await self._parts.library.shelf(None, said.turn)),
+            }
+        except AmpereError:
+            primed = {"status": "degraded", "rows": 0}
+        return {"turn": said.turn, "expected": len(expected), "grounding": primed}
+
+    async def turn(self, request: Request) -> object:
+        which = await read(request, WhichTurn)
+        return await turns.turn_report(self._runtime, self._answerer.game, **dict(which))
+
+    async def report(self, request: Request) -> object:
+        said = await read(request, _Report)
+        event = OutcomeReported(
+            traceparent=said.traceparent,
+            diverged=said.event == "divergence",
+            report=said.model_dump(exclude_none=True),
+        )
+        position = (await self._runtime.publish(event)).position
+        sequence = await turns.sequence_at(self._runtime, position)
+        return {"recorded": sequence, "traceparent": said.traceparent}
+
+    async def outcome(self, request: Request) -> object:
+        return await turns.outcome_of(self._runtime, request.path_params["traceparent"])
+
+    async def outcomes(self, request: Request) -> object:
+        return await turns.outcomes_after(self._runtime, **dict(await read(request, WhichOutcomes)))

@@ -1,0 +1,78 @@
+"""The routes for acting without being asked: plans, standing answers and commands."""
+
+from starlette.requests import Request
+from starlette.routing import Route
+
+from ampere_gamebrain.channel import VERBS, Batch, Channel
+from ampere_gamebrain.events import AnswerQueued, TurnPlanned
+from ampere_gamebrain.parts import Parts
+from ampere_gamebrain.records.agenda import listed
+from ampere_gamebrain.records.decisions import GameDecisions, Row, as_view, decisions
+from ampere_gamebrain.standing import Entry, StandingAnswer, TurnPlan
+from ampere_gamebrain.web.wire import Refusal, read, route
+
+
+class PlanningRoutes:
+    def __init__(self, parts: Parts) -> None:
+        self._settings = parts.settings
+        self._runtime = parts.runtime
+        self._channel = Channel(parts.runtime, parts.settings.game_dir)
+
+    def routes(self) -> list[Route]:
+        return [
+            route("POST", "/agent/queue", self.queue),
+            route("GET", "/agent/queue", self.queued),
+            route("POST", "/agent/plan", self.plan),
+            route("GET", "/agent/plan", self.planned),
+            route("GET", "/agent/pending", self.pending),
+            route("POST", "/order", self.order),
+            route("GET", "/order", self.availability),
+        ]
+
+    def _check(self, entry: Entry) -> None:
+        if not self._settings.is_on(entry.surface_id):
+            raise Refusal(422, f"surface_id: {entry.surface_id} is off, so it is never asked")
+
+    async def queue(self, request: Request) -> object:
+        self._check(answer := await read(request, StandingAnswer))
+        await self._runtime.publish(AnswerQueued(answer=answer))
+        return {"queued": answer}
+
+    async def queued(self, _: Request) -> object:
+        rows = await listed(self._runtime, "queued")
+        standing = [row["data"] for row in rows if not row["failure"]]
+        retired = [row["data"] | {"why": row["failure"]} for row in rows if row["failure"]]
+        return {"standing": standing, "count": len(standing), "retired": retired}
+
+    async def plan(self, request: Request) -> object:
+        plan = await read(request, TurnPlan)
+        for entry in plan.entries:
+            self._check(entry)
+        await self._runtime.publish(TurnPlanned(plan=plan))
+        return {"plan": plan}
+
+    async def planned(self, _: Request) -> object:
+        plans: dict[tuple[str, int], Row] = {}
+        missed = []
+        for row in await listed(self._runtime, "planned"):
+            whose = {"faction_id": int(row["owner"]), "turn": row["until"]}
+            plan = plans.setdefault((row["owner"], row["until"]), whose | {"entries": []})
+            plan["entries"].append(row["data"])
+            if row["failure"]:
+                missed.append(whose | row["data"] | {"why": row["failure"]})
+        return {"plans": list(plans.values()), "count": len(plans), "missed": missed}
+
+    async def pending(self, request: Request) -> object:
+        pending = [row["data"] for row in await listed(self._runtime, "deferral")]
+        is_full = request.query_params.get("full", "0").lower() not in ("0", "false", "no")
+        for deferral in pending if is_full else ():
+            query = decisions.select().where(decisions.c.id == deferral["decision_id"])
+            deferral["world_view"] = as_view((await self._runtime.query(GameDecisions, query))[0])
+        return {"pending": pending, "count": len(pending)}
+
+    async def order(self, request: Request) -> object:
+        return await self._channel.send(await read(request, Batch))
+
+    async def availability(self, _: Request) -> object:
+        obstacle = self._channel.obstacle
+        return {"available": not obstacle, "reason": obstacle, "verbs": VERBS}
