@@ -1,6 +1,8 @@
 """The built-in events that are worth subscribing to. docs/log.md lists every stored one."""
 
 from ampere.bus.builtin import (
+    KnowledgeRetracted,
+    KnowledgeStored,
     ModelCalled,
     ModelFailed,
     ModelReplied,
@@ -25,6 +27,8 @@ from ampere.bus.builtin import (
 from ampere.bus.event import UnknownEvent
 
 __all__ = [
+    "KnowledgeRetracted",
+    "KnowledgeStored",
     "ModelCalled",
     "ModelFailed",
     "ModelReplied",

@@ -25,7 +25,7 @@ def pytest_runtest_makereport():
 @pytest.fixture(autouse=True)
 def no_outside_settings(monkeypatch):
     for name in list(os.environ):
-        if name.startswith(("AMPERE_", "OTEL_", "TRACEPARENT")) or name.endswith(
+        if name.startswith(("AMPERE_", "NA_", "OTEL_", "TRACEPARENT")) or name.endswith(
             ("_API_KEY", "_API_BASE", "_BASE_URL")
         ):
             monkeypatch.delenv(name)

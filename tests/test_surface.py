@@ -16,9 +16,9 @@ PUBLIC = {
         tool""",
     "ampere.cli": "Db ModelName command complain say",
     "ampere.config": "Budget Config ModelInfo Needs ProviderLimit Route reading",
-    "ampere.events": """ModelCalled ModelFailed ModelReplied ModelRetried PermissionDenied
-        PermissionGranted PermissionRevoked PhaseEntered PhaseExited QuestionAsked RunCancelled
-        RunCompleted RunEnded RunFailed RunStarted RunWaiting
+    "ampere.events": """KnowledgeRetracted KnowledgeStored ModelCalled ModelFailed ModelReplied
+        ModelRetried PermissionDenied PermissionGranted PermissionRevoked PhaseEntered PhaseExited
+        QuestionAsked RunCancelled RunCompleted RunEnded RunFailed RunStarted RunWaiting
         TextOutput TextStreamed ToolCalled ToolFinished UnknownEvent""",
     "ampere.plugins": """Fetch FileRead FileWrite Files KnowledgeQuery LinkAccess Manifest Mcp
         McpServer ModelAccess NativeAction NetworkDomain Permission Plugin Terminal""",

@@ -70,6 +70,8 @@ class GameBrain:
             stack.push_async_callback(self._answerer.settled)
             await self._parts.library.replace(lambda it: it.tier == "doctrine", self._doctrine)
             await self.learn()
+            await stack.enter_async_context(self._parts.library.watching())
+            await self._parts.library.shelf(None, -1)
             if self._parts.settings.kind == "model":
                 await self.runtime.load_models()
             self._open = stack.pop_all()

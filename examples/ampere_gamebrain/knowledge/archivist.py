@@ -77,6 +77,6 @@ async def study_all(parts: Parts) -> None:
     query = sa.select(decisions.c.side, newest).where(is_unstudied).group_by(decisions.c.side)
     for row in await parts.runtime.query(GameDecisions, query):
         run = await parts.runtime.run(StudyWanted(**row))
-        parts.library.refresh()
+        parts.library.forget(row["side"])
         if run.status != "completed":
             logging.getLogger("ampere").warning("%s learned nothing: %s", row["side"], run.reason)

@@ -1,10 +1,13 @@
 """Reads and writes facts. Those of one side are under its key, which no other side reads."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from ampere import Runtime
+from ampere.events import KnowledgeRetracted, KnowledgeStored
 from ampere_gamebrain.knowledge.facts import ARCHIVIST, Fact, fact_in
 
 _MOST_SHELVES = 64
@@ -18,30 +21,53 @@ def for_engine(facts: Sequence[Fact], engine: str) -> list[Fact]:
     return list({fact.id: fact for tag in tags for fact in facts if fact.engine == tag}.values())
 
 
+@dataclass
+class _Shelf:
+    turn: int
+    facts: asyncio.Task[dict[str, Fact]]
+    is_stale: bool = False
+
+
 class Library:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._parsed: dict[str, Fact | None] = {}  # an entry of memory never changes
-        self._shelves: dict[str | None, tuple[int, asyncio.Task[dict[str, Fact]]]] = {}
+        self._shelves: dict[str | None, _Shelf] = {}
 
     async def read(self, side: str | None = None) -> dict[str, Fact]:
         """The shared facts, or one side's own, by the id of their entry."""
         memories = await self._runtime.memory.entries(ARCHIVIST, key=side)
-        self._parsed |= {m.id: fact_in(m) for m in memories if m.id not in self._parsed}
-        return {m.id: fact for m in memories if (fact := self._parsed[m.id])}
+        return {memory.id: fact for memory in memories if (fact := fact_in(memory))}
 
     async def shelf(self, side: str | None, turn: int) -> list[Fact]:
-        """The same, fetched once a turn."""
-        held = self._shelves.pop(side, None)
-        if held is None or held[0] != turn or (held[1].done() and held[1].exception()):
-            held = turn, asyncio.create_task(self.read(side))
-        self._shelves[side] = held
+        """The same, fetched at most once a turn, and only if memory has changed."""
+        shelf = self._shelves.pop(side, None)
+        has_failed = shelf and shelf.facts.done() and shelf.facts.exception()
+        if shelf is None or has_failed or (shelf.is_stale and shelf.turn != turn):
+            shelf = _Shelf(turn, asyncio.create_task(self.read(side)))
+        self._shelves[side], shelf.turn = shelf, turn
         if len(self._shelves) > _MOST_SHELVES:
             del self._shelves[next(iter(self._shelves))]
-        return list((await asyncio.shield(held[1])).values())
+        return list((await asyncio.shield(shelf.facts)).values())
 
-    def refresh(self) -> None:
-        self._shelves.clear()
+    @asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        """Notice what is learned or retracted, by any process."""
+
+        async def watch() -> None:
+            async for _ in changes:
+                for shelf in self._shelves.values():
+                    shelf.is_stale = True
+
+        with self._runtime.subscribe(KnowledgeStored, KnowledgeRetracted) as changes:
+            watcher = asyncio.create_task(watch())
+            try:
+                yield
+            finally:
+                watcher.cancel()
+
+    def forget(self, side: str) -> None:
+        """So that what a side has just learned counts from its very next decision."""
+        self._shelves.pop(side, None)
 
     async def replace(self, which: Callable[[Fact], bool], facts: Sequence[Fact]) -> None:
         """Make these the shared facts of a sort. One that is unchanged keeps its entry."""
@@ -54,4 +80,3 @@ class Library:
                 changes.append(memory.add(ARCHIVIST, fact.as_lesson(now, entry)))
         gone = (memory.retract(entry, "no longer in its source") for entry, _ in old.values())
         await asyncio.gather(*changes, *gone)
-        self.refresh()

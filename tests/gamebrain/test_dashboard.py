@@ -1,0 +1,44 @@
+"""The dashboard and the copilot's inbox, in Chromium."""
+
+from playwright.async_api import expect
+
+from tests.gamebrain.helpers import chosen, engine, model, says, view
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+async def test_the_dashboard_follows_a_game_and_keeps_text_as_text(page, tmp_path):
+    (state := tmp_path / "result").write_text('{"halted": "at dusk"}')
+    async with engine(model=model(says("unit:0"), "?"), dashboard_game_state=state) as game:
+        await page.goto(f"{game.url}dashboard")
+        await expect(page.get_by_text("No decisions yet")).to_be_visible()
+        await game.decide(view(base=MARKUP, trace={"traceparent": "t"}))
+        row = page.get_by_role("row").filter(has_text=MARKUP)
+        await expect(row).to_contain_text("SettlersDiggersllm")
+        await game.post("outcome", {"traceparent": "t", "event": "divergence"})
+        await expect(row).to_contain_text("diverged")
+        await game.decide(view(engine="chess", action_space=view()["action_space"][1:]))
+        await expect(page.get_by_text("fallback", exact=True)).to_be_visible()
+        await expect(page.get_by_text("at dusk")).to_be_visible()
+        links = page.get_by_role("link", name="base.production")
+        await links.first.click()
+        await expect(page.get_by_text("Nothing is known of this engine.")).to_be_visible()
+        await page.go_back()
+        await links.last.click()
+        await expect(page.get_by_text("No fact matched this decision.")).to_be_visible()
+        await page.locator("a.id").click()
+        await expect(page.get_by_text("Decider").first).to_be_visible()
+        assert await page.locator("main img").count() == 0
+        counts = {"decisions": 2, "by_brain": 1, "differed": 1, "degraded": 1, "diverged": 1}
+        (surface,) = (await game.get("dashboard/api/evals"))["surfaces"]
+        assert surface == counts | {"surface_id": "base.production", "applied": 0}
+
+
+async def test_a_person_changes_the_advice_in_the_inbox(page):
+    async with engine(copilot=True) as game:
+        asking = game.ask(view())
+        await page.goto(f"{game.url}#/inbox")
+        await expect(page.get_by_text("Diggers (advised)")).to_be_visible()
+        await page.get_by_text("Granary").click()
+        await page.get_by_role("button", name="Answer").click()
+        assert chosen(await asking) == ["facility:3"]
