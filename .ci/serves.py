@@ -8,6 +8,7 @@ from ampere import Runtime
 from ampere.ui import serve
 from ampere_amplifier import Amplifier
 from ampere_amplifier.backends import EMBEDDED
+from ampere_gamebrain import GameBrain
 
 
 async def main():
@@ -25,6 +26,13 @@ async def main():
         httpx.AsyncClient(base_url=url, trust_env=False) as client,
     ):
         (await client.get("pages/amplifier/page.js")).raise_for_status()
+    async with (
+        GameBrain() as brain,
+        brain.serve(port=0) as url,
+        httpx.AsyncClient(base_url=url, trust_env=False) as client,
+    ):
+        (await client.get("pages/game/page.js")).raise_for_status()
+        assert (await client.get("health")).json()["grounding"]["facts"]
 
 
 asyncio.run(main())

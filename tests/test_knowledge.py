@@ -278,3 +278,14 @@ async def test_what_a_person_corrected_is_not_learned_again():
         await runtime.run(Said(text="x"))
         await runtime.memory.correct((await runtime.memory.search("kettle"))[0].id, "descale it")
         assert [await recalled(runtime, "kettle") for _ in range(2)] == [["descale it"]] * 2
+
+
+async def test_a_scopes_current_entries_are_listed():
+    async with Runtime(":memory:") as runtime:
+        memory = runtime.memory
+        ids = [await memory.add("Helper", Lesson("kettle", text)) for text in ("a", "b", "c")]
+        await memory.add("Helper", Lesson("kettle", "private"), key="ann")
+        await memory.add("Other", Lesson("kettle", "theirs"))
+        await memory.retract(ids[1])
+        assert [it.lesson for it in await memory.entries("Helper")] == ["a", "c"]
+        assert [it.lesson for it in await memory.entries("Helper", key="ann")] == ["private"]

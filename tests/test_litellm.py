@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from ampere import Agent, Attachment, Event, Limits, Run, Runtime, Text, tool
+from ampere import Agent, Attachment, Event, Limits, ModelError, Run, Runtime, Text, tool
 from tests.provider import Pieces, Status, calls
 from tests.shop import A17, YES, Clerk, Said, stored_bytes
 
@@ -213,3 +213,12 @@ async def test_images_and_pdfs_are_sent_as_native_content(provider):
         "filename": "manual.pdf",
         "file_data": "data:application/pdf;base64,JVBERg==",
     }
+
+
+async def test_loading_models_ahead_finds_a_wrong_name_and_calls_none(provider):
+    async with Runtime(":memory:", agents=[Chat()], model=MODEL) as runtime:
+        await runtime.load_models()
+    async with Runtime(":memory:", agents=[Chat()], model=[MODEL, "no-such-model"]) as runtime:
+        with pytest.raises(ModelError, match="no-such-model: no provider"):
+            await runtime.load_models()
+    assert provider.requests == []

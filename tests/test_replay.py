@@ -178,3 +178,15 @@ print(replay({str(file)!r}, Clerk()).whole, "litellm" in sys.modules)
 async def test_a_replay_needs_the_runs_own_agent(export):
     with pytest.raises(UsageError, match="belongs to Planner"):
         replay(await export(planning(lambda ctx: ctx.now()), event=Said(text="hi")), Clerk())
+
+
+async def test_what_was_read_is_served_again_and_not_looked_up(export):
+    looked = []
+
+    async def stock():
+        looked.append(None)
+        return {"kettles": len(looked)}
+
+    agent = planning(lambda ctx: ctx.read(stock))
+    assert replay(await export(agent), agent).output == "{'kettles': 1}"
+    assert len(looked) == 1

@@ -21,8 +21,10 @@ def with_sets_sorted(data: Any, value: object) -> Any:
             return dict(
                 zip(data, map(with_sets_sorted, data.values(), value.values()), strict=True)
             )
-        return {
-            key: with_sets_sorted(item, getattr(value, key, None)) for key, item in data.items()
+        return data | {
+            key: with_sets_sorted(item, getattr(value, key, None))
+            for key, item in data.items()
+            if item and isinstance(item, dict | list)
         }
     if isinstance(data, list) and isinstance(value, Collection) and len(value) == len(data):
         items = list(map(with_sets_sorted, data, value))

@@ -277,6 +277,17 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
 
         return list(await self._read(projection.__name__, read))
 
+    async def read(self, function: Callable[[], Awaitable[Any]]) -> Any:
+        """Look something up that changes nothing. Unlike a step, it waits for no commit.
+
+        The result is a JSON value. After a crash, one that nothing was done with may be read anew.
+        """
+
+        async def read() -> Any:
+            return to_jsonable_python(await function())
+
+        return await self._read(getattr(function, "__name__", "read"), read)
+
     async def _read(self, source: str, read: Callable[[], Awaitable[Any]]) -> Any:
         async def produce(_: str) -> builtin.ValueRead:
             return builtin.ValueRead(source=source, value=await read())

@@ -1,5 +1,6 @@
 """The object that programs embed."""
 
+import asyncio
 import secrets
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
@@ -23,6 +24,7 @@ from ampere_gamebrain.knowledge.library import Library
 from ampere_gamebrain.parts import Parts
 from ampere_gamebrain.records import coverage
 from ampere_gamebrain.records.agenda import Agenda
+from ampere_gamebrain.records.ahead import Lookahead
 from ampere_gamebrain.records.decisions import GameDecisions
 from ampere_gamebrain.settings import load
 from ampere_gamebrain.web import PAGE, routes
@@ -55,7 +57,7 @@ class GameBrain:
             projections=[GameDecisions(), Agenda()],
             limits=_LIMITS,
         )
-        parts.library = Library(self.runtime)
+        parts.library, parts.lookahead = Library(self.runtime), Lookahead(self.runtime)
         self._answerer = Answerer(parts, self.game_id)
         self._open = AsyncExitStack()
 
@@ -70,7 +72,9 @@ class GameBrain:
             stack.push_async_callback(self._answerer.settled)
             await self._parts.library.replace(lambda it: it.tier == "doctrine", self._doctrine)
             await self.learn()
-            await stack.enter_async_context(self._parts.library.watching())
+            for cache in self._parts.library, self._parts.lookahead:
+                news = stack.enter_context(self.runtime.subscribe(*cache.NEWS))
+                stack.callback(asyncio.create_task(cache.follow(news)).cancel)
             await self._parts.library.shelf(None, -1)
             if self._parts.settings.kind == "model":
                 await self.runtime.load_models()

@@ -1,7 +1,9 @@
 """`ampere gamebrain`, and the commands that start, check and teach a brain."""
 
 import asyncio
+import gc
 import json
+import sys
 from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict
@@ -26,6 +28,7 @@ from ampere_gamebrain.surfaces import SURFACES
 BrainName = Literal["scripted", "model", "agent", "claude"]
 Url = Annotated[str, Option(envvar="NA_URL", help="Where the brain serves.")]
 
+_SWITCH_SECONDS = 0.0005  # how long the projections' thread may keep a decision waiting
 _HERE = "http://127.0.0.1:8000"
 
 app = typer.Typer(
@@ -52,6 +55,8 @@ async def serve(
         _export_spans()
     with suppress(asyncio.CancelledError):  # being stopped is how serving ends
         async with GameBrain(db, config=config, **given) as it, it.serve(port) as url:
+            gc.freeze()  # or a full collection of all that was imported holds up a decision
+            sys.setswitchinterval(_SWITCH_SECONDS)
             who = settings.model if settings.kind == "model" else None
             say(f"The {who or settings.kind} brain is deciding {it.game_id} at ", (url, "bold"))
             say(f"Dashboard: {url}dashboard" + f"\nInbox: {url}#/inbox" * settings.copilot)

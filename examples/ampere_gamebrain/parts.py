@@ -6,6 +6,7 @@ from ampere import Runtime
 from ampere_gamebrain.deciding.desk import Desk
 from ampere_gamebrain.directives import Directive
 from ampere_gamebrain.knowledge.library import Library
+from ampere_gamebrain.records.ahead import Lookahead
 from ampere_gamebrain.settings import Settings
 
 
@@ -16,3 +17,4 @@ class Parts:
     desk: Desk = field(default_factory=Desk)
     runtime: Runtime = field(init=False)
     library: Library = field(init=False)
+    lookahead: Lookahead = field(init=False)

@@ -65,7 +65,7 @@ class Decider(Agent[DecisionWanted, Decided]):
         async def knowledge() -> Recalled:
             return await recalling.recall(ctx.deps, perception.view)
 
-        return _Known(recalled=await ctx.step(knowledge, read_only=True))
+        return _Known(recalled=Recalled.model_validate(await ctx.read(knowledge)))
 
     async def observe(
         self, ctx: Ctx, perception: Perception, recollection: Recollection

@@ -43,9 +43,9 @@ def is_structural(handicap: str) -> bool:
 def with_ledger(fairness: Fairness | None) -> Fairness | None:
     """Thinker declares no handicaps, so they are derived from its slot and difficulty."""
     level = ((fairness and fairness.difficulty) or "").lower()
-    if fairness is None or fairness.handicaps or fairness.slot != "ai" or level not in _LEVELS:
+    if fairness is None or fairness.handicaps or fairness.slot != "ai" or level not in _DERIVED:
         return fairness
-    return fairness.model_copy(update={"handicaps": list(_handicaps(_LEVELS.index(level)))})
+    return fairness.model_copy(update={"handicaps": [*_DERIVED[level]]})
 
 
 def _handicaps(level: int) -> Iterator[Handicap]:
@@ -58,3 +58,6 @@ def _handicaps(level: int) -> Iterator[Handicap]:
                 "detail": cost if name == "tech_cost_factor" else None,
             }
             yield Handicap(id=name, **fields)
+
+
+_DERIVED = {name: list(_handicaps(level)) for level, name in enumerate(_LEVELS)}

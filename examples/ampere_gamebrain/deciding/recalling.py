@@ -14,7 +14,7 @@ from ampere_gamebrain.deciding.briefing import Briefing, Extras, fact_ids
 from ampere_gamebrain.knowledge.grounding import Grounding, ground
 from ampere_gamebrain.knowledge.library import for_engine
 from ampere_gamebrain.parts import Parts
-from ampere_gamebrain.records.agenda import Ahead, read_ahead
+from ampere_gamebrain.records.ahead import Ahead
 from ampere_gamebrain.standing import Entry
 
 _GROUNDING_SECONDS = 0.5
@@ -36,7 +36,7 @@ class Prepared:
 
 
 async def recall(parts: Parts, view: WorldView) -> Recalled:
-    grounding, ahead = await asyncio.gather(_ground(parts, view), read_ahead(parts.runtime, view))
+    grounding, ahead = await _ground(parts, view), await parts.lookahead.of(view)
     given = [it for it in parts.plan if it.horizon_turn is None or it.horizon_turn >= view.turn]
     ahead.directives = list({it.id: it for it in [*given, *ahead.directives]}.values())
     return Recalled(grounding=grounding, ahead=ahead)

@@ -1,12 +1,11 @@
 """Reads and writes facts. Those of one side are under its key, which no other side reads."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from ampere import Runtime
+from ampere import Record, Runtime
 from ampere.events import KnowledgeRetracted, KnowledgeStored
 from ampere_gamebrain.knowledge.facts import ARCHIVIST, Fact, fact_in
 
@@ -29,6 +28,8 @@ class _Shelf:
 
 
 class Library:
+    NEWS = (KnowledgeStored, KnowledgeRetracted)
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._shelves: dict[str | None, _Shelf] = {}
@@ -49,21 +50,10 @@ class Library:
             del self._shelves[next(iter(self._shelves))]
         return list((await asyncio.shield(shelf.facts)).values())
 
-    @asynccontextmanager
-    async def watching(self) -> AsyncIterator[None]:
-        """Notice what is learned or retracted, by any process."""
-
-        async def watch() -> None:
-            async for _ in changes:
-                for shelf in self._shelves.values():
-                    shelf.is_stale = True
-
-        with self._runtime.subscribe(KnowledgeStored, KnowledgeRetracted) as changes:
-            watcher = asyncio.create_task(watch())
-            try:
-                yield
-            finally:
-                watcher.cancel()
+    async def follow(self, news: AsyncIterable[Record]) -> None:
+        async for _ in news:
+            for shelf in self._shelves.values():
+                shelf.is_stale = True
 
     def forget(self, side: str) -> None:
         """So that what a side has just learned counts from its very next decision."""

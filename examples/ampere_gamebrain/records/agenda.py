@@ -4,6 +4,7 @@ A row holds from the turn in which it was made. A faction that goes back before 
 new game or a reloaded one, loses it.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,8 +12,7 @@ from pydantic import BaseModel
 
 from ampere import Record, Runtime
 from ampere.projections import Projection
-from ampere_gamebrain.contract import WorldView, side_of
-from ampere_gamebrain.directives import Directive
+from ampere_gamebrain.contract import side_of
 from ampere_gamebrain.events import (
     AnswerQueued,
     CommandsAnswered,
@@ -21,7 +21,6 @@ from ampere_gamebrain.events import (
     TurnAnnounced,
     TurnPlanned,
 )
-from ampere_gamebrain.standing import Entry, Intent, StandingAnswer
 
 _metadata = sa.MetaData()
 
@@ -46,23 +45,23 @@ _drop_stale = agenda.delete().where(
     (_theirs & ((_c.since > _turn) | (_c.until < _turn)))
     | ((_c.kind == "deferral") & (_c.until < _turn))
 )
-_in_force = sa.select(_c.kind, _c.data).where(
-    _theirs, _c.failure.is_(None), _c.since <= _turn, sa.func.coalesce(_c.until, _turn) >= _turn
-)
-
-
-class Ahead(BaseModel):
-    """What holds for one view. An entry for its own base comes before one for any base."""
-
-    directives: list[Directive] = []
-    planned: list[Entry] = []
-    queued: list[StandingAnswer] = []
-    intents: list[Intent] = []
 
 
 class Agenda(Projection):
     metadata = _metadata
     handles = (Decided, Overtaken, AnswerQueued, TurnPlanned, TurnAnnounced, CommandsAnswered)
+
+    def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
+        """Of a faction's decisions in one turn, most change nothing."""
+        turns: dict[tuple[str, int | None], int] = {}
+        for record in (record for record in records if record.payload is not None):
+            if isinstance(event := record.event, Decided):
+                it = event.record
+                whose = side_of(it.engine, it.faction), it.faction_id
+                if turns.get(whose) == it.turn and not has_bearing(event):
+                    continue
+                turns[whose] = it.turn
+            self.apply(db, record)
 
     def apply(self, db: sa.Connection, record: Record) -> None:
         match record.event:
@@ -84,6 +83,12 @@ class Agenda(Projection):
                 for at, intent in enumerate(intents):
                     unit = f"{record.position}.{at}" if intent.unit_id is None else intent.unit_id
                     _settle(db, intent.faction_id, "intent", str(unit), intent.until_turn, intent)
+
+
+def has_bearing(decided: Decided) -> bool:
+    """Whether it does more to the agenda than tell the time."""
+    is_special = isinstance(decided, Overtaken) or decided.record.tier == "deferred"
+    return bool(is_special or decided.orders.directives or decided.missed or decided.retired)
 
 
 def _rows(owner: str, kind: str) -> sa.ColumnElement[bool]:
@@ -123,27 +128,6 @@ def _on_decision(db: sa.Connection, decided: Decided) -> None:
         for name, why in failures.items():
             failed = agenda.update().where(_rows(number, kind), _c.name == name)
             db.execute(failed.values(failure=why))
-
-
-async def read_ahead(runtime: Runtime, view: WorldView) -> Ahead:
-    side, number = side_of(view.engine, view.faction), str(view.faction_id)
-    query = _in_force.where((_c.kind != "planned") | (_c.until == _turn))
-    rows = await runtime.query(Agenda, query.params(side=side, number=number, turn=view.turn))
-
-    def of(kind: str) -> list[Any]:
-        return [row["data"] for row in rows if row["kind"] == kind]
-
-    def fitting(kind: str) -> list[Any]:
-        here = [it for it in of(kind) if it["surface_id"] == view.surface_id]
-        bases = dict.fromkeys([view.base_id, None])
-        return [it for base in bases for it in here if it["base_id"] == base]
-
-    return Ahead(
-        directives=of("directive"),
-        planned=fitting("planned"),
-        queued=fitting("queued"),
-        intents=of("intent"),
-    )
 
 
 async def listed(runtime: Runtime, kind: str) -> list[dict[str, Any]]:

@@ -1,9 +1,10 @@
 """The game-decisions read model: each decision, and what the engine said became of it."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
+from pydantic_core import to_json
 
 from ampere import Record, Runtime
 from ampere.events import ModelCalled, ModelReplied, ModelRetried, RunStarted
@@ -84,9 +85,16 @@ _studied = sa.select(sa.func.coalesce(sa.func.max(studies.c.through), 0))
 is_unstudied = _c.position > _studied.where(studies.c.side == _c.side).scalar_subquery()
 WITHOUT_VIEWS = sa.select(*(c for c in _c if c.name not in ("repairs", "added", "wanted")))
 
-_insert = decisions.insert()
+
+def _from_text(*columns: str) -> dict[str, Any]:
+    """For JSON that is written out already."""
+    return {name: sa.bindparam(f"{name}_text", type_=sa.Text) for name in columns}
+
+
+_DECIDED = ("record", "added", "repairs")
+_insert = decisions.insert().values(_from_text("wanted"))
 _this = decisions.update().where(_c.id == sa.bindparam("decision"))
-_unless_overtaken = _this.where(~_c.overtaken)
+_answer = _this.where(~_c.overtaken).values(_from_text(*_DECIDED))
 _its_run = decisions.update().where(_c.run == sa.bindparam("of"))
 
 
@@ -97,28 +105,23 @@ class GameDecisions(Projection):
         *(RunStarted, ModelCalled, ModelReplied, ModelRetried),
     )
 
+    def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
+        """What every decision has goes in bulk, since this thread slows the next decision."""
+        readable = [record for record in records if record.payload is not None]
+        started = [it for it in readable if it.is_a(RunStarted) and it.agent == "Decider"]
+        for statement, rows in (
+            (_insert, [_asked(it) for it in readable if it.is_a(DecisionWanted)]),
+            (_this, [{"decision": it.cause, "run": it.run} for it in started]),
+            (_answer, [_answered(it) for it in readable if it.is_a(Decided)]),
+        ):
+            if rows:
+                db.execute(statement, rows)
+        for record in readable:
+            if not record.is_a((DecisionWanted, RunStarted, Decided)):
+                self.apply(db, record)
+
     def apply(self, db: sa.Connection, record: Record) -> None:
-        now = record.time.timestamp()
         match record.event:
-            case DecisionWanted(view=view) as wanted:
-                row = {
-                    "position": record.position,
-                    "id": wanted.id,
-                    "game": wanted.game,
-                    "side": side_of(view["engine"], view["faction"]),
-                    "turn": view["turn"],
-                    "traceparent": (view["trace"] or {}).get("traceparent"),
-                    "base": view["base"],
-                    "arrived": wanted.arrived.timestamp(),
-                    "wanted": record.data,
-                }
-                db.execute(_insert, row)
-            case RunStarted() if record.agent == "Decider":
-                db.execute(_this, {"decision": record.cause, "run": record.run})
-            case Decided() as decided:
-                row = decided.model_dump(mode="json", include={"record", "added", "repairs"})
-                row |= {"answered": now, "overtaken": isinstance(decided, Overtaken)}
-                db.execute(_unless_overtaken, row | {"decision": decided.record.decision_id})
             case ModelCalled(model=model):
                 db.execute(_its_run, {"of": record.run, "model": model})
             case ModelRetried():
@@ -136,6 +139,32 @@ class GameDecisions(Projection):
                 db.execute(announcements.insert(), dict(turn) | {"position": record.position})
             case Studied() as studied:
                 db.execute(studies.insert(), dict(studied))
+
+
+def _asked(record: Record) -> Row:
+    wanted = record.expect(DecisionWanted)
+    view = wanted.view
+    return {
+        "position": record.position,
+        "id": wanted.id,
+        "game": wanted.game,
+        "side": side_of(view["engine"], view["faction"]),
+        "turn": view["turn"],
+        "traceparent": (view["trace"] or {}).get("traceparent"),
+        "base": view["base"],
+        "arrived": wanted.arrived.timestamp(),
+        "wanted_text": (record.payload or b"").decode(),
+    }
+
+
+def _answered(record: Record) -> Row:
+    data = record.data or {}
+    return {
+        "decision": data["record"]["decision_id"],
+        "answered": record.time.timestamp(),
+        "overtaken": record.is_a(Overtaken),
+        **{f"{name}_text": to_json(data[name]).decode() for name in _DECIDED},
+    }
 
 
 async def scan(runtime: Runtime, query: sa.Select[Any]) -> AsyncIterator[Row]:
