@@ -9,10 +9,11 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
+from pydantic_core import to_json
 
 from ampere import AmpereError, Runtime, StorageError
 from ampere.events import RunEnded
-from ampere_gamebrain.contract import Orders, WorldView, side_of
+from ampere_gamebrain.contract import Orders, WorldView, check_size, side_of
 from ampere_gamebrain.deciding import fog
 from ampere_gamebrain.deciding.recording import overtaken
 from ampere_gamebrain.events import Decided, DecisionWanted, Overtaken
@@ -21,10 +22,12 @@ from ampere_gamebrain.parts import Parts
 from ampere_gamebrain.records import lines
 from ampere_gamebrain.records.decisions import GameDecisions, decisions, is_answered
 from ampere_gamebrain.settings import Settings
+from ampere_gamebrain.standing import Seat
 
 # Milliseconds kept back from a deadline. Many model calls can take a while to wind up.
 _MARGINS = {"scripted": 250, "agent": 250, "model": 500}
 _LONGEST_MS = 10**9
+_STOPPED = "the brain stopped"
 _UNFINISHED = ("running", "waiting")
 
 
@@ -49,14 +52,27 @@ class Answerer:
         self.is_healthy = True
         self._parts = parts
         self._turns: dict[str, int] = {}
+        self._open: dict[asyncio.Timeout, str] = {}  # and what to say if it passes
         self._chores: set[asyncio.Task[None]] = set()
 
     async def answer(self, view: WorldView, arrived: datetime) -> Orders:
+        check_size(to_json(view))
         side = side_of(view.engine, view.faction)
         if view.turn < self._turns.get(side, view.turn):  # so another game has begun
             self.in_background(study_all(self._parts))
         self._turns[side] = view.turn
+        self._parts.seats[view.faction_id] = Seat(side=side, turn=view.turn)
         return (await self._decide(view, arrived)).orders
+
+    async def give_up(self) -> None:
+        """Answer every open decision now, with its fallback."""
+        while self._open:
+            for deadline in self._open:
+                self._open[deadline] = _STOPPED
+                if not deadline.expired():
+                    deadline.reschedule(0)
+            await asyncio.sleep(0.01)
+        await self.settled()
 
     async def _decide(self, view: WorldView, arrived: datetime) -> Decided:
         settings, gated = self._parts.settings, fog.gate(view)
@@ -79,14 +95,17 @@ class Answerer:
         spent = (datetime.now(UTC) - arrived).total_seconds()
         try:
             async with asyncio.timeout(seconds and seconds[1] - spent) as deadline:
+                self._open[deadline] = "the deadline came first"
                 outcome = await self._run(wanted)
         except TimeoutError:
-            outcome = "the deadline came first"
+            outcome = self._open[deadline]
         except StorageError as error:
             outcome = str(error)
         except asyncio.CancelledError:
             self._overtake(wanted, gated.view, "the engine stopped waiting")
             raise
+        finally:
+            del self._open[deadline]
         if isinstance(outcome, str):
             return self._overtake(wanted, gated.view, outcome)
         self._parts.desk.close(wanted.id, outcome)
@@ -126,7 +145,7 @@ class Answerer:
         for row in await runtime.query(GameDecisions, query):
             wanted = DecisionWanted.model_validate(row["wanted"])
             view = WorldView.model_validate(wanted.view)
-            await self._record(runtime, overtaken(wanted, view, "the brain stopped"))
+            await self.in_background(self._record(runtime, overtaken(wanted, view, _STOPPED)))
 
     async def file(self, runtime: Runtime, decision: str) -> None:
         """Add a decision to the JSONL log and the store of views."""

@@ -1,16 +1,23 @@
 """The object that programs embed."""
 
 import asyncio
+import logging
 import secrets
-from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
+from collections.abc import AsyncIterator, Mapping
+from contextlib import (
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+)
 from datetime import UTC, datetime
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+import sqlalchemy as sa
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
+from pydantic_core import PydanticSerializationError
 
 from ampere import Limits, Runtime, UsageError
 from ampere.ui import serve
@@ -25,12 +32,13 @@ from ampere_gamebrain.parts import Parts
 from ampere_gamebrain.records import coverage
 from ampere_gamebrain.records.agenda import Agenda
 from ampere_gamebrain.records.ahead import Lookahead
-from ampere_gamebrain.records.decisions import GameDecisions
+from ampere_gamebrain.records.decisions import GameDecisions, decisions
 from ampere_gamebrain.settings import load
 from ampere_gamebrain.web import PAGE, routes
 
 # A malformed answer falls back at once, and an attached agent may take as long as it likes.
 _LIMITS = Limits(reasks=0, tool_seconds=10**9)
+_HOW_MANY = sa.select(sa.func.count().label("count")).select_from(decisions)
 
 
 class GameBrain:
@@ -45,6 +53,8 @@ class GameBrain:
     ) -> None:
         self.game_id = f"game-{secrets.token_hex(4)}"
         chosen = load(config, **settings)
+        if chosen.quipu_url:
+            logging.getLogger("ampere").warning("quipu_url is ignored: knowledge is in the log")
         self._db = db
         self._doctrine = read_doctrine(chosen.doctrine)
         self._parts = parts = Parts(chosen, read_plan(chosen.plan) if chosen.plan else [])
@@ -69,7 +79,9 @@ class GameBrain:
                     stack.enter_context(_sole_use(Path(self._db).expanduser()))
                     await self._answerer.close_unanswered(reader)
             await stack.enter_async_context(self.runtime)
-            stack.push_async_callback(self._answerer.settled)
+            stack.push_async_callback(self._answerer.give_up)
+            (past,) = await self.runtime.query(GameDecisions, _HOW_MANY)
+            self._parts.desk.number_after(past["count"])
             await self._parts.library.replace(lambda it: it.tier == "doctrine", self._doctrine)
             await self.learn()
             for cache in self._parts.library, self._parts.lookahead:
@@ -88,17 +100,21 @@ class GameBrain:
         """Raises `UsageError` for a malformed view. Any other trouble gives degraded orders."""
         arrived = datetime.now(UTC)
         try:
-            checked = WorldView.model_validate(view)
+            return await self._answerer.answer(WorldView.model_validate(view), arrived)
         except ValidationError as error:
             raise UsageError(faults(error)) from None
-        return await self._answerer.answer(checked, arrived)
+        except PydanticSerializationError as error:
+            raise UsageError(f"the view is not JSON: {error}") from None
 
-    def serve(
-        self, port: int = 8000, *, host: str = "127.0.0.1", token: str | None = None
-    ) -> AbstractAsyncContextManager[str]:
+    @asynccontextmanager
+    async def serve(self, port: int = 8000) -> AsyncIterator[str]:
         """Serve the contract and the UI for the length of an `async with`, which gives the URL."""
         ours = routes(self._parts, self._answerer)
-        return serve(self.runtime, port=port, host=host, token=token, pages=[PAGE], routes=ours)
+        async with serve(self.runtime, port=port, pages=[PAGE], routes=ours) as url:
+            try:
+                yield url
+            finally:
+                await self._answerer.give_up()
 
     async def coverage(self, game_id: str | None = None) -> dict[str, Any]:
         """Who decided, in one game or in all that the log holds."""

@@ -9,9 +9,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Field, StrictInt, model_validator
 
-from ampere import Runtime
 from ampere_gamebrain.contract import Closed
 from ampere_gamebrain.events import CommandsAnswered, CommandsSent
+from ampere_gamebrain.parts import Parts
 from ampere_gamebrain.standing import Intent
 
 VERBS = {"move": "veh x y", "skip": "veh", "build": "base item"}
@@ -67,9 +67,10 @@ class _Result(BaseModel):
 
 
 class Channel:
-    def __init__(self, runtime: Runtime, folder: Path | None) -> None:
-        self._runtime = runtime
-        self._folder = folder
+    def __init__(self, parts: Parts) -> None:
+        self._runtime = parts.runtime
+        self._folder = parts.settings.game_dir
+        self._seats = parts.seats
         self._lock = asyncio.Lock()
 
     @property
@@ -99,7 +100,9 @@ class Channel:
             answered = CommandsAnswered(
                 reply=reply,
                 built=[int(order.words[1]) for order in done if order.words[0] == "build"],
-                intents=[order.intent for order in done if order.intent],
+                intents=[
+                    (it.intent, self._seats[it.intent.faction_id]) for it in done if it.intent
+                ],
             )
             await self._runtime.publish(answered)
         return reply

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import json
+import re
 import sys
 from collections import Counter
 from contextlib import suppress
@@ -20,6 +21,7 @@ from ampere_gamebrain import playing, reporting
 from ampere_gamebrain.brain import GameBrain
 from ampere_gamebrain.client import call, connect
 from ampere_gamebrain.knowledge.alphax import RuleTier, read_rules
+from ampere_gamebrain.knowledge.facts import ENGINE
 from ampere_gamebrain.knowledge.library import Library
 from ampere_gamebrain.reporting import FAILED, ConfigFile, default_config
 from ampere_gamebrain.settings import load
@@ -126,13 +128,15 @@ async def check(
 
 
 async def ingest(
-    file: Annotated[Path, Argument(help="The game's alphax.txt.")],
+    file: Annotated[Path, Argument(exists=True, dir_okay=False, help="The game's alphax.txt.")],
     tier: Annotated[RuleTier, Option(help="A mod's file holds house rules.")] = "canonical",
     engine: Annotated[str, Option(help="By default smac, or thinker for house rules.")] = "",
     db: Db = "ampere.db",
 ) -> None:
     """Learn the rules, in place of any that this engine had."""
     engine = engine or ("smac" if tier == "canonical" else "thinker")
+    if not re.fullmatch(ENGINE, engine):
+        raise UsageError("--engine is one word, such as thinker")
     rules = read_rules(file, engine, tier)
     async with Runtime(db) as runtime:
         await Library(runtime).replace(lambda it: (it.kind, it.engine) == ("rule", engine), rules)

@@ -7,8 +7,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from ampere import LimitError
+
 SCHEMA_VERSION = "0.1"
 MOST_ACTIONS = 10_000
+# Its record repeats parts of it, and must fit an event. A longer one would also make others late.
+LONGEST_VIEW_BYTES = 2 * 2**20
 
 Whole = Annotated[int, Field(ge=-(2**53), le=2**53)]
 Number = Annotated[float, Field(ge=-1e18, le=1e18)]
@@ -116,6 +120,11 @@ class Orders(BaseModel):
 def orders_for(action_id: str | None, reason: str | None, **rest: Any) -> Orders:
     choices = [] if action_id is None else [Choice(action_id=action_id, reason=reason)]
     return Orders(choices=choices, **rest)
+
+
+def check_size(data: bytes) -> None:
+    if len(data) > LONGEST_VIEW_BYTES:
+        raise LimitError(f"that takes {len(data):,} bytes as JSON, and the limit is 2 MiB")
 
 
 def side_of(engine: str, faction: str) -> str:

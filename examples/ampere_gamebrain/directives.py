@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from os import PathLike
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from ampere.config import reading
 from ampere_gamebrain.conditions import within
-from ampere_gamebrain.contract import Name, Number, Whole, WorldView, faults
+from ampere_gamebrain.contract import Closed, Name, Number, Whole, WorldView, faults
 
 Metric = Literal[
     "energy_reserves",
@@ -27,14 +27,13 @@ Metric = Literal[
 Comparator = Literal["at_least", "at_most", "increase", "decrease", "hold"]
 
 _MOST_SHOWN = 8
+_MOST_TRADEOFFS = 1000
 _URGENT = 9
 _HOLD_TOLERANCE = 0.1
 _RATES = {"energy_reserves": "energy_income", "minerals_remaining": "mineral_surplus"}
 
 
-class Directive(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False, frozen=True)
-
+class Directive(Closed):
     id: Name
     intent: Annotated[str, Field(max_length=2000)]
     metric: Metric
@@ -158,7 +157,12 @@ def _show(directive: Directive, current: float | None, hop: int, via: str) -> Sh
     )
 
 
-def tradeoffs(shown: Sequence[Shown], view: WorldView) -> Iterator[Tradeoff]:
+def tradeoffs(shown: Sequence[Shown], view: WorldView) -> list[Tradeoff]:
+    """Those that break a directive come first."""
+    return sorted(_tradeoffs(shown, view), key=lambda it: not it.would_violate)[:_MOST_TRADEOFFS]
+
+
+def _tradeoffs(shown: Sequence[Shown], view: WorldView) -> Iterator[Tradeoff]:
     for action in view.action_space:
         for each in shown:
             directive = each.directive

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from ampere import Event
 from ampere_gamebrain.contract import Choice, Orders
 from ampere_gamebrain.settings import Kind
-from ampere_gamebrain.standing import Intent, StandingAnswer, TurnPlan
+from ampere_gamebrain.standing import Intent, Seat, StandingAnswer, TurnPlan
 
 Tier = Literal["llm", "deterministic", "plan", "queued", "deferred", "person"]
 
@@ -119,10 +119,12 @@ class Overtaken(Decided, name="gamebrain.Overtaken"):
 
 class AnswerQueued(Event, name="gamebrain.AnswerQueued"):
     answer: StandingAnswer
+    seat: Seat
 
 
 class TurnPlanned(Event, name="gamebrain.TurnPlanned"):
     plan: TurnPlan
+    seat: Seat
 
 
 class TurnAnnounced(Event, name="gamebrain.TurnAnnounced"):
@@ -148,7 +150,7 @@ class CommandsAnswered(Event, name="gamebrain.CommandsAnswered"):
 
     reply: dict[str, Any]
     built: list[int]
-    intents: list[Intent]
+    intents: list[tuple[Intent, Seat]]
 
 
 class StudyWanted(Event, name="gamebrain.StudyWanted"):

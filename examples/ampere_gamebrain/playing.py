@@ -1,5 +1,6 @@
 """`ampere gamebrain play` and `ampere gamebrain ab`."""
 
+import asyncio
 import json
 from contextlib import AsyncExitStack
 from dataclasses import asdict, fields
@@ -9,10 +10,10 @@ from typing import Annotated, Any
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
-from typer import Option
+from typer import Exit, Option
 
 from ampere import UsageError
-from ampere.cli import Db, say
+from ampere.cli import Db, complain, say
 from ampere_gamebrain.brain import GameBrain
 from ampere_gamebrain.freeciv import (
     Result,
@@ -31,6 +32,7 @@ SaveFile = Annotated[Path | None, Option(help="Start from this saved game.")]
 DeadlineMs = Annotated[int, Option(min=0, help="For each decision; 0 is none.")]
 Timeout = Annotated[float, Option(min=0.1, help="Stop a game that stalls for so many seconds.")]
 
+_INTERRUPTED = 130
 _ARMS: dict[str, dict[str, Any]] = {
     "native": {"kind": "scripted", "surface_default": False, "surfaces": {}},
     "scripted": {"kind": "scripted"},
@@ -127,7 +129,11 @@ async def _play_with_progress(url: str, setup: Setup) -> Result:
         *columns, console=console, transient=True, disable=not console.is_terminal
     ) as progress:
         bar = progress.add_task(f"Seed {setup.seed}", total=setup.turns)
-        return await play_game(url, setup, lambda: progress.advance(bar))
+        try:
+            return await play_game(url, setup, lambda: progress.advance(bar))
+        except asyncio.CancelledError:  # unlike a run, a game cannot be resumed
+            complain("the game is abandoned", "stopped")
+            raise Exit(_INTERRUPTED) from None
 
 
 def _summarize(name: str, results: list[Result], baseline: list[Result]) -> dict[str, Any]:

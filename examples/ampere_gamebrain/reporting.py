@@ -22,9 +22,12 @@ from ampere_gamebrain.settings import load
 FAILED = 1
 
 ConfigFile = Annotated[Path | None, Option(envvar="NA_CONFIG", help="By default any na.toml.")]
-Log = Annotated[Path | None, Argument(help="A JSONL log to read, in place of --db.")]
+Log = Annotated[
+    Path | None,
+    Argument(exists=True, dir_okay=False, help="A JSONL log to read, in place of --db."),
+]
 Game = Annotated[str | None, Option(help="Only this game id.")]
-Store = Annotated[Path | None, Option(help="The folder of world views.")]
+Store = Annotated[Path | None, Option(file_okay=False, help="The folder of world views.")]
 
 
 def default_config(given: Path | None) -> Path | None:
@@ -83,10 +86,13 @@ async def coverage(
 
 async def records(store: Store = None, game: Game = None, db: Db = "ampere.db") -> None:
     """Print the JSONL records from the log, and write their views to --store."""
+    row = None
     async with _open(db) as runtime:
         async for row in scan(runtime, decisions.select().where(of_game(game))):
             lines.write([row], None, store)
             print(json.dumps(as_line(row)))
+    if row is None:
+        raise UsageError("there are no decisions" + f" in {game}" * bool(game))
 
 
 async def replay(
@@ -100,10 +106,12 @@ async def replay(
     """Decide the recorded views again, with the scripted brain."""
     settings = load(default_config(config), kind="scripted")
     if log:
-        if (store := store or settings.world_view_store) is None:
-            raise UsageError("a JSONL log needs --store, the folder of its world views")
+        if (store := store or settings.world_view_store) is None or not store.is_dir():
+            raise UsageError("a JSONL log needs --store, an existing folder of its world views")
         recorded = replaying.from_files(await lines_in(log, db, game), store)
         report = await replaying.replay(recorded, settings)
+    elif store:
+        raise UsageError("--store goes with a JSONL log; --db holds its own views")
     else:
         async with _open(db) as runtime:
             report = await replaying.replay(replaying.from_log(runtime, game), settings)

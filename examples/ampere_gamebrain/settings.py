@@ -1,6 +1,5 @@
 """na.toml. Arguments beat the environment, which beats the file."""
 
-import logging
 import os
 import tomllib
 from difflib import get_close_matches
@@ -13,7 +12,7 @@ from pydantic import Field, StrictBool, ValidationError, field_validator
 from ampere import UsageError
 from ampere.config import reading
 from ampere_gamebrain.contract import Closed
-from ampere_gamebrain.surfaces import SURFACES, WITHOUT_NATIVE_ANSWER
+from ampere_gamebrain.surfaces import WITHOUT_NATIVE_ANSWER, known
 
 Kind = Literal["scripted", "model", "agent"]
 
@@ -64,9 +63,7 @@ class Settings(Closed):
         for name, on in switches.items() if isinstance(switches, dict) else ():
             if isinstance(on, dict):
                 raise ValueError(f'put an id in quotes, as in "{name}.{next(iter(on), "")}" = true')
-            if name not in SURFACES:
-                raise ValueError(f"there is no surface {name}{_hint(name, SURFACES)}")
-            if on is True and name in WITHOUT_NATIVE_ANSWER:
+            if known(name) in WITHOUT_NATIVE_ANSWER and on is True:
                 raise ValueError(f"{name} has no native answer to fall back on, so it stays off")
         return switches
 
@@ -94,8 +91,6 @@ def load(config: str | PathLike[str] | None, **given: Any) -> Settings:
         raise UsageError(f"{name}: {why.removeprefix('Value error, ')}") from None
     if settings.kind == "model" and not (settings.model or settings.relay):
         raise UsageError("the model brain needs a model: pass --model, or set one under [brain]")
-    if settings.quipu_url:
-        logging.getLogger("ampere").warning("quipu_url is ignored: knowledge is kept in the log")
     return settings
 
 
@@ -122,7 +117,8 @@ def _checked_table(table: str, content: dict[str, Any]) -> dict[str, Any]:
         if key == "surface_default":
             raise ValueError("surface_default goes at the top, before any table")
         if key not in _TABLES[table].split():
-            raise ValueError(f"[{table}] has no key {key}{_hint(key, _TABLES[table].split())}")
+            near = get_close_matches(key, _TABLES[table].split(), 1)
+            raise ValueError(f"[{table}] has no key {key}" + "".join(f"; is it {n}?" for n in near))
     return {key: value for key, value in content.items() if value != ""}
 
 
@@ -134,7 +130,3 @@ def _with_brain(found: dict[str, Any]) -> dict[str, Any]:
         return found
     model = str(found.get("model") or _CLAUDE)
     return found | {"kind": "model", "model": model if "/" in model else f"anthropic/{model}"}
-
-
-def _hint(word: str, known: Any) -> str:
-    return "".join(f"; is it {near}?" for near in get_close_matches(word, known, 1))

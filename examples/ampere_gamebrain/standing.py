@@ -6,15 +6,23 @@ from pydantic import Field
 
 from ampere_gamebrain.conditions import Condition
 from ampere_gamebrain.contract import Closed, Name, Whole
+from ampere_gamebrain.surfaces import SurfaceId
 
 Reason = Annotated[str, Field(max_length=2000)]
 Conditions = Annotated[list[Condition], Field(min_length=1, max_length=64)]
 
 
+class Seat(Closed):
+    """Who last had a faction's number, and on which turn, when something was settled for it."""
+
+    side: str | None = None
+    turn: int = 0
+
+
 class Entry(Closed):
     """Without a `base_id`, it answers for every base."""
 
-    surface_id: Name
+    surface_id: SurfaceId
     action_id: Name
     base_id: Whole | None = None
     reason: Reason | None = None

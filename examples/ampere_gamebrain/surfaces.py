@@ -1,7 +1,10 @@
 """The 77 kinds of decision that Alpha Centauri has. The list is frozen."""
 
 from dataclasses import dataclass
-from typing import Literal
+from difflib import get_close_matches
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
 
 Status = Literal["applied", "observed", "no_ai_path", "subsumed"]
 
@@ -50,3 +53,13 @@ SURFACES = {
     for name in names.split()
 }
 WITHOUT_NATIVE_ANSWER = {name for name, it in SURFACES.items() if "no_ai_path" in it.statuses}
+
+
+def known(name: str) -> str:
+    if name not in SURFACES:
+        hint = "".join(f"; is it {near}?" for near in get_close_matches(name, SURFACES, 1))
+        raise ValueError(f"there is no surface {name}{hint}")
+    return name
+
+
+SurfaceId = Annotated[str, Field(max_length=200), AfterValidator(known)]

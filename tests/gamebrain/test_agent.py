@@ -119,3 +119,14 @@ async def test_a_directive_that_cannot_be_measured_is_refused_at_once():
             assert named in (await game.post("agent/directive", it | SAVE | change, 422))["detail"]
         await game.post("agent/submit", it | {"action_id": "unit:0"})
         assert (await asking)["directives"] == []
+
+
+async def test_a_deferral_keeps_its_directive_and_a_restart_reuses_no_id(db):
+    for number in 1, 2:
+        async with engine(db, kind="agent") as game:
+            asking = game.ask(view())
+            it = {"decision_id": (await claim(game))["decision_id"]}
+            assert it["decision_id"] == f"base.production-{number}"
+            await game.post("agent/directive", it | SAVE)
+            await game.post("agent/submit", it | {"action_id": "defer"})
+            assert (await asking)["directives"][0]["id"] == "save"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ampere import UsageError
+from ampere import LimitError, UsageError
 from ampere_gamebrain import GameBrain
 from tests.gamebrain.helpers import engine, hurry, model, over_http_1_0, says, view
 from tests.shop import ROOT
@@ -70,7 +70,7 @@ async def test_bad_input_is_refused_by_name_and_the_server_carries_on():
         for body, named in bad.items():
             response = await game.client.post("decide", content=body)
             assert response.status_code == 422 and named in response.json()["detail"]
-        for huge in view(memory="x" * 9 * 2**20), view(memory="x" * (8 * 2**20 - 600)):
+        for huge in view(memory="x" * 9 * 2**20), view(memory="x" * (2 * 2**20 - 600)):
             assert (await game.client.post("decide", json=huge)).status_code == 413
         assert await game.decide(view()) == ["unit:1"]
         assert (await game.get("coverage"))["decisions"] == 1
@@ -93,3 +93,17 @@ async def test_a_second_brain_cannot_share_a_log(db):
             await GameBrain(db).__aenter__()
     async with GameBrain(db) as brain:
         assert not (await brain.decide(view())).degraded
+
+
+@pytest.mark.parametrize("deadline", [0, 1])
+async def test_the_longest_view_is_recorded_though_its_record_repeats_it(deadline, db):
+    text = "x" * (2 * 2**20 - 2000)
+    async with GameBrain(db) as brain:
+        await brain.decide(view(grounding=[text], decision_deadline_ms=deadline))
+        await brain.decide(view(fairness={"handicaps": [{"id": text}]}))
+        with pytest.raises(LimitError):
+            await brain.decide(view(grounding=[text, text]))
+        with pytest.raises(UsageError, match="not JSON"):
+            await brain.decide(view(odd=object()))
+    async with GameBrain(db) as brain:
+        assert (await brain.coverage())["decisions"] == 2

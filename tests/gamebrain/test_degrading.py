@@ -51,6 +51,8 @@ async def test_a_bad_answer_yields_the_native_choice_and_is_no_model_decision(se
         ({"native_choice": -3}, ["facility:3"]),
         ({"native_choice": "facility:3"}, ["facility:3"]),
         ({"native_choice": 77, "native_choice_name": "Granary"}, ["facility:3"]),
+        ({"native_choice": "Granary"}, ["facility:3"]),
+        ({"native_choice": None, "native_choice_name": "Palace"}, []),
         ({"native_choice": 77}, []),
         ({"native_choice": {"odd": True}}, []),
         ({"native_choice": None}, ["unit:0"]),
@@ -105,8 +107,10 @@ def test_no_input_yields_an_action_that_was_not_offered(offered, native, answers
             options = [{"id": id, "action": id} for id in offered]
             return await brain.decide(view(action_space=options, native_choice=native))
 
-    ids = [choice.action_id for choice in asyncio.run(decide()).choices]
+    orders = asyncio.run(decide())
+    ids = [choice.action_id for choice in orders.choices]
     assert set(ids) <= set(offered) and len(ids) == len(set(ids))
+    assert ids or orders.notes or (orders.degraded and native not in offered)
 
 
 @pytest.mark.parametrize("deadline", [1, 600])
@@ -197,3 +201,18 @@ async def test_advice_that_nobody_accepts_in_time_leaves_the_inbox():
     async with engine(model=model(says("unit:0")), copilot=True, agent_timeout=0.3) as game:
         assert await game.decide(view()) == ["unit:1"]
         assert (await game.last())[0]["degraded"] and await game.brain.runtime.inbox() == []
+
+
+@pytest.mark.parametrize("option", ["--copilot", "--brain=agent"])
+async def test_stopping_the_server_answers_what_waits(option, tmp_path):
+    with serving(option, cwd=tmp_path) as (process, url):
+        async with client_of(url) as client:
+            asking = asyncio.create_task(client.post("decide", json=view()))
+            while not (await client.get("turn")).json()["counts"]["raised"]:
+                await asyncio.sleep(0.01)
+            process.terminate()
+            assert chosen((await asking).json()) == ["unit:1"]
+        assert (process.wait(), process.stderr.read()) == (0, "")
+    record = json.loads(ampere("gamebrain", "records", cwd=tmp_path).stdout)
+    assert record["degrade_reason"] == "the brain stopped"
+    assert "cancelled" in ampere("runs", "--json", cwd=tmp_path).stdout

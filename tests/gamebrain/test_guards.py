@@ -109,6 +109,12 @@ async def test_the_state_guard_strips_what_cannot_be_paid_for(guard, played):
             assert await game.decide(hurry(metrics=metrics)) == ["hurry:now"]
 
 
+async def test_with_guards_off_the_scripted_brain_keeps_the_native_choice():
+    async with engine(guard=False) as game:
+        broke = hurry(native_choice="hurry:now", metrics={"energy_reserves": 0})
+        assert await game.decide(broke) == ["hurry:now"]
+
+
 async def test_choices_are_paid_for_one_after_another():
     options = [{"id": id, "action": id, "effects": {"energy_reserves": -60}} for id in "ab"]
     async with engine(model=model(says("a", "b"))) as game:

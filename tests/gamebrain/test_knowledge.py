@@ -112,7 +112,8 @@ async def test_rules_come_first_within_the_token_budget(tmp_path, db):
 
 
 async def test_the_scripted_brain_follows_doctrine_while_it_holds(tmp_path):
-    (tmp_path / "ours.toml").write_text(DOCTRINE)
+    typed = DOCTRINE.replace('"smac"', '"SMAC"').replace('"Granary"', '"Granary\u00a0"')
+    (tmp_path / "ours.toml").write_text(typed)
     async with engine(doctrine=[tmp_path / "ours.toml"]) as game:
         orders = await game.post("decide", view())
         assert (orders["choices"][0]["action_id"], orders["cited"]) == (

@@ -149,6 +149,7 @@ async def test_a_deferral_ends_with_a_confirmed_build_or_a_later_turn(tmp_path):
     async with engine(model=model(says("DEFER")), game_dir=tmp_path) as game:
         assert [await game.decide(view(base_id=n)) for n in (4, 5)] == [[], []]
         assert (await game.last())[0]["tier"] == "deferred"
+        await game.decide(view(engine="chess", turn=99, action_space=[]))
         for ok, left in (False, [4, 5]), (True, [5]):
             build = game.post("order", {"command": "build 4 -3", "timeout_s": 60})
             await asyncio.gather(build, obey(tmp_path, ok=ok))
@@ -156,3 +157,29 @@ async def test_a_deferral_ends_with_a_confirmed_build_or_a_later_turn(tmp_path):
             assert [it["world_view"]["base_id"] for it in pending] == left
         await game.post("turn", {"turn": 71})
         assert (await game.get("agent/pending"))["count"] == 0
+
+
+async def test_what_is_settled_for_a_new_games_first_turn_holds():
+    async with engine() as game:
+        await game.decide(view(turn=200))
+        await game.post("agent/plan", {"faction_id": 1, "turn": 1, "entries": [GRANARY]})
+        await game.post("turn", {"turn": 1, "faction_id": 1})
+        await game.post("agent/queue", GRANARY | {"faction_id": 1, "predicates": [RICH]})
+        for turn, tier in (1, "plan"), (2, "queued"):
+            await game.decide(view(turn=turn, faction="Reds"))
+            assert (await game.last())[0]["tier"] == tier
+
+
+@pytest.mark.parametrize("other", [{"turn": 1}, {"faction": "Reds"}, {"engine": "glsmac"}])
+async def test_a_standing_answer_does_not_pass_to_another_game_or_faction(other):
+    async with engine() as game:
+        await game.decide(view())
+        await game.post("agent/queue", GRANARY | {"faction_id": 1, "predicates": [RICH]})
+        assert await game.decide(view(**other)) == await game.decide(view()) == ["unit:1"]
+        assert "another game" in (await game.get("agent/queue"))["retired"][0]["why"]
+
+
+async def test_a_misspelt_surface_cannot_be_planned_for():
+    plan = {"faction_id": 1, "turn": 1, "entries": [GRANARY | {"surface_id": "base.prodution"}]}
+    async with engine() as game:
+        assert "is it base.production" in (await game.post("agent/plan", plan, 422))["detail"]

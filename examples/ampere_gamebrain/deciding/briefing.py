@@ -55,7 +55,7 @@ class Briefing(WorldView):
         if type(native) is int:
             family = "tech" if (self.surface_id or "").startswith("faction.tech") else "unit"
             ids = [f"{family}:{native}" if native >= 0 else f"facility:{-native}", str(native)]
-        named = [a.id for a in self.action_space if a.action == self.native_choice_name]
+        named = [a.id for a in self.action_space if a.action in (native, self.native_choice_name)]
         return next((i for i in [*ids, *named] if isinstance(i, str) and i in self.offered), None)
 
     @property
@@ -67,7 +67,7 @@ class Briefing(WorldView):
     @property
     def fallback(self) -> str | None:
         """`None` leaves the engine to play a choice of its own that it did not offer."""
-        has_own = self.native_choice is not None
+        has_own = (self.native_choice, self.native_choice_name) != (None, None)
         return self.native if has_own else next(iter(self.defaults), None)
 
 

@@ -100,7 +100,7 @@ class Decider(Agent[DecisionWanted, Decided]):
 
 def _brain(ctx: Ctx) -> Brain:
     if ctx.trigger.brain == "scripted":
-        return scripted.answer
+        return partial(scripted.answer, ctx.trigger.guard)
     return partial(_in_time, ctx, _ask_model if ctx.trigger.brain == "model" else _ask_agent)
 
 

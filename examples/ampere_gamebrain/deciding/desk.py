@@ -13,6 +13,7 @@ from ampere_gamebrain.deciding.briefing import Briefing
 from ampere_gamebrain.events import Decided
 
 MOST_WAITING = 64
+_CLAIM_SECONDS = 120  # then its agent may have died, so it can be taken again
 
 
 @dataclass
@@ -22,10 +23,14 @@ class Ticket:
     id: str
     view: Briefing
     since: float = field(default_factory=time.monotonic)
-    claimed: bool = False
+    claimed: float | None = None  # when
     directives: dict[str, dict[str, Any]] = field(default_factory=dict)
     answer: asyncio.Future[Orders] = field(default_factory=asyncio.Future)
     verdict: asyncio.Future[Decided | list[str]] = field(default_factory=asyncio.Future)
+
+    @property
+    def is_free(self) -> bool:
+        return self.claimed is None or time.monotonic() - self.claimed > _CLAIM_SECONDS
 
 
 class Desk:
@@ -33,6 +38,10 @@ class Desk:
         self._tickets: dict[str, Ticket] = {}  # by the id of their DecisionWanted
         self._numbers = itertools.count(1)
         self._arrived = asyncio.Event()
+
+    def number_after(self, past: int) -> None:
+        """An agent may outlive a restart, so no id may mean two decisions."""
+        self._numbers = itertools.count(past + 1)
 
     @property
     def waiting(self) -> list[Ticket]:
@@ -65,9 +74,9 @@ class Desk:
         """The oldest that nobody has taken, as soon as there is one."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while not (free := [ticket for ticket in self.waiting if not ticket.claimed]):
+                while not (free := [ticket for ticket in self.waiting if ticket.is_free]):
                     self._arrived.clear()
                     await self._arrived.wait()
-                free[0].claimed = True
+                free[0].claimed = time.monotonic()
                 return free[0]
         return None

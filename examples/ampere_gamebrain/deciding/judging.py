@@ -61,7 +61,8 @@ class Judge:
             except NoAnswer as error:
                 return ruling.degrade(str(error))
             if is_deferral(answer, view):
-                return ruling.settle(Orders(notes=answer.choices[0].reason), "deferred")
+                later = Orders(notes=answer.choices[0].reason, directives=answer.directives)
+                return ruling.settle(later, "deferred")
             kept, objections = await self._sift(ruling, answer)
             if kept:
                 said = answer.model_dump(exclude={"schema_version", "choices", "degraded"})

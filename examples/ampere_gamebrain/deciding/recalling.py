@@ -50,7 +50,7 @@ async def _ground(parts: Parts, view: WorldView) -> Grounding:
             own = await parts.library.shelf(side_of(view.engine, view.faction), view.turn)
         found = ground(view, for_engine(shared + own, view.engine), parts.settings.token_budget)
     except (AmpereError, TimeoutError) as error:
-        logging.getLogger("ampere").warning("deciding without facts: %s", error or "too slow")
+        logging.getLogger("ampere").warning("deciding without facts: %s", str(error) or "too slow")
         found = Grounding(degraded=True)
     found.latency_ms = round(1000 * (time.perf_counter() - began), 2)
     return found
@@ -69,7 +69,7 @@ def brief(view: WorldView, recalled: Recalled) -> Briefing:
         view,
         grounding=grounding or view.grounding,
         directives=shown or None,
-        tradeoffs=list(directives.tradeoffs(shown, view)) or None,
+        tradeoffs=directives.tradeoffs(shown, view) or None,
         ampere=Extras(suggestions=known.suggestions, policies=known.policies, intents=intents),
     )
 

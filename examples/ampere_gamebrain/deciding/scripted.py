@@ -8,14 +8,14 @@ from ampere_gamebrain.deciding.judging import NoAnswer
 _MOST_TRIED = 64
 
 
-async def answer(view: Briefing) -> Orders:
+async def answer(guarded: bool, view: Briefing) -> Orders:
     if not view.ampere.suggestions and view.fallback is None:
         raise NoAnswer("no doctrine applies, and the engine's own choice was not offered")
     costs = [it for it in view.tradeoffs or () if it.would_violate]
     wanted = [*(it.action_id for it in view.ampere.suggestions), *view.defaults]
     wanted.sort(key={it.action_id for it in costs}.__contains__)
     allowed = (name for name in wanted[:_MOST_TRIED] if not guards.review(view, [name]).stripped)
-    chosen = next(allowed, wanted[0])
+    chosen = next(allowed, wanted[0]) if guarded else wanted[0]
     advice = next((it for it in view.ampere.suggestions if it.action_id == chosen), None)
     if advice:
         reason = advice.why

@@ -4,15 +4,25 @@ import tomllib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import field_validator
+from pydantic import Field
 
 from ampere import UsageError
 from ampere.config import reading
 from ampere_gamebrain.contract import Closed, Name, Whole
-from ampere_gamebrain.knowledge.facts import BuildOrder, Fact, FactId, Held, Kind, Policy, Text
-from ampere_gamebrain.surfaces import SURFACES
+from ampere_gamebrain.knowledge.facts import (
+    ENGINE,
+    BuildOrder,
+    Fact,
+    FactId,
+    Held,
+    Kind,
+    Label,
+    Policy,
+    Text,
+)
+from ampere_gamebrain.surfaces import SurfaceId
 
 _BUNDLED = Path(__file__).parent / "bundled"
 
@@ -25,19 +35,12 @@ class _Entry(Closed):
 
 
 class _Design(_Entry):
-    name: Name
+    name: Label
     parts: list[Name] = []
 
 
 class _BuildOrder(_Entry, BuildOrder):
-    surface: Name
-
-    @field_validator("surface")
-    @classmethod
-    def _known(cls, surface: str) -> str:
-        if surface not in SURFACES:
-            raise ValueError(f"there is no surface {surface}")
-        return surface
+    surface: SurfaceId
 
 
 class _Policy(_Entry, Policy):
@@ -45,7 +48,7 @@ class _Policy(_Entry, Policy):
 
 
 class _File(Closed):
-    engine: Name
+    engine: Annotated[str, Field(pattern=ENGINE)]
     owner: Name
     designs: list[_Design] = []
     build_orders: list[_BuildOrder] = []

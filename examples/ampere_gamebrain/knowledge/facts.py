@@ -4,16 +4,19 @@ import re
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, JsonValue, ValidationError
+from pydantic import AfterValidator, Field, JsonValue, ValidationError
 
 from ampere import Lesson, Memory
 from ampere_gamebrain.conditions import Bound, Condition
 from ampere_gamebrain.contract import Closed, Name, Number, Whole
 
 ARCHIVIST = "Archivist"  # the agent whose memory holds the facts
+ENGINE = r"^[A-Za-z0-9_-]{1,200}$"
 
 FactId = Annotated[str, Field(pattern=r"^[^\s:]+:\S+$", max_length=300)]
 Text = Annotated[str, Field(min_length=1, max_length=4000)]
+# A pasted no-break space would keep a label from ever matching.
+Label = Annotated[Name, AfterValidator(lambda text: " ".join(text.split()))]
 Kind = Literal["rule", "design", "build_order", "policy", "tactic", "opponent"]
 
 
@@ -32,7 +35,7 @@ class Held(Closed):
 
 class BuildOrder(Closed):
     when: list[Condition] = []
-    prefer: Annotated[list[Name], Field(min_length=1)]
+    prefer: Annotated[list[Label], Field(min_length=1)]
 
 
 class Policy(Closed):

@@ -16,8 +16,8 @@ _GAMES = {"thinker": "smac", "glsmac": "smac"}
 
 def for_engine(facts: Sequence[Fact], engine: str) -> list[Fact]:
     """An engine's own fact hides its game's fact of the same id."""
-    tags = (_GAMES.get(engine), engine)
-    return list({fact.id: fact for tag in tags for fact in facts if fact.engine == tag}.values())
+    tags = (_GAMES.get(engine.lower()), engine.lower())
+    return list({it.id: it for tag in tags for it in facts if it.engine.lower() == tag}.values())
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """The read model of what each faction has settled ahead: directives, plans and standing answers.
 
 A row holds from the turn in which it was made. A faction that goes back before that turn, in a
-new game or a reloaded one, loses it.
+new game or a reloaded one, loses it, and so does a number that passes to another faction.
 """
 
 from collections.abc import Sequence
@@ -21,6 +21,7 @@ from ampere_gamebrain.events import (
     TurnAnnounced,
     TurnPlanned,
 )
+from ampere_gamebrain.standing import Seat
 
 _metadata = sa.MetaData()
 
@@ -30,6 +31,7 @@ agenda = sa.Table(
     sa.Column("owner", sa.Text, primary_key=True),  # a side, or a faction's number
     sa.Column("kind", sa.Text, primary_key=True),
     sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("side", sa.Text),  # that had the number, if known
     sa.Column("since", sa.BigInteger),
     sa.Column("until", sa.BigInteger),
     sa.Column("data", sa.JSON),
@@ -38,13 +40,14 @@ agenda = sa.Table(
 )
 
 _c = agenda.c
-_turn = sa.bindparam("turn", type_=sa.BigInteger)
-_theirs = (_c.owner == sa.bindparam("side")) | (_c.owner == sa.bindparam("number"))
 _put = agenda.insert().prefix_with("OR REPLACE")
-_drop_stale = agenda.delete().where(
-    (_theirs & ((_c.since > _turn) | (_c.until < _turn)))
-    | ((_c.kind == "deferral") & (_c.until < _turn))
+_turn, _side = sa.bindparam("turn", type_=sa.BigInteger), sa.bindparam("whose", type_=sa.Text)
+_theirs = (_c.owner == _side) | (_c.owner == sa.bindparam("number"))
+_drop_expired = agenda.delete().where(_theirs, _c.until < _turn)
+_void = agenda.update().where(
+    _theirs, _c.failure.is_(None), (_c.since > _turn) | (_c.side != _side)
 )
+_void = _void.values(failure="it was made in another game")
 
 
 class Agenda(Projection):
@@ -68,21 +71,23 @@ class Agenda(Projection):
             case Decided() as decided:
                 _on_decision(db, decided)
             case TurnAnnounced(turn=turn):
-                db.execute(_drop_stale, {"side": None, "number": None, "turn": turn})
-            case AnswerQueued(answer=answer):
-                _settle(db, answer.faction_id, "queued", answer.slot, answer.until_turn, answer)
-            case TurnPlanned(plan=plan):
-                name = str(plan.faction_id)
-                db.execute(agenda.delete().where(_rows(name, "planned"), _c.until == plan.turn))
+                db.execute(agenda.delete().where(_c.kind == "deferral", _c.until < turn))
+            case AnswerQueued(answer=it, seat=seat):
+                _settle(db, (it.faction_id, "queued", it.slot), seat, it.until_turn, it)
+            case TurnPlanned(plan=plan, seat=seat):
+                earlier = _rows(str(plan.faction_id), "planned") & (_c.until == plan.turn)
+                db.execute(agenda.delete().where(earlier))
+                seat = seat if seat.turn <= plan.turn else Seat(turn=plan.turn)
                 for entry in plan.entries:
-                    slot = f"{plan.turn}/{entry.slot}"
-                    _settle(db, plan.faction_id, "planned", slot, plan.turn, entry)
+                    key = plan.faction_id, "planned", f"{plan.turn}/{entry.slot}"
+                    _settle(db, key, seat, plan.turn, entry)
             case CommandsAnswered(built=built, intents=intents):
                 base = _c.data["base_id"].as_integer()
                 db.execute(agenda.delete().where(_c.kind == "deferral", base.in_(built)))
-                for at, intent in enumerate(intents):
+                for at, (intent, seat) in enumerate(intents):
                     unit = f"{record.position}.{at}" if intent.unit_id is None else intent.unit_id
-                    _settle(db, intent.faction_id, "intent", str(unit), intent.until_turn, intent)
+                    key = intent.faction_id, "intent", str(unit)
+                    _settle(db, key, seat, intent.until_turn, intent)
 
 
 def has_bearing(decided: Decided) -> bool:
@@ -96,33 +101,30 @@ def _rows(owner: str, kind: str) -> sa.ColumnElement[bool]:
 
 
 def _settle(
-    db: sa.Connection, faction: int, kind: str, name: str, until: int | None, data: BaseModel
+    db: sa.Connection, key: tuple[int, str, str], seat: Seat, until: int | None, data: BaseModel
 ) -> None:
-    """These come with no turn, so they date from the faction's latest decision."""
-    since = db.scalar(sa.select(_c.since).where(_rows(str(faction), "clock"))) or 0
-    row = {"owner": str(faction), "kind": kind, "name": name, "since": since, "until": until}
-    db.execute(_put, row | {"data": data.model_dump(mode="json")})
+    row = dict(zip(("owner", "kind", "name"), map(str, key), strict=True))
+    span = {"side": seat.side, "since": seat.turn, "until": until}
+    db.execute(_put, row | span | {"data": data.model_dump(mode="json")})
 
 
 def _on_decision(db: sa.Connection, decided: Decided) -> None:
     it = decided.record
     side, number = side_of(it.engine, it.faction), str(it.faction_id)
 
-    def put(owner: str, kind: str, name: str, until: int | None, data: object) -> None:
-        row = {"owner": owner, "kind": kind, "name": name, "until": until, "data": data}
+    def put(kind: str, name: str, until: int | None, data: object) -> None:
+        row = {"owner": side, "kind": kind, "name": name, "until": until, "data": data}
         db.execute(_put, row | {"since": it.turn, "decision": it.decision_id})
 
     if isinstance(decided, Overtaken):  # its run may have finished too late, and issued some
         db.execute(agenda.delete().where(_c.decision == it.decision_id))
-    db.execute(_drop_stale, {"side": side, "number": number, "turn": it.turn})
-    put(number, "clock", "", None, None)
+    for statement in _drop_expired, _void:
+        db.execute(statement, {"whose": side, "number": number, "turn": it.turn})
     for directive in decided.orders.directives:
-        put(side, "directive", directive["id"], directive["horizon_turn"], directive)
+        put("directive", directive["id"], directive["horizon_turn"], directive)
     if it.tier == "deferred":
         named = {"decision_id", "surface_id", "faction", "faction_id", "base_id", "turn", "reason"}
-        put(
-            side, "deferral", f"{it.surface_id}@{it.base_id}", it.turn, it.model_dump(include=named)
-        )
+        put("deferral", f"{it.surface_id}@{it.base_id}", it.turn, it.model_dump(include=named))
     missed = {f"{it.turn}/{slot}": why for slot, why in decided.missed.items()}
     for kind, failures in (("planned", missed), ("queued", decided.retired)):
         for name, why in failures.items():

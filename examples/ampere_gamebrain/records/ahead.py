@@ -13,9 +13,7 @@ from ampere_gamebrain.records.agenda import Agenda, agenda, has_bearing
 from ampere_gamebrain.records.decisions import Row
 from ampere_gamebrain.standing import Entry, Intent, StandingAnswer
 
-_STANDING = agenda.select().where(
-    agenda.c.kind.not_in(["clock", "deferral"]), agenda.c.failure.is_(None)
-)
+_STANDING = agenda.select().where(agenda.c.kind != "deferral", agenda.c.failure.is_(None))
 
 
 class Ahead(BaseModel):
@@ -42,20 +40,20 @@ class Lookahead:
 
     def _is_changed_by(self, decided: Decided) -> bool:
         it = decided.record
-        theirs = _rows_of(self._copy[1], it.engine, it.faction, it.faction_id)
-        return has_bearing(decided) or not all(_holds(row, it.turn) for row in theirs)
+        side = side_of(it.engine, it.faction)
+        theirs = _rows_of(self._copy[1], side, it.faction_id)
+        return has_bearing(decided) or not all(_holds(row, side, it.turn) for row in theirs)
 
     async def of(self, view: WorldView) -> Ahead:
         as_of, rows = self._copy
         if as_of != (changes := self._changes):
             self._copy = changes, (rows := await self._runtime.query(Agenda, _STANDING))
-        theirs = _rows_of(rows, view.engine, view.faction, view.faction_id)
+        side, turn = side_of(view.engine, view.faction), view.turn
+        holding = [row for row in _rows_of(rows, side, view.faction_id) if _holds(row, side, turn)]
+        holding = [row for row in holding if row["kind"] != "planned" or row["until"] == turn]
 
         def of(kind: str) -> list[Any]:
-            holding = (row for row in theirs if row["kind"] == kind and _holds(row, view.turn))
-            return [
-                row["data"] for row in holding if kind != "planned" or row["until"] == view.turn
-            ]
+            return [row["data"] for row in holding if row["kind"] == kind]
 
         def fitting(kind: str) -> list[Any]:
             here = [it for it in of(kind) if it["surface_id"] == view.surface_id]
@@ -70,10 +68,10 @@ class Lookahead:
         )
 
 
-def _rows_of(rows: list[Row], engine: str, faction: str, number: int | None) -> list[Row]:
-    owners = side_of(engine, faction), str(number)
-    return [row for row in rows if row["owner"] in owners]
+def _rows_of(rows: list[Row], side: str, number: int | None) -> list[Row]:
+    return [row for row in rows if row["owner"] in (side, str(number))]
 
 
-def _holds(row: Row, turn: int) -> bool:
-    return bool(row["since"] <= turn and (row["until"] is None or turn <= row["until"]))
+def _holds(row: Row, side: str, turn: int) -> bool:
+    is_timely = row["since"] <= turn and (row["until"] is None or turn <= row["until"])
+    return is_timely and row["side"] in (None, side)

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from ampere import Runtime
@@ -44,7 +45,7 @@ async def replay(recorded: Recorded, settings: Settings) -> Row:
             continue
         ruling = Ruling(view)
         if settings.is_on(view.surface_id):
-            await judge.hear(ruling, scripted.answer)
+            await judge.hear(ruling, partial(scripted.answer, settings.guard))
         then, today = ([it.action_id for it in c] for c in (line.chosen, ruling.orders.choices))
         after.add(view.surface_id)
         count["replayed"] += 1

@@ -114,7 +114,7 @@ class AgentRoutes:
                 "decision_id": ticket.id,
                 "surface_id": ticket.view.surface_id,
                 "turn": ticket.view.turn,
-                "status": "claimed" if ticket.claimed else "waiting",
+                "status": "waiting" if ticket.is_free else "claimed",
                 "age_seconds": round(time.monotonic() - ticket.since, 1),
             }
             for ticket in self._desk.waiting

@@ -103,7 +103,7 @@ class Dashboard:
         return {
             "directives": [
                 *(dict(it) | {"side": None} for it in self._parts.plan),
-                *(row["data"] | {"side": row["owner"]} for row in issued),
+                *(row["data"] | {"side": row["owner"]} for row in issued if not row["failure"]),
             ],
             "learned": [fact for facts in own for fact in facts],
         }

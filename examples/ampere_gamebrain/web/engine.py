@@ -15,6 +15,7 @@ from ampere_gamebrain.events import OutcomeReported, TurnAnnounced
 from ampere_gamebrain.knowledge.library import for_engine
 from ampere_gamebrain.parts import Parts
 from ampere_gamebrain.records import coverage, turns
+from ampere_gamebrain.standing import Seat
 from ampere_gamebrain.web.wire import Cursor, read, route, while_connected
 
 
@@ -111,6 +112,9 @@ class EngineRoutes:
         said = await read(request, _Announcement)
         expected = [it.model_dump(exclude_none=True) for it in said.expected or ()]
         fields = dict(said) | {"expected": expected, "game": self._answerer.game}
+        seat = self._parts.seats[said.faction_id]
+        side = seat.side if said.turn >= seat.turn else None  # another game may have other factions
+        self._parts.seats[said.faction_id] = Seat(side=side, turn=said.turn)
         await self._runtime.publish(TurnAnnounced.model_validate(fields))
         try:
             primed = {

@@ -16,7 +16,8 @@ class PlanningRoutes:
     def __init__(self, parts: Parts) -> None:
         self._settings = parts.settings
         self._runtime = parts.runtime
-        self._channel = Channel(parts.runtime, parts.settings.game_dir)
+        self._seats = parts.seats
+        self._channel = Channel(parts)
 
     def routes(self) -> list[Route]:
         return [
@@ -35,7 +36,9 @@ class PlanningRoutes:
 
     async def queue(self, request: Request) -> object:
         self._check(answer := await read(request, StandingAnswer))
-        await self._runtime.publish(AnswerQueued(answer=answer))
+        await self._runtime.publish(
+            AnswerQueued(answer=answer, seat=self._seats[answer.faction_id])
+        )
         return {"queued": answer}
 
     async def queued(self, _: Request) -> object:
@@ -48,7 +51,7 @@ class PlanningRoutes:
         plan = await read(request, TurnPlan)
         for entry in plan.entries:
             self._check(entry)
-        await self._runtime.publish(TurnPlanned(plan=plan))
+        await self._runtime.publish(TurnPlanned(plan=plan, seat=self._seats[plan.faction_id]))
         return {"plan": plan}
 
     async def planned(self, _: Request) -> object:
@@ -63,7 +66,9 @@ class PlanningRoutes:
         return {"plans": list(plans.values()), "count": len(plans), "missed": missed}
 
     async def pending(self, request: Request) -> object:
-        pending = [row["data"] for row in await listed(self._runtime, "deferral")]
+        pending = [
+            row["data"] for row in await listed(self._runtime, "deferral") if not row["failure"]
+        ]
         is_full = request.query_params.get("full", "0").lower() not in ("0", "false", "no")
         for deferral in pending if is_full else ():
             query = decisions.select().where(decisions.c.id == deferral["decision_id"])

@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from ampere import AmpereError, LimitError, StorageError
-from ampere_gamebrain.contract import faults
+from ampere_gamebrain.contract import check_size, faults
 
 T = TypeVar("T")
 Model = TypeVar("Model", bound=BaseModel)
@@ -35,8 +35,8 @@ def route(method: str, path: str, handler: Callable[[Request], Awaitable[object]
             return JSONResponse({"detail": str(error)}, error.status)
         except AmpereError as error:
             return JSONResponse({"detail": str(error)}, _STATUSES.get(type(error), 422))
-        except ClientDisconnect:
-            return Response(status_code=400)
+        except (ClientDisconnect, asyncio.CancelledError):
+            return JSONResponse({"detail": "the brain is stopping"}, 503)
 
     return Route(path, endpoint, methods=[method])
 
@@ -46,7 +46,8 @@ async def read(request: Request, kind: type[Model]) -> Model:
     try:
         if request.method != "POST":
             return kind.model_validate({k: v for k, v in request.query_params.items() if v})
-        text = (await request.body()).decode("utf-8-sig", "replace")
+        check_size(body := await request.body())
+        text = body.decode("utf-8-sig", "replace")
         return kind.model_validate(from_json(text or "{}", allow_inf_nan=False))
     except ValidationError as error:
         raise Refusal(422, faults(error)) from None
