@@ -14,7 +14,7 @@ async def test_the_dashboard_follows_a_game_and_keeps_text_as_text(page, tmp_pat
         await expect(page.get_by_text("No decisions yet")).to_be_visible()
         await game.decide(view(base=MARKUP, trace={"traceparent": "t"}))
         row = page.get_by_role("row").filter(has_text=MARKUP)
-        await expect(row).to_contain_text("SettlersDiggersllm")
+        await expect(row).to_contain_text("SettlersDiggersmodel")
         await game.post("outcome", {"traceparent": "t", "event": "divergence"})
         await expect(row).to_contain_text("diverged")
         await game.decide(view(engine="chess", action_space=view()["action_space"][1:]))

@@ -120,10 +120,10 @@ async def test_what_is_ordered_comes_to_pass():
 
 
 async def test_a_view_shows_only_the_players_that_were_met():
-    result, sent = await played(Setup(SEED, 10))
+    _, sent = await played(Setup(SEED, 10))
     first, last = sent["/decide"][0], sent["/decide"][-1]
-    assert (first["contacts"], list(first["scores"])) == ([], [result.player])
-    assert last["contacts"] and {*last["scores"]} <= {result.player, *last["contacts"]}
+    assert (first["contacts"], list(first["scores"])) == ([], [first["faction"]])
+    assert last["contacts"] and {*last["scores"]} <= {"Ampere", *last["contacts"]}
 
 
 async def test_a_seed_always_gives_the_same_game():
@@ -210,6 +210,7 @@ def test_no_server_outlives_its_command(stop, tmp_path):
             os.kill(server, signal.SIGSTOP)  # so that it cannot leave of its own accord
             command.send_signal(stop)
             command.wait(60)
+            assert ("abandoned" in command.stderr.read()) == (stop != signal.SIGKILL)
         finally:
             command.kill()
     for _ in range(1000):

@@ -8,6 +8,7 @@ from ampere_gamebrain.freeciv.decisions import Decision, Hurry
 from ampere_gamebrain.freeciv.packets import Record
 from ampere_gamebrain.freeciv.state import FOOD, GOLD, SCIENCE, SHIELDS, UNIT, Item, State
 
+_FACTION = "Ampere"  # the leader's name changes with the seed, and a brain learns by name
 _HARD = 5
 # What an AI at the hard level may do, and one in away mode may not.
 _RIVALS_ADVANTAGES = {
@@ -24,12 +25,13 @@ def world_view(decision: Decision) -> dict[str, Any]:
         "scope": "base" if city else "turn",
         "surface_id": decision.surface,
         "turn": state.turn,
-        "faction": me["name"],
+        "faction": _FACTION,
         "faction_id": me["id"],
         "fairness": _fairness(state),
         "contacts": [player["name"] for player in contacts],
         # The server sends 0 for a score that we may not see.
-        "scores": {it["name"]: it["score"] for it in [me, *contacts] if it["score"] or it is me},
+        "scores": {_FACTION: me["score"]}
+        | {it["name"]: it["score"] for it in contacts if it["score"]},
         "metrics": _faction_metrics(state, city),
         "action_space": [{"id": choice, **facts} for choice, facts in decision.actions.items()],
         "native_choice": decision.native,

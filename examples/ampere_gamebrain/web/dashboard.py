@@ -141,7 +141,7 @@ def _summary(row: Row) -> Row:
     found = (
         "found" if knowledge["quipu_hits"] else "absent" if knowledge["quipu_absent"] else "empty"
     )
-    named = ("turn", "faction", "surface_id", "tier", "reason", "degraded", "latency_ms")
+    named = ("turn", "faction", "surface_id", "brain", "tier", "reason", "degraded", "latency_ms")
     return {
         **{name: row[name] for name in ("position", "run", "base", "fate")},
         **{name: line[name] for name in named},

@@ -12,7 +12,8 @@ const GROUNDING = {
 
 const section = (title, ...content) => h("section.stack.tight", h("h3", title), content);
 const listing = (title, columns, rows) => rows.length > 0 && section(title, table(columns, rows));
-const tier = (it) => (it.degraded ? badge("fallback", "warn") : badge(it.tier, "plain"));
+const decider = (it) => ({ llm: it.brain, deterministic: "engine" })[it.tier] ?? it.tier;
+const tier = (it) => (it.degraded ? badge("fallback", "warn") : badge(decider(it), "plain"));
 const fate = (it) => it.fate !== "unknown" && badge(it.fate, FATES[it.fate]);
 const metrics = (values) =>
   Object.entries(values ?? {})
@@ -119,7 +120,7 @@ async function detail(get, position) {
         Chosen: it.chosen.join(", ") || "left to the engine",
         Native: it.native,
         Reason: it.reason,
-        By: [tier(it), " ", record.model],
+        By: [tier(it), " ", it.brain === "model" && record.model],
         Outcome: fate(it),
         Run: it.run && runLink(it.run),
       }),
