@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 RULES = 400
-DECISIONS = 3000
+DECISIONS = 2000
 A_TURN = 15
 AT_ONCE = 50
 STARTS = 5
@@ -77,13 +77,24 @@ def serving(*options: str, **variables: str) -> Iterator[int]:
                 server.terminate()
 
 
-async def scripted(name: str, **variables: str) -> None:
+async def percentiles(variables: dict[str, str]) -> list[float]:
     with serving(**variables) as port:
         replies = [await decide(port, number) for number in range(DECISIONS)]
     assert not any(orders["degraded"] for _, orders in replies)
-    times = [milliseconds for milliseconds, _ in replies]
-    p50, p95, p99 = (statistics.quantiles(times, n=100)[at] for at in (49, 94, 98))
-    print(f"{name}: {p50:.1f} ms at p50, {p95:.1f} at p95, {p99:.1f} at p99, first {times[0]:.0f}")
+    cuts = statistics.quantiles([milliseconds for milliseconds, _ in replies], n=100)
+    return [cuts[49], cuts[94], cuts[98]]
+
+
+async def scripted() -> None:
+    ways = {"The log alone": {}, "With the JSONL log and the store of views": FILES}
+    rounds = [[await percentiles(variables) for variables in ways.values()] for _ in range(STARTS)]
+    print("| Milliseconds | Median | p95 | p99 |")
+    for name, results in zip(ways, zip(*rounds, strict=True), strict=True):
+        cells = (
+            f"{statistics.median(each):.1f} ({min(each):.1f} to {max(each):.1f})"
+            for each in zip(*results, strict=True)
+        )
+        print(f"| {name} | {' | '.join(cells)} |")
 
 
 async def hanging() -> None:
@@ -114,8 +125,7 @@ async def hanging() -> None:
 
 
 async def main() -> None:
-    await scripted("Scripted")
-    await scripted("With the JSONL log and the store of views", **FILES)
+    await scripted()
     await hanging()
 
 

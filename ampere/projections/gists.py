@@ -68,7 +68,11 @@ def _text_of(record: Record | None) -> str:
     fields = (record.data if record else None) or {}
     if [*fields] == ["text"]:
         return _line(fields["text"])
-    return _line(", ".join(f"{name}: {_line(value)}" for name, value in fields.items()))
+    text = ""
+    for name, value in fields.items():
+        if len(text) <= _SEARCHED:
+            text += ", " * bool(text) + f"{name}: {_line(value)}"
+    return _line(text)
 
 
 def _line(value: object) -> str:

@@ -71,11 +71,7 @@ def preferring(*labels):
 
 
 def servers_of(parent):
-    children = [
-        int(child)
-        for task in Path(f"/proc/{parent}/task").iterdir()
-        for child in (task / "children").read_text().split()
-    ]
+    children = map(int, Path(f"/proc/{parent}/task/{parent}/children").read_text().split())
     return [pid for pid in children if "freeciv" in Path(f"/proc/{pid}/comm").read_text()]
 
 

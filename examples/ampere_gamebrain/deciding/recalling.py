@@ -12,7 +12,6 @@ from ampere_gamebrain import directives
 from ampere_gamebrain.contract import WorldView, side_of
 from ampere_gamebrain.deciding.briefing import Briefing, Extras, fact_ids
 from ampere_gamebrain.knowledge.grounding import Grounding, ground
-from ampere_gamebrain.knowledge.library import for_engine
 from ampere_gamebrain.parts import Parts
 from ampere_gamebrain.records.ahead import Ahead
 from ampere_gamebrain.standing import Entry
@@ -48,7 +47,7 @@ async def _ground(parts: Parts, view: WorldView) -> Grounding:
         async with asyncio.timeout(_GROUNDING_SECONDS):
             shared = await parts.library.shelf(None, view.turn)
             own = await parts.library.shelf(side_of(view.engine, view.faction), view.turn)
-        found = ground(view, for_engine(shared + own, view.engine), parts.settings.token_budget)
+        found = ground(view, [shared, own], parts.settings.token_budget)
     except (AmpereError, TimeoutError) as error:
         logging.getLogger("ampere").warning("deciding without facts: %s", str(error) or "too slow")
         found = Grounding(degraded=True)

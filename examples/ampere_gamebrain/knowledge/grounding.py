@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from ampere_gamebrain.contract import WorldView
 from ampere_gamebrain.knowledge.facts import Fact, Policy
+from ampere_gamebrain.knowledge.library import Index, for_engine, tags_of
 
 _MOST_LABELS = 64
 _CHARACTERS_A_TOKEN = 3.5
@@ -37,11 +38,16 @@ class Grounding(BaseModel):
     latency_ms: float = 0
 
 
-def ground(view: WorldView, facts: Sequence[Fact], token_budget: int) -> Grounding:
-    holding = [fact for fact in facts if fact.held.covers(view.turn)]
+def ground(view: WorldView, shelves: Sequence[Index], token_budget: int) -> Grounding:
+    known = [shelf[tag] for shelf in shelves for tag in tags_of(view.engine) if tag in shelf]
+    labels = [*(view.subjects or ()), *(action.action for action in view.action_space)]
+    named = [*dict.fromkeys(labels)][:_MOST_LABELS]
+    wanted = dict.fromkeys([None, *named, *(view.contacts or ())])
+    facts = [fact for label in wanted for by_label in known for fact in by_label.get(label, ())]
+    holding = [fact for fact in for_engine(facts, view.engine) if fact.held.covers(view.turn)]
     suggestions = list(_suggestions(view, holding))
     used = {suggestion.fact for suggestion in suggestions}
-    relevant = [*_matching(view, holding), *(fact for fact in holding if fact.id in used)]
+    relevant = [*_matching(view, named, holding), *(fact for fact in holding if fact.id in used)]
     lines = [str(fact) for fact in sorted(relevant, key=lambda fact: _ORDER.index(fact.kind))]
     room = token_budget * _CHARACTERS_A_TOKEN or math.inf
     sizes = accumulate(map(len, lines))
@@ -53,13 +59,12 @@ def ground(view: WorldView, facts: Sequence[Fact], token_budget: int) -> Groundi
             for fact in holding
             if fact.policy
         ],
-        absent=not facts,
+        absent=not known,
     )
 
 
-def _matching(view: WorldView, facts: Sequence[Fact]) -> list[Fact]:
-    labels = [*(view.subjects or ()), *(action.action for action in view.action_space)]
-    named = {label: rank for rank, label in enumerate([*dict.fromkeys(labels)][:_MOST_LABELS])}
+def _matching(view: WorldView, labels: Sequence[str], facts: Sequence[Fact]) -> list[Fact]:
+    named = {label: rank for rank, label in enumerate(labels)}
     met = set(view.contacts or ())
     found = [
         fact

@@ -14,16 +14,24 @@ _MOST_SHELVES = 64
 _GAMES = {"thinker": "smac", "glsmac": "smac"}
 
 
+# Facts by engine, and then by label. Build orders and policies have none.
+Index = dict[str, dict[str | None, list[Fact]]]
+
+
+def tags_of(engine: str) -> list[str]:
+    return [*filter(None, [_GAMES.get(engine.lower())]), engine.lower()]
+
+
 def for_engine(facts: Sequence[Fact], engine: str) -> list[Fact]:
     """An engine's own fact hides its game's fact of the same id."""
-    tags = (_GAMES.get(engine.lower()), engine.lower())
+    tags = tags_of(engine)
     return list({it.id: it for tag in tags for it in facts if it.engine.lower() == tag}.values())
 
 
 @dataclass
 class _Shelf:
     turn: int
-    facts: asyncio.Task[dict[str, Fact]]
+    facts: asyncio.Task[Index]
     is_stale: bool = False
 
 
@@ -39,16 +47,22 @@ class Library:
         memories = await self._runtime.memory.entries(ARCHIVIST, key=side)
         return {memory.id: fact for memory in memories if (fact := fact_in(memory))}
 
-    async def shelf(self, side: str | None, turn: int) -> list[Fact]:
+    async def _index(self, side: str | None) -> Index:
+        index: Index = {}
+        for fact in (await self.read(side)).values():
+            index.setdefault(fact.engine.lower(), {}).setdefault(fact.label, []).append(fact)
+        return index
+
+    async def shelf(self, side: str | None, turn: int) -> Index:
         """The same, fetched at most once a turn, and only if memory has changed."""
         shelf = self._shelves.pop(side, None)
         has_failed = shelf and shelf.facts.done() and shelf.facts.exception()
         if shelf is None or has_failed or (shelf.is_stale and shelf.turn != turn):
-            shelf = _Shelf(turn, asyncio.create_task(self.read(side)))
+            shelf = _Shelf(turn, asyncio.create_task(self._index(side)))
         self._shelves[side], shelf.turn = shelf, turn
         if len(self._shelves) > _MOST_SHELVES:
             del self._shelves[next(iter(self._shelves))]
-        return list((await asyncio.shield(shelf.facts)).values())
+        return await asyncio.shield(shelf.facts)
 
     async def follow(self, news: AsyncIterable[Record]) -> None:
         async for _ in news:

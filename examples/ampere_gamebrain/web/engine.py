@@ -117,10 +117,9 @@ class EngineRoutes:
         self._parts.seats[said.faction_id] = Seat(side=side, turn=said.turn)
         await self._runtime.publish(TurnAnnounced.model_validate(fields))
         try:
-            primed = {
-                "status": "primed",
-                "rows": len(await self._parts.library.shelf(None, said.turn)),
-            }
+            shelf = await self._parts.library.shelf(None, said.turn)
+            rows = sum(len(facts) for by_label in shelf.values() for facts in by_label.values())
+            primed = {"status": "primed", "rows": rows}
         except AmpereError:
             primed = {"status": "degraded", "rows": 0}
         return {"turn": said.turn, "expected": len(expected), "grounding": primed}
