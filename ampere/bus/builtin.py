@@ -143,7 +143,7 @@ class Branched(Builtin):
 
 
 class ValueRead(Builtin):
-    """The time, a random seed, or the result of querying a projection."""
+    """The time, a random seed, a projection's rows, or what `ctx.read` looked up."""
 
     source: str
     value: Any = None
