@@ -70,8 +70,9 @@ def _text_of(record: Record | None) -> str:
         return _line(fields["text"])
     text = ""
     for name, value in fields.items():
-        if len(text) <= _SEARCHED:
-            text += ", " * bool(text) + f"{name}: {_line(value)}"
+        text += ", " * bool(text) + f"{name}: {_line(value)}"
+        if len(text) > _SEARCHED:  # the rest would be cut off
+            break
     return _line(text)
 
 

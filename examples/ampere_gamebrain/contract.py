@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -125,6 +126,11 @@ def orders_for(action_id: str | None, reason: str | None, **rest: Any) -> Orders
 def check_size(data: bytes) -> None:
     if len(data) > LONGEST_VIEW_BYTES:
         raise LimitError(f"that takes {len(data):,} bytes as JSON, and the limit is 2 MiB")
+
+
+def hint(word: str, known: Iterable[str]) -> str:
+    """Ends a complaint about `word` with what may have been meant."""
+    return "".join(f"; is it {near}?" for near in get_close_matches(word, known, 1))
 
 
 def side_of(engine: str, faction: str) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import tomllib
-from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,7 +10,7 @@ from pydantic import Field, StrictBool, ValidationError, field_validator
 
 from ampere import UsageError
 from ampere.config import reading
-from ampere_gamebrain.contract import Closed
+from ampere_gamebrain.contract import Closed, hint
 from ampere_gamebrain.surfaces import WITHOUT_NATIVE_ANSWER, known
 
 Kind = Literal["scripted", "model", "agent"]
@@ -117,8 +116,7 @@ def _checked_table(table: str, content: dict[str, Any]) -> dict[str, Any]:
         if key == "surface_default":
             raise ValueError("surface_default goes at the top, before any table")
         if key not in _TABLES[table].split():
-            near = get_close_matches(key, _TABLES[table].split(), 1)
-            raise ValueError(f"[{table}] has no key {key}" + "".join(f"; is it {n}?" for n in near))
+            raise ValueError(f"[{table}] has no key {key}{hint(key, _TABLES[table].split())}")
     return {key: value for key, value in content.items() if value != ""}
 
 

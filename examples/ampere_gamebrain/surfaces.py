@@ -1,10 +1,11 @@
 """The 77 kinds of decision that Alpha Centauri has. The list is frozen."""
 
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
+
+from ampere_gamebrain.contract import hint
 
 Status = Literal["applied", "observed", "no_ai_path", "subsumed"]
 
@@ -57,8 +58,7 @@ WITHOUT_NATIVE_ANSWER = {name for name, it in SURFACES.items() if "no_ai_path" i
 
 def known(name: str) -> str:
     if name not in SURFACES:
-        hint = "".join(f"; is it {near}?" for near in get_close_matches(name, SURFACES, 1))
-        raise ValueError(f"there is no surface {name}{hint}")
+        raise ValueError(f"there is no surface {name}{hint(name, SURFACES)}")
     return name
 
 

@@ -23,14 +23,14 @@ class Ticket:
     id: str
     view: Briefing
     since: float = field(default_factory=time.monotonic)
-    claimed: float | None = None  # when
+    claimed_at: float | None = None
     directives: dict[str, dict[str, Any]] = field(default_factory=dict)
     answer: asyncio.Future[Orders] = field(default_factory=asyncio.Future)
     verdict: asyncio.Future[Decided | list[str]] = field(default_factory=asyncio.Future)
 
     @property
     def is_free(self) -> bool:
-        return self.claimed is None or time.monotonic() - self.claimed > _CLAIM_SECONDS
+        return self.claimed_at is None or time.monotonic() - self.claimed_at > _CLAIM_SECONDS
 
 
 class Desk:
@@ -77,6 +77,6 @@ class Desk:
                 while not (free := [ticket for ticket in self.waiting if ticket.is_free]):
                     self._arrived.clear()
                     await self._arrived.wait()
-                free[0].claimed = time.monotonic()
+                free[0].claimed_at = time.monotonic()
                 return free[0]
         return None

@@ -44,10 +44,11 @@ _put = agenda.insert().prefix_with("OR REPLACE")
 _turn, _side = sa.bindparam("turn", type_=sa.BigInteger), sa.bindparam("whose", type_=sa.Text)
 _theirs = (_c.owner == _side) | (_c.owner == sa.bindparam("number"))
 _drop_expired = agenda.delete().where(_theirs, _c.until < _turn)
-_void = agenda.update().where(
-    _theirs, _c.failure.is_(None), (_c.since > _turn) | (_c.side != _side)
+_void = (
+    agenda.update()
+    .where(_theirs, _c.failure.is_(None), (_c.since > _turn) | (_c.side != _side))
+    .values(failure="it was made in another game")
 )
-_void = _void.values(failure="it was made in another game")
 
 
 class Agenda(Projection):
