@@ -167,9 +167,11 @@ async def test_the_studio_wakes_shows_speaks_and_puts_to_sleep(page, tmp_path):
         async def wake():
             await shelf.get_by_role("button").click()
             await page.get_by_label("Origin").fill("Think of herons.")
-            await page.get_by_role("button", name="Wake", exact=True).click()
+            async with page.expect_response("**/studio/wake") as answered:
+                await page.get_by_role("button", name="Wake", exact=True).press("Enter")
+            return await (await answered.value).json()
 
-        await wake()
+        assert await wake() == {"minds": ["dry-ada"]}
         roster, stream = page.get_by_role("row", name="dry-ada"), page.get_by_role("log")
         await expect(roster).to_contain_text("awake100%")
         await expect(stream).to_contain_text("Think of herons.")
@@ -184,7 +186,7 @@ async def test_the_studio_wakes_shows_speaks_and_puts_to_sleep(page, tmp_path):
         await expect(roster).to_contain_text("asleep")
         await page.reload()
         await expect(stream).to_contain_text("I am going to sleep now")
-        await wake()
+        assert await wake() == {"minds": ["dry-ada"]}
         await expect(stream).to_contain_text("I am waking, about")
         assert await page.locator("img").count() == await page.locator("img[src$='.svg']").count()
         process.send_signal(signal.SIGINT)
