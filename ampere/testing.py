@@ -105,12 +105,16 @@ class ManualClock:
 
 def replay(
     path: str | PathLike[str],
-    agent: Agent[Any, Any],
+    agent: Agent[Any, Any] | Sequence[Agent[Any, Any]],
     *,
     deps: object = None,
     limits: Limits | None = None,
 ) -> Replay:
-    """Check an agent against a file from `ampere export`. Raises `DivergenceError`, with a diff."""
-    replaying = replay_file(path, [agent], deps, limits or Limits())
+    """Check an agent, or a team, against a file from `ampere export`.
+
+    Raises `DivergenceError`, with a diff.
+    """
+    agents = agent if isinstance(agent, Sequence) else [agent]
+    replaying = replay_file(path, agents, deps, limits or Limits())
     with ThreadPoolExecutor(1) as thread:  # so that it works in async tests too
         return thread.submit(asyncio.run, replaying).result()

@@ -22,8 +22,8 @@ PUBLIC = {
         TextOutput TextStreamed ToolCalled ToolFinished UnknownEvent""",
     "ampere.plugins": """Fetch FileRead FileWrite Files KnowledgeQuery LinkAccess Manifest Mcp
         McpServer ModelAccess NativeAction NetworkDomain Permission Plugin Terminal""",
-    "ampere.projections": """Denial EventNote ModelCall PersonCall PhaseTrace Projection ToolUse
-        Trace""",
+    "ampere.projections": """AgentCall Denial EventNote ModelCall PersonCall PhaseTrace Projection
+        Share ToolUse Trace""",
     "ampere.surfaces": """Answer Card Choice Confirmation DateTimeField Form NumberField Option
         SecretField SelectionField Slot TextField ToggleField""",
     "ampere.testing": "ManualClock ModelRequest ScriptedModel ToolCall replay",

@@ -42,6 +42,8 @@ class PermissionRevoked(Builtin):
 
 # A run's life
 
+WaitsFor = Literal["person", "agent", "turn", "code"]
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -56,6 +58,7 @@ class Origin:
 class RunStarted(Builtin):
     trigger: str
     origin: Origin | None = None
+    asker: str | None = None  # the run that waits for this one's output
 
 
 class RunResumed(Builtin):
@@ -65,7 +68,7 @@ class RunResumed(Builtin):
 class RunWaiting(Builtin):
     """The run left memory, having read `controls` events of its control stream."""
 
-    waits_for: Literal["person", "turn", "code"]
+    waits_for: WaitsFor
     reason: str
     controls: int
     diverged_at: str | None = None
@@ -344,6 +347,38 @@ class QuestionTimedOut(Control):
 
 class CancelRequested(Control):
     reason: str
+
+
+# Other agents
+
+
+class AgentAnswered(CallEnded):
+    """How the asked run ended. `type`, `version` and `data` are a copy of its output."""
+
+    status: Literal["completed", "failed", "cancelled", "abandoned"]
+    reason: str | None = None
+    type: str | None = None
+    version: int | None = None
+    data: dict[str, Any] | None = None
+
+    @property
+    def cut_short(self) -> bool:
+        return self.status == "abandoned"
+
+
+class AgentAsked(CallStarted):
+    """The event just before this one is addressed to `agent`, and starts `run`."""
+
+    agent: str
+    run: str
+    trigger: str
+
+    def abandoned(self, reason: str) -> CallEnded:
+        return AgentAnswered(status="abandoned", reason=reason)
+
+
+class AskedRunWoke(Control):
+    """A run that this one waits for is no longer waiting itself."""
 
 
 # Memory

@@ -31,6 +31,7 @@ PAGE = 1000
 
 _FORMAT_STREAM = "log:format"
 _READERS = 4
+_ENVELOPE = ("agent", "key", "call", "cause", "depth", "fork", "traceparent", "to", "askers")
 
 
 class Log:
@@ -160,7 +161,7 @@ class Log:
 
 def _to_row(record: Record) -> tuple[str, int, str, bytes]:
     envelope: dict[str, Any] = {"v": record.version, "time": record.time}
-    for name in ("agent", "key", "call", "cause", "depth", "fork", "traceparent"):
+    for name in _ENVELOPE:
         if value := getattr(record, name):
             envelope[name] = value
     # Compact JSON holds no line break, so one keeps the payload apart and erasable.

@@ -51,6 +51,8 @@ class Record:
     depth: int = 0
     fork: bool = False
     traceparent: str | None = None
+    to: str | None = None  # the only agent that it wakes
+    askers: dict[str, str] | None = None  # each agent that waits for that one, with its run
 
     @property
     def id(self) -> str:
@@ -115,5 +117,7 @@ class Record:
             "depth": self.depth,
             "fork": self.fork,
             "traceparent": self.traceparent,
+            "to": self.to,
+            "askers": self.askers,
             "data": self.data,
         }

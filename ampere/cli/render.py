@@ -11,11 +11,21 @@ from ampere.bus.plain import brief
 from ampere.bus.record import Record
 from ampere.cli.terminal import styled
 from ampere.plugins.gate import explain
-from ampere.projections.trace import Call, Denial, EventNote, ModelCall, PersonCall, ToolUse, Trace
+from ampere.projections.trace import (
+    AgentCall,
+    Call,
+    Denial,
+    EventNote,
+    ModelCall,
+    PersonCall,
+    ToolUse,
+    Trace,
+)
 
 _COLOURS = {"completed": "green", "ok": "green", "running": "cyan", "waiting": "yellow"}
 _DENIAL = {"target", "permission", "reason", "detail"}
 _DOT = " · "
+_MOST_WOKEN = 40
 
 
 def status(name: str) -> tuple[str, str]:
@@ -67,6 +77,11 @@ def call_line(call: Call, *, with_text: bool = True) -> Text:
             answer = "no answer yet" if call.status == "unfinished" else answer
             title = brief(call.surface.get("title", ""))
             return styled(("person ", "yellow"), f"{title} → {answer} {brief(call.text or '')}")
+        case AgentCall():
+            said = call.reason or ("" if call.output is None else brief(call.output))
+            trouble = "" if call.status == "completed" else status(f"{call.status} ")
+            asked = styled(("asks ", "green"), (call.agent, "bold"), " → ", trouble, brief(said))
+            return styled(asked, aside(f"run {call.run}", seconds(call.seconds)))
         case Denial():
             denial = builtin.PermissionDenied(**call.model_dump(include=_DENIAL))
             return styled(("gate: ", "red"), explain(denial))
@@ -182,6 +197,14 @@ def trace_tree(trace: Trace, caused: dict[str, Trace]) -> Tree:
         tree.add(styled(status(trace.status), f": {trace.reason}"))
     elif trace.output is not None:
         tree.add(styled(("output ", "green"), brief(trace.output, 400)))
-    for run in trace.caused:
+    if trace.team:
+        total = sum((share.usage for share in trace.team), Usage())
+        team = tree.add(styled(("team", "bold"), aside(usage(total))))
+        for share in trace.team:
+            facts = aside(count(share.calls, "call"), usage(share.usage))
+            team.add(styled(f"{share.agent} {share.phase}", facts))
+    for run in trace.caused[:_MOST_WOKEN]:
         tree.add(trace_tree(caused[run], caused) if run in caused else styled(f"woke run {run}"))
+    if more := len(trace.caused[_MOST_WOKEN:]):
+        tree.add(styled((f"and {count(more, 'more run')}", "dim")))
     return tree

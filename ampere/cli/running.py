@@ -199,7 +199,8 @@ async def replay(
         extent = "to the end" if matched.whole else "as far as the record goes"
         say(
             ("Matches ", "bold green"),
-            f"run {matched.run} {extent}: {count(matched.calls, 'call')}.",
+            f"run {matched.run} {extent}: {count(matched.calls, 'call')}",
+            f" in {matched.runs:,} runs." if matched.runs > 1 else ".",
         )
     return 0
 

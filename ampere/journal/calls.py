@@ -13,6 +13,7 @@ from typing import Literal, cast, get_args
 Phase = Literal["perceive", "recall", "observe", "plan", "execute", "learn"]
 PHASES: tuple[Phase, ...] = get_args(Phase)
 OUTPUT = "output"
+REQUEST = ".request"  # ends the id of the event that another agent is asked with
 
 
 @dataclass(slots=True)
@@ -64,3 +65,7 @@ def derive_id(*parts: str) -> str:
     """A short id that depends on nothing but `parts`."""
     digest = hashlib.blake2b("\0".join(parts).encode(), digest_size=10).digest()
     return base64.b32encode(digest).decode().lower()
+
+
+def run_id_for(agent: str, event_id: str) -> str:
+    return derive_id(agent, event_id)

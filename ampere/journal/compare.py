@@ -10,6 +10,7 @@ _NOUNS: dict[type[Event], str] = {
     builtin.ModelCalled: "a model call",
     builtin.ToolCalled: "a tool call",
     builtin.QuestionAsked: "a question",
+    builtin.AgentAsked: "a request to an agent",
     builtin.Branched: "parallel calls",
     builtin.ValueRead: "a read",
 }

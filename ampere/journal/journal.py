@@ -164,6 +164,7 @@ class Journal:
             return self.pen.write(event, call).expect(type(event))
         if entry.start.payload is None:  # erased with the key of the run that it woke
             return event
+        self.codec.registry.add(type(event))  # no agent here need have declared it
         if self.replaying:
             self.expect_same(call, entry.start.event, event)
         return entry.start.expect(type(event))

@@ -58,8 +58,9 @@ class Pen:
         inherited: Sequence[Record] = (),
     ) -> "Pen":
         """Begin a run. Its first event is the claim, which only one process can store."""
+        asker = trigger.run if trigger.to and not origin else None
         first = bus.codec.record(
-            builtin.RunStarted(trigger=trigger.type, origin=origin),
+            builtin.RunStarted(trigger=trigger.type, origin=origin, asker=asker),
             RUN + run_id,
             1,
             bus.now(),

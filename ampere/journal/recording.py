@@ -1,6 +1,6 @@
 """What the log holds of one run, arranged by call."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pydantic_core import to_json
@@ -11,9 +11,9 @@ from ampere.bus.messages import Message
 from ampere.bus.record import CONTROL, RUN, Record
 from ampere.bus.registry import Registry
 from ampere.errors import StorageError, UsageError
-from ampere.journal.calls import encloses, is_independent
+from ampere.journal.calls import REQUEST, encloses, is_independent
 
-EFFECTS = (builtin.ModelCalled, builtin.ToolCalled, builtin.QuestionAsked)
+EFFECTS = (builtin.ModelCalled, builtin.ToolCalled, builtin.QuestionAsked, builtin.AgentAsked)
 STARTS, ENDS, _NOTES = (
     frozenset(Registry().names(kind))
     for kind in (builtin.CallStarted, builtin.CallEnded, builtin.CallNote)
@@ -98,6 +98,25 @@ class Recording:
         begun = next((record.seq for record in self.own if record.call), len(self.own))
         return sum(record.is_a(builtin.RunResumed) for record in self.own[begun:])
 
+    @property
+    def askers(self) -> Mapping[str, str]:
+        """The agents that wait for this run, outermost first, each with its run."""
+        return {} if self.started.fork else self.trigger.askers or {}
+
+    @property
+    def asks(self) -> list[Entry]:
+        """Its requests to other agents, but for erased ones."""
+        name = builtin.AgentAsked.__wire_name__
+        return [e for e in self.entries.values() if e.start.type == name and e.start.payload]
+
+    def team(self, read: Callable[[str], list[Record]]) -> Iterator["Recording"]:
+        """This run, those that it asked, and so on down. `read` gives a stream by its name."""
+        yield self
+        for ask in self.asks:
+            if own := read(RUN + ask.start.expect(builtin.AgentAsked).run):
+                request = self.entries[f"{ask.start.call}{REQUEST}"].start
+                yield from Recording(request, own).team(read)
+
     def check_whole(self) -> None:
         """Call before running code against the record."""
         if any(record.payload is None for record in (self.trigger, *self.records)):
@@ -172,8 +191,8 @@ class Recording:
         ]
 
     def calls_inside(self, calls: Iterable[str]) -> set[str]:
-        """The calls made within any of these tool or model calls."""
-        opaque = (builtin.ToolCalled, builtin.ModelCalled)
+        """The calls made within any of these tool, model or agent calls."""
+        opaque = (builtin.ToolCalled, builtin.ModelCalled, builtin.AgentAsked)
         outer = tuple(f"{call}." for call in calls if self.entries[call].start.is_a(opaque))
         return {call for call in self.entries if call.startswith(outer)}
 

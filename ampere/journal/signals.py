@@ -1,5 +1,6 @@
 """Ways in which a run leaves memory. They pass through an agent's `except Exception`."""
 
+from ampere.bus.builtin import WaitsFor
 from ampere.errors import AmpereError, DivergenceError
 
 
@@ -8,7 +9,11 @@ class Halt(BaseException):
 
 
 class Suspended(Halt):
-    """The run waits for a person."""
+    """The run waits for a person, or for an agent that is itself waiting."""
+
+    def __init__(self, reason: str, waits_for: WaitsFor = "person") -> None:
+        super().__init__(reason)
+        self.waits_for = waits_for
 
 
 class Stopped(Halt):

@@ -2,22 +2,26 @@
 
 from ampere.projections.base import Projection
 from ampere.projections.trace import (
+    AgentCall,
     Denial,
     EventNote,
     ModelCall,
     PersonCall,
     PhaseTrace,
+    Share,
     ToolUse,
     Trace,
 )
 
 __all__ = [
+    "AgentCall",
     "Denial",
     "EventNote",
     "ModelCall",
     "PersonCall",
     "PhaseTrace",
     "Projection",
+    "Share",
     "ToolUse",
     "Trace",
 ]

@@ -8,7 +8,7 @@ from typing import Any
 
 from ampere.bus.messages import Usage
 from ampere.bus.plain import brief
-from ampere.projections.trace import Call, ModelCall, PersonCall, ToolUse, Trace
+from ampere.projections.trace import AgentCall, Call, ModelCall, PersonCall, ToolUse, Trace
 
 _WHOLE = 10**8
 
@@ -29,6 +29,8 @@ def _decisions(trace: Trace) -> Iterator[str]:
                 yield f"model fails: {call.error}"
             case ToolUse():
                 yield f"{call.name} {call.arguments} → {call.status}: {brief(call.result, _WHOLE)}"
+            case AgentCall():
+                yield f"asks {call.agent} → {call.status}: {brief(call.output, _WHOLE)}"
             case PersonCall():
                 yield f"asks {call.surface.get('title')} → {call.status}: {brief(call.value)}"
 

@@ -62,6 +62,11 @@ class Projector:
         self._db: sa.Connection | None = None
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="ampere-projections")
 
+    def ensure(self, kind: type[Projection]) -> None:
+        """Keep this one from now on, if it is not kept already."""
+        if kind not in self._projections:
+            self._register(kind())
+
     def _register(self, projection: Projection) -> None:
         kind = type(projection)
         if not isinstance(projection, Projection):
@@ -128,7 +133,7 @@ class Projector:
 
     async def catch_up_all(self) -> None:
         """Keep later reads short. A broken projection is reported once and holds up no other."""
-        for kind in self._projections:
+        for kind in list(self._projections):
             try:
                 await self.read(lambda _: None, kind)
             except AmpereError as error:

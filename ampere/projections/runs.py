@@ -29,6 +29,7 @@ runs = sa.Table(
     sa.Column("trigger", sa.Text),
     sa.Column("started", sa.Text),
     sa.Column("caused_by", sa.Text, index=True),
+    sa.Column("asker", sa.Text),
     sa.Column("fork_of", sa.Text),
     sa.Column("status", sa.Text, index=True),
     sa.Column("reason", sa.Text),
@@ -57,6 +58,7 @@ class Runs(Projection):
         builtin.Control,
     )
     forks = True
+    version = 2
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         changes = (_change(record, record.data or {}) for record in records)
@@ -76,6 +78,7 @@ def _change(record: Record, data: dict[str, Any]) -> tuple[sa.Executable, dict[s
             "trigger": data.get("trigger", ""),
             "started": record.time.isoformat(),
             "caused_by": source.removeprefix(RUN) if caused else None,
+            "asker": data.get("asker"),
             "fork_of": data.get("origin", {}).get("run"),
             "controls": 0,
             **_GOING,

@@ -62,6 +62,19 @@ class PersonCall(_Call):
     seconds: float | None = None
 
 
+class AgentCall(_Call):
+    """A request to another agent, whose `run` has a trace of its own."""
+
+    kind: Literal["agent"] = "agent"
+    agent: str = ""
+    run: str = ""
+    trigger: str = ""
+    status: Literal["completed", "failed", "cancelled", "abandoned", "unfinished"] = "unfinished"
+    output: Any = None
+    reason: str | None = None
+    seconds: float | None = None
+
+
 class Denial(_Call):
     kind: Literal["denial"] = "denial"
     target: str = ""
@@ -78,7 +91,17 @@ class EventNote(_Call):
     data: dict[str, Any] | None
 
 
-Call = ModelCall | ToolUse | PersonCall | Denial | EventNote
+Lasting = ModelCall | ToolUse | PersonCall | AgentCall
+Call = Lasting | Denial | EventNote
+
+
+class Share(_Part):
+    """What one agent's model calls consumed in one phase."""
+
+    agent: str
+    phase: str
+    calls: int = 0
+    usage: Usage = Usage()
 
 
 class PhaseTrace(_Part):
@@ -90,7 +113,10 @@ class PhaseTrace(_Part):
 
 
 class Trace(_Part):
-    """`usage` is what this run consumed itself, so a fork's leaves out what it inherited."""
+    """`usage` is what this run consumed itself, so a fork's leaves out what it inherited.
+
+    If it asked other agents, `team` has what they and it consumed, by agent and phase.
+    """
 
     id: str
     agent: str
@@ -106,6 +132,7 @@ class Trace(_Part):
     usage: Usage
     phases: list[PhaseTrace]
     caused: list[str]
+    team: list[Share] = []
 
     _recording: Recording = PrivateAttr()
 
@@ -120,6 +147,10 @@ class Trace(_Part):
     @property
     def tool_calls(self) -> list[ToolUse]:
         return self._only(ToolUse)
+
+    @property
+    def agent_calls(self) -> list[AgentCall]:
+        return self._only(AgentCall)
 
     @property
     def denials(self) -> list[Denial]:

@@ -1,22 +1,25 @@
 """Folds a run's records into its trace. It reads payloads as data, so erased ones do no harm."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ampere.bus import builtin
 from ampere.bus.event import Builtin
 from ampere.bus.messages import Usage
 from ampere.bus.record import Record
-from ampere.journal.calls import OUTPUT
+from ampere.journal.calls import OUTPUT, phase_of
 from ampere.journal.recording import Recording
 from ampere.projections.runs import ENDINGS, Status
 from ampere.projections.trace import (
+    AgentCall,
     Call,
     Denial,
     EventNote,
+    Lasting,
     ModelCall,
     PersonCall,
     PhaseTrace,
+    Share,
     ToolUse,
     Trace,
 )
@@ -27,7 +30,7 @@ class Tracer:
 
     def __init__(self) -> None:
         self.phases: list[PhaseTrace] = []
-        self._open: dict[str, ModelCall | ToolUse | PersonCall] = {}
+        self._open: dict[str, Lasting] = {}
         self._setups: dict[str, dict[str, Any]] = {}
 
     def feed(self, record: Record, *, inherited: bool = False) -> Call | None:
@@ -54,12 +57,12 @@ class Tracer:
         if record.is_a(builtin.ToolDispatched):
             self._open[record.call].time = record.time  # the wait for a person is not the tool's
             return None
-        if record.is_a(builtin.Branched):
+        if record.is_a(builtin.Branched) or record.to:
             return None
         call = self._start(record, record.call, data)
         call.inherited, call.erased = inherited, record.payload is None
         phase.calls.append(call)
-        if isinstance(call, ModelCall | ToolUse | PersonCall):
+        if isinstance(call, Lasting):
             self._open[record.call] = call
         return call
 
@@ -76,10 +79,12 @@ class Tracer:
             return ToolUse(**fields)
         if record.is_a(builtin.QuestionAsked):
             return PersonCall(**fields)
+        if record.is_a(builtin.AgentAsked):
+            return AgentCall(**fields)
         return Denial(**fields) if record.is_a(builtin.PermissionDenied) else _note(record)
 
 
-def _end(call: ModelCall | ToolUse | PersonCall, record: Record, data: dict[str, Any]) -> Call:
+def _end(call: Lasting, record: Record, data: dict[str, Any]) -> Call:
     call.seconds = _since(call, record)
     if isinstance(call, ToolUse):
         call.status, call.result = data.get("status", "ok"), data.get("result")
@@ -87,6 +92,10 @@ def _end(call: ModelCall | ToolUse | PersonCall, record: Record, data: dict[str,
     elif isinstance(call, PersonCall):
         call.status = data.get("status", "answered")
         call.value, call.text = data.get("value"), data.get("text")
+    elif isinstance(call, AgentCall):
+        call.status, call.reason = data.get("status", "completed"), data.get("reason")
+        is_text = data.get("type") == builtin.TextOutput.__wire_name__
+        call.output = data["data"]["text"] if is_text else data.get("data")
     elif record.is_a(builtin.ModelFailed):
         call.status = "interrupted" if data.get("interrupted") else "error"
         call.error, call.text = data.get("error"), data.get("partial", "")
@@ -133,6 +142,17 @@ def build_trace(recording: Recording, caused: Sequence[str] = ()) -> Trace:
         if record.attachments and record.is_a(Builtin):
             _ = record.event  # fetches them now, since a trace may outlive its runtime
     return trace
+
+
+def shares(team: Iterable[Recording]) -> list[Share]:
+    found: dict[tuple[str, str], Share] = {}
+    for trace in map(build_trace, team):
+        for call in trace.model_calls:
+            if not call.inherited:
+                whose = trace.agent, phase_of(call.call)
+                share = found.setdefault(whose, Share(agent=whose[0], phase=whose[1]))
+                share.calls, share.usage = share.calls + 1, share.usage + call.usage
+    return list(found.values())
 
 
 def standing(recording: Recording) -> tuple[Status, str | None]:

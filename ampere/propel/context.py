@@ -30,6 +30,7 @@ from ampere.plugins.tools import Policy, Step, ToolContext
 from ampere.projections.base import Projection
 from ampere.propel import recalling
 from ampere.propel.acting import Wish, result_of
+from ampere.propel.asking import ask_agent
 from ampere.propel.people import current_tool
 from ampere.propel.sparks import Applied, Spark
 from ampere.propel.surfaces import Answer, Surface
@@ -152,6 +153,17 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
     async def ask_person(self, surface: Surface, *, timeout: float | None = None) -> Answer:
         """Put a question in the inbox. The run waits, out of memory, for an answer or timeout."""
         return self._work.people.ask(surface, timeout)
+
+    @overload
+    async def ask_agent(self, event: Event, *, agent: str | None = None) -> Any: ...
+    @overload
+    async def ask_agent(self, event: Event, output: type[T], *, agent: str | None = None) -> T: ...
+    async def ask_agent(self, event: Event, output: Any = None, *, agent: str | None = None) -> Any:
+        """Wake one agent with an event, and return its output. Raises `ToolError` if it fails.
+
+        Name the `agent` if several take the event, or if another process runs it.
+        """
+        return await ask_agent(self._journal, self._work.world.colleagues, event, output, agent)
 
     async def use(self, tool: str | Callable[..., Any], /, **arguments: Any) -> Any:
         """Call one of the agent's tools through the gate. Raises `ToolError` unless it succeeds."""

@@ -180,7 +180,7 @@ def _within(permit: Permit, choice: Choice, request: ModelRequest) -> ModelReque
         return request
     if not any(
         b.tokens is not None or (b.dollars is not None and hold.amount.dollars)
-        for b in hold.budgets
+        for b, _ in hold.budgets
     ):
         return request
     return replace(request, settings={**request.settings, "max_tokens": hold.output_tokens})

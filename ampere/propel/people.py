@@ -20,6 +20,14 @@ from ampere.propel.vault import Vault
 current_tool: ContextVar[tuple[str, Tool] | None] = ContextVar("ampere_tool", default=None)
 
 
+def check_may_wait(for_whom: str, advice: str = "") -> None:
+    if (tool := current_tool.get()) and not tool[1].policy.repeatable:
+        raise UsageError(
+            f"a tool that waits for {for_whom} runs again from its start, "
+            f"so it must be idempotent{advice}"
+        )
+
+
 class People:
     def __init__(self, journal: Journal, vault: Vault) -> None:
         self._journal = journal
@@ -48,11 +56,7 @@ class People:
         return Answer(closed.status, closed.value, closed.text or "")
 
     def _announce(self, call: str, surface: Surface, timeout: float | None) -> None:
-        if (tool := current_tool.get()) and not tool[1].policy.repeatable:
-            raise UsageError(
-                "a tool that waits for a person runs again from its start, "
-                "so it must be idempotent; or give it approval=True"
-            )
+        check_may_wait("a person", "; or give it approval=True")
         pen = self._journal.pen
         deadline = None if timeout is None else pen.bus.now() + timedelta(seconds=timeout)
         shown = SURFACES.dump_python(surface, mode="json")

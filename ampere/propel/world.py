@@ -10,6 +10,7 @@ from ampere.memory.recall import Recall
 from ampere.plugins.grants import Grants
 from ampere.plugins.mcp import McpServers
 from ampere.projections.projector import Projector
+from ampere.propel.asking import Colleagues
 from ampere.propel.vault import Vault
 from ampere.relay.admission import Admission
 from ampere.relay.relay import Relay
@@ -28,6 +29,7 @@ class World:
     router: Router
     admission: Admission
     recall: Recall
+    colleagues: Colleagues
     fork_model: Chain = ()
     servers: McpServers = field(default_factory=McpServers)
     vault: Vault = field(default_factory=Vault)

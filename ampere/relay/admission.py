@@ -13,7 +13,7 @@ from ampere.plugins.gate import Denied, gate
 from ampere.plugins.grants import Grants
 from ampere.plugins.permissions import ModelAccess
 from ampere.relay import trimming
-from ampere.relay.budgets import Budget, covers
+from ampere.relay.budgets import Budget, askers, covers
 from ampere.relay.config import Config, ProviderLimit
 from ampere.relay.ledger import Hold, Ledger
 from ampere.relay.model import ModelReply, ModelRequest
@@ -122,10 +122,13 @@ class Admission:
         permit.queued = round(loop.time() - arrived, 3) or None
 
     def _hold(self, choice: Choice, request: ModelRequest) -> Hold | None:
+        run = request.run or None
+        runs = {**askers.get({}), request.agent: run} if run else {}
         budgets = [
-            budget
+            (budget, payer)
             for budget in self.budgets
-            if covers(budget, request.agent, choice.name) and (request.run or budget.per != "run")
+            for agent, payer in (runs if budget.per == "run" else {request.agent: run}).items()
+            if covers(budget, agent, choice.name)
         ]
         if not budgets:
             return None
@@ -135,7 +138,6 @@ class Admission:
             most = min(most, choice.info.output_tokens or most)
             least = min(most, _SHORTEST_REPLY_TOKENS)
         prompt = trimming.upper_bound(request, choice.info.context_tokens)
-        run = request.run or None
         return Hold(budgets, request.agent, choice.name, run, choice.info, prompt, most, least)
 
 

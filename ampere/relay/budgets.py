@@ -1,5 +1,7 @@
 """Hard caps on what model calls may consume."""
 
+from collections.abc import Mapping
+from contextvars import ContextVar
 from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal
@@ -12,6 +14,9 @@ from ampere.journal.calls import derive_id
 
 # How much of a UTC time in ISO 8601 names its period.
 _PERIODS = {"hour": 13, "day": 10, "month": 7, "ever": 0}
+
+# The agents that wait for the present run, each with its own. Their budgets per run pay for it too.
+askers: ContextVar[Mapping[str, str]] = ContextVar("ampere_askers")
 
 
 @dataclass(frozen=True, kw_only=True, config=STRICT)

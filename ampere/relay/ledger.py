@@ -29,7 +29,7 @@ logger = logging.getLogger("ampere")
 class Hold:
     """One call's claim on its budgets. Granting it may lower `output_tokens` to `least_output`."""
 
-    budgets: Sequence[Budget]
+    budgets: Sequence[tuple[Budget, str | None]]  # each with the run that it counts for
     agent: str
     model: str
     run: str | None
@@ -120,7 +120,7 @@ class Ledger:
     ) -> None:
         now, settled = self._bus.now(), {hold for hold, _ in settlements}
         for hold in claims:
-            hold.accounts = {account_of(b, hold.run, now): b for b in hold.budgets}
+            hold.accounts = {account_of(b, run, now): b for b, run in hold.budgets}
         budgets = {name: b for hold in (*claims, *settled) for name, b in hold.accounts.items()}
         of_runs = {name for name, budget in budgets.items() if budget.per == "run"}
         reconciled, accounts = self._reconciled, await self._open(budgets)
@@ -136,8 +136,8 @@ class Ledger:
         for hold in claims:
             totals = [
                 (budget, accounts[name].total, returnable[name])
-                for budget in hold.budgets
-                for name in [account_of(budget, hold.run, now)]
+                for budget, run in hold.budgets
+                for name in [account_of(budget, run, now)]
             ]
             try:
                 output = min(_affordable(hold, b, total - held) for b, total, held in totals)

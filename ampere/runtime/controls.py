@@ -11,6 +11,7 @@ from ampere.journal.pen import Pen
 from ampere.journal.recording import Recording
 from ampere.projections.projector import Projector
 from ampere.projections.questions import Questions, questions
+from ampere.propel.asking import Colleagues
 from ampere.runtime.desk import fork_lock
 from ampere.runtime.execution import commit
 from ampere.runtime.post import agent_lock
@@ -49,10 +50,28 @@ class Controls:
         """Append `event`, or else say why it comes too late."""
         (first,) = await asyncio.to_thread(self._bus.log.stream, RUN + run, 1, 1)
         envelope = {"agent": first.agent, "key": first.key, "fork": first.fork, "call": call}
+        refusal = await self.append(run, event, envelope, is_open=is_open)
+        if not refusal and "asker" in (first.data or {}):
+            # The run does this too as it resumes, but by then our caller may have looked.
+            await self.rouse_askers(await asyncio.to_thread(Recording.load, self._bus.log, run))
+        return refusal
+
+    async def rouse_askers(self, woken: Recording) -> None:
+        """Wake the runs that left memory because this one did, once for each time it did."""
+        waits = [record.id for record in woken.own if record.is_a(builtin.RunWaiting)]
+        for agent, run in reversed([*woken.askers.items()]) if waits else ():
+            (first,) = await asyncio.to_thread(self._bus.log.stream, RUN + run, 1, 1)
+            envelope = {"agent": agent, "key": first.key, "cause": waits[-1]}
+            await self.append(run, builtin.AskedRunWoke(), envelope)
+
+    async def append(
+        self, run: str, event: builtin.Control, envelope: dict[str, Any], *, is_open: bool = True
+    ) -> str | None:
+        about = envelope.get("call"), envelope.get("cause")
         while True:
             earlier = await self._bus.stream(CONTROL + run)
             for record in earlier:
-                if record.call in (call, None):
+                if (record.call, record.cause) in (about, (None, None)):
                     return _TOO_LATE.get(type(record.event), "it is already decided")
             if not is_open:
                 return "its run has moved on"
@@ -62,7 +81,9 @@ class Controls:
                 continue
             return None
 
-    async def close_if_unserved(self, run: str, agent: str, *, fork: bool) -> None:
+    async def close_if_unserved(
+        self, run: str, agent: str, colleagues: Colleagues, *, fork: bool
+    ) -> None:
         """Closing a cancelled run needs none of its code, so do it here if nobody else will."""
         lock, log = fork_lock(run) if fork else agent_lock(agent), self._bus.log
         if not log.locks.acquire(lock):
@@ -72,6 +93,8 @@ class Controls:
             if not recording.ended and (reason := recording.cancel_reason):
                 pen = Pen(self._bus, recording)
                 pen.end(builtin.RunCancelled(reason=reason))
+                await self.rouse_askers(recording)
+                await colleagues.withdraw(recording)
                 await commit(pen)
         finally:
             log.locks.release(lock)

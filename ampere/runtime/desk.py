@@ -11,7 +11,7 @@ from ampere.bus import builtin
 from ampere.bus.bus import Bus
 from ampere.bus.record import Record
 from ampere.errors import AmpereError, ConflictError, ModelError, StorageError, UsageError, describe
-from ampere.journal.calls import derive_id
+from ampere.journal.calls import run_id_for
 from ampere.journal.pen import Pen
 from ampere.journal.recording import Recording
 from ampere.projections.otel.live import traced
@@ -24,10 +24,6 @@ logger = logging.getLogger("ampere")
 
 MAX_KEY_LENGTH = 500
 _LONGEST_PAUSE_SECONDS = 300
-
-
-def run_id_for(agent: str, event_id: str) -> str:
-    return derive_id(agent, event_id)
 
 
 class Desk:
@@ -225,6 +221,7 @@ class Desk:
         if not pen.recording.ended:
             pen.write(builtin.RunResumed())
             await commit(pen)
+            await self._world.colleagues.rouse_askers(pen.recording)
         return pen
 
     def _world_of(self, recording: Recording) -> World:

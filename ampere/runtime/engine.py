@@ -8,13 +8,15 @@ from contextlib import suppress
 import sqlalchemy as sa
 
 from ampere.bus import builtin
-from ampere.bus.bus import Bus
+from ampere.bus.bus import Bus, check_publishable
+from ampere.bus.event import Event
 from ampere.bus.record import Record
 from ampere.errors import AmpereError, ConflictError, StorageError, UsageError
 from ampere.journal.recording import Recording
 from ampere.plugins.grants import GRANTS
 from ampere.projections.questions import Questions
 from ampere.projections.runs import UNFINISHED, Runs
+from ampere.propel.asking import Colleagues
 from ampere.propel.blueprint import Blueprint
 from ampere.propel.surfaces import SURFACES, check_answer, secret_names
 from ampere.propel.vault import names_variable
@@ -24,6 +26,7 @@ from ampere.runtime.controls import Controls
 from ampere.runtime.desk import Desk
 from ampere.runtime.post import Post
 from ampere.runtime.results import Run, ended_run, one_run, read_run
+from ampere.runtime.switchboard import Switchboard
 from ampere.runtime.timekeeper import Timekeeper
 
 logger = logging.getLogger("ampere")
@@ -37,14 +40,14 @@ class Engine:
     def __init__(
         self,
         bus: Bus,
-        world: World,
+        world_with: Callable[[Colleagues], World],
         blueprints: Sequence[Blueprint],
         configuration: Configuration,
         execute: bool,
     ) -> None:
         self.configuration = configuration
         self.bus = bus
-        self.world = world
+        self.world = world = world_with(Switchboard(self))
         self.projector = world.projector
         self.controls = Controls(bus, self.projector)
         self.timekeeper = Timekeeper(bus, self.projector, self.controls)
@@ -105,6 +108,21 @@ class Engine:
             raise UsageError(f"there is no agent named {agent} here; the agents are: {known}")
         return self.posts[agent]
 
+    def match(self, event: Event, agent: str | None) -> Post:
+        """The one agent here that the event wakes."""
+        check_publishable(event)
+        posts = list(self.posts.values()) if agent is None else [self.post(agent)]
+        woken = [post for post in posts if isinstance(event, post.desk.blueprint.triggers)]
+        woken = [post for post in woken if not post.desk.blueprint.declines(lambda: event)]
+        kind = type(event).__wire_name__
+        if not woken:
+            names = ", ".join(post.name for post in posts)
+            raise UsageError(f"{kind} wakes no agent" + (f" among {names}" if names else ""))
+        if len(woken) > 1:
+            names = ", ".join(post.name for post in woken)
+            raise UsageError(f"{kind} wakes {names}; choose an agent with agent=")
+        return woken[0]
+
     # Steering
 
     async def answer(self, question_id: str, value: object, text: str) -> None:
@@ -132,7 +150,9 @@ class Engine:
             await self.controls.send(run.id, None, builtin.CancelRequested(reason=reason))
         while run.status in UNFINISHED:
             with suppress(ConflictError, TimeoutError):  # its process may die before it hears
-                await self.controls.close_if_unserved(run.id, run.agent, fork=bool(run.fork_of))
+                await self.controls.close_if_unserved(
+                    run.id, run.agent, self.world.colleagues, fork=bool(run.fork_of)
+                )
                 async with asyncio.timeout(_UPKEEP_SECONDS):
                     run = await self.wait(run.id)
         return run
@@ -149,18 +169,25 @@ class Engine:
         return await self.projector.read(read, Runs, Questions)
 
     async def wait(self, run_id: str, started_by: tuple[Post, Record] | None = None) -> Run:
+        found = await self.rested(run_id, started_by)
+        return ended_run(found) if isinstance(found, Recording) else found
+
+    async def rested(
+        self, run_id: str, started_by: tuple[Post, Record] | None = None
+    ) -> Run | Recording:
+        """A run that ends here comes as its recording, which spares a trip to the projections."""
         desks = [post.desk for post in self.posts.values()]
         for desk in desks:
             if run_id in desk.broken:
                 desk.wake(run_id, desk.broken[run_id][0])
         while True:
-            changed = asyncio.get_running_loop().create_future()
+            changed: asyncio.Future[Recording | None] = asyncio.Future()
             self._watchers.setdefault(run_id, []).append(changed)
             try:
                 if run := await self._at_rest(run_id, desks, started_by):
                     return run
                 if (recording := await changed) and recording.ended:
-                    return ended_run(recording)  # which spares a trip to the projections
+                    return recording
             finally:
                 self._watchers[run_id].remove(changed)
                 if not self._watchers[run_id]:

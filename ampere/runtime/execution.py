@@ -1,7 +1,7 @@
 """One stretch of a run in this process: from its claim until it ends, waits or is stopped."""
 
 import asyncio
-from typing import Any, Literal
+from typing import Any
 
 from ampere.bus import builtin
 from ampere.errors import DivergenceError, describe
@@ -13,6 +13,7 @@ from ampere.propel.blueprint import Blueprint
 from ampere.propel.cycle import Cycle, as_event
 from ampere.propel.phases import Outcome
 from ampere.propel.world import World
+from ampere.relay.budgets import askers
 
 
 class Execution:
@@ -29,6 +30,7 @@ class Execution:
             if behind:
                 _wait(pen, "turn", f"queued behind the waiting run {behind}")
             else:
+                askers.set(pen.recording.askers)
                 self._journal = Journal(pen.recording, pen.bus.codec, pen)
                 self._cycle = asyncio.create_task(Cycle(blueprint, self._journal, world).run())
                 await asyncio.wait([self._cycle])
@@ -36,6 +38,7 @@ class Execution:
         if self._cancel_reason and not pen.recording.ended:
             pen.end(builtin.RunCancelled(reason=self._cancel_reason))
         pen.sealed = True
+        await world.colleagues.withdraw(pen.recording)
         await commit(pen)
 
     def _conclude(self, pen: Pen, cycle: asyncio.Task[Outcome[Any]]) -> None:
@@ -46,7 +49,7 @@ class Execution:
                 event = as_event(cycle.result().output)
                 pen.end(builtin.RunCompleted(output=pen.write(event, OUTPUT).id if event else None))
             case Suspended() as suspended:
-                _wait(pen, "person", str(suspended))
+                _wait(pen, suspended.waits_for, str(suspended))
             case Diverged(error=error):
                 _wait(pen, "code", _advice(pen.recording.id, error), error.call)
             case Hindered(error=error):
@@ -86,9 +89,7 @@ async def commit(pen: Pen) -> None:
         raise halt.error from None
 
 
-def _wait(
-    pen: Pen, on: Literal["person", "turn", "code"], reason: str, call: str | None = None
-) -> None:
+def _wait(pen: Pen, on: builtin.WaitsFor, reason: str, call: str | None = None) -> None:
     controls = len(pen.recording.controls)
     pen.write(builtin.RunWaiting(waits_for=on, reason=reason, controls=controls, diverged_at=call))
 

@@ -1,4 +1,4 @@
-"""One run as a JSON Lines file: a header, then every event that replaying it needs."""
+"""A run as a JSON Lines file: a header, then every event that replaying it and its team needs."""
 
 import json
 from collections import defaultdict
@@ -37,11 +37,13 @@ class _Line(BaseModel, defer_build=True):
     cause: str | None
     depth: int
     fork: bool
+    to: str | None = None
+    askers: dict[str, str] | None = None
 
 
 def export_run(log: Log, run_id: str) -> str:
     recording = Recording.load(log, run_id)
-    records = [recording.trigger, *recording.records]
+    records = [recording.trigger, *(r for run in recording.team(log.stream) for r in run.records)]
     hashes = dict.fromkeys(digest for record in records for digest in record.attachments)
     records += [record for digest in hashes for record in log.stream(ATTACHMENT + digest)]
     header = _Header(ampere="run", format=FORMAT, run=run_id, events=len(records))
@@ -71,8 +73,7 @@ def read_export(path: str | PathLike[str], codec: Codec) -> Recording:
     own = streams[RUN + header.run]
     if not own:
         raise UsageError(f"{path} holds no event of run {header.run}")
-    inherited = [r for r in records[1:] if r.run not in (None, header.run)]
-    return Recording(records[0], own, inherited)
+    return Recording(records[0], own, records[1 : records.index(own[0])])
 
 
 def _read_lines(path: Path) -> tuple[_Header, list[_Line]]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from datetime import datetime
 from difflib import get_close_matches
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -29,6 +30,7 @@ from ampere.projections.questions import Questions
 from ampere.projections.runs import Runs
 from ampere.projections.spend import Spending
 from ampere.projections.timers import Timers
+from ampere.propel.asking import Colleagues
 from ampere.propel.blueprint import Blueprint
 from ampere.propel.world import World
 from ampere.relay.admission import Admission
@@ -37,7 +39,7 @@ from ampere.relay.config import Route
 from ampere.relay.ledger import Ledger
 from ampere.relay.model import Models, checked_chain
 from ampere.relay.relay import Relay, no_model
-from ampere.relay.router import Router, has_models
+from ampere.relay.router import Chain, Router, has_models
 from ampere.runtime.configuring import ConfigSource, Configuration
 from ampere.runtime.engine import Engine
 
@@ -62,6 +64,7 @@ class Options:
             raise UsageError("`clock` must give a datetime")
         self.db = db
         self.model = checked_chain(model)
+        self.only_model: Chain = ()  # takes every call, whatever model that names
         self.deps = deps
         self.limits = limits
         self.clock = clock
@@ -108,7 +111,7 @@ async def open_engine(options: Options) -> Engine:
         projector = Projector(log, [Gists(log), *options.projections])
         bus = Bus(log, options.clock)
         on_failure.pop_all()
-    world = _world(options, bus, projector)
+    world = partial(_world, options, bus, projector)
     engine = Engine(bus, world, options.blueprints, options.configuration, options.execute)
     try:
         engine.load_grants()
@@ -121,14 +124,15 @@ async def open_engine(options: Options) -> Engine:
     return engine
 
 
-def _world(options: Options, bus: Bus, projector: Projector) -> World:
+def _world(options: Options, bus: Bus, projector: Projector, colleagues: Colleagues) -> World:
     limits, grants = options.limits, Grants()
     relay = Relay(limits, options.codec.keys)
     router = Router(relay, options.model, lambda: options.configuration.current)
     budgets = [budget for blueprint in options.blueprints for budget in blueprint.budgets]
     admission = Admission(router, Ledger(bus, projector), grants, budgets, limits, bus.now)
     recall = Recall(projector, Meaning(bus, projector, relay, router, admission), bus.now)
-    return World(limits, options.deps, grants, projector, relay, router, admission, recall)
+    parts = grants, projector, relay, router, admission, recall, colleagues
+    return World(limits, options.deps, *parts, options.only_model)
 
 
 def _read_grants(

@@ -9,17 +9,19 @@ import sqlalchemy as sa
 from ampere.bus import builtin
 from ampere.bus.bus import Bus
 from ampere.bus.event import BUILTIN_PREFIX, Builtin
-from ampere.bus.record import RUN, Record
+from ampere.bus.record import CONTROL, RUN, Record
 from ampere.errors import ConflictError
+from ampere.journal.calls import run_id_for
 from ampere.projections.projector import Projector
 from ampere.projections.runs import UNFINISHED, Runs, runs
-from ampere.runtime.desk import Desk, fork_lock, run_id_for
+from ampere.runtime.desk import Desk, fork_lock
 
 # A restart reads at most this many events again.
 _CHECKPOINT_EVERY = 1000
 
 
 def agent_lock(name: str) -> str:
+    """Also the name of the stream that holds the agent's place in the log."""
     return f"agent:{name}"
 
 
@@ -31,7 +33,7 @@ class Post:
         self.checkpoint = 0
         self._bus = bus
         self._projector = projector
-        self._stream = f"agent:{self.name}"
+        self._stream = agent_lock(self.name)
         self._backlog: list[Record] | None = None
         self._admitted = False
         self._others_forks: set[str] = set()
@@ -78,8 +80,11 @@ class Post:
         ]
 
         def without_runs() -> list[Record]:
-            stream = self._bus.log.stream
-            return [t for t in triggers if not stream(RUN + run_id_for(self.name, t.id), last=1)]
+            stream, missed = self._bus.log.stream, []
+            for trigger in triggers:
+                if not stream(RUN + (run := run_id_for(self.name, trigger.id)), last=1):
+                    missed += [trigger, *stream(CONTROL + run)]  # its asker may have given up
+            return missed
 
         return unfinished, await asyncio.to_thread(without_runs)
 
@@ -119,6 +124,8 @@ class Post:
         too_deep = record.depth > self._bus.codec.limits.causal_depth
         if record.fork or too_deep or record.payload is None or not record.is_a(triggers):
             return False
+        if record.to:
+            return record.to == self.name
         if self.desk.blueprint.declines(lambda: record.event):
             return False
         if not record.type.startswith(BUILTIN_PREFIX):

@@ -21,7 +21,7 @@ from ampere.projections.questions import Questions
 from ampere.projections.runs import Runs, Status, runs
 from ampere.projections.spend import Spend, Spending, read_spend
 from ampere.projections.trace import Trace
-from ampere.projections.tracing import build_trace
+from ampere.projections.tracing import build_trace, shares
 from ampere.runtime.engine import POLL_SECONDS, Engine
 from ampere.runtime.exporting import export_run, write_export
 from ampere.runtime.remembering import Memories
@@ -69,7 +69,12 @@ class Reader:
     async def trace(self, run_id: str) -> Trace:
         """Everything a run did, rebuilt from the log."""
         recording = await self._recording(run_id)
-        return await asyncio.to_thread(build_trace, recording, await self._caused_by(recording.id))
+        trace = await asyncio.to_thread(build_trace, recording, await self._caused_by(recording.id))
+        if recording.asks:
+            trace.team = await asyncio.to_thread(
+                shares, recording.team(self._engine.bus.log.stream)
+            )
+        return trace
 
     async def _caused_by(self, run_id: str) -> Sequence[str]:
         query = sa.select(runs.c.id).where(runs.c.caused_by == run_id).order_by(runs.c.position)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, NoReturn, cast
 
@@ -23,12 +23,16 @@ from ampere.runtime.opening import codec_for
 
 @dataclass(frozen=True)
 class Replay:
-    """The code matched the record. `whole` is false if the record stops before the run's end."""
+    """The code matched the record. `whole` is false if the record stops before the run's end.
+
+    `runs` and `calls` count the asked runs too, where their agents were given.
+    """
 
     run: str
     calls: int
     whole: bool
     output: Any
+    runs: int = 1
 
 
 class _Unreachable:
@@ -48,14 +52,27 @@ async def replay(
     recording: Recording, blueprints: Sequence[Blueprint], codec: Codec, deps: object
 ) -> Replay:
     """Raises `DivergenceError` at the first difference."""
-    recording.check_whole()
-    name = recording.started.agent
-    blueprint = next((blueprint for blueprint in blueprints if blueprint.name == name), None)
-    if blueprint is None:
+    named = {blueprint.name: blueprint for blueprint in blueprints}
+    if (name := recording.started.agent) not in named:
         raise UsageError(f"run {recording.id} belongs to {name}, and no such agent was given")
+    replays = []
+    for run in await asyncio.to_thread(list, recording.team(codec.read_stream)):
+        try:
+            if blueprint := named.get(run.started.agent or ""):
+                replays.append(await _replay_one(run, blueprint, codec, deps))
+        except DivergenceError as error:
+            where = f"in run {run.id} of {run.started.agent}, " * (run is not recording)
+            raise DivergenceError(f"{where}{error}", error.call, error.diff) from None
+    return replace(replays[0], calls=sum(each.calls for each in replays), runs=len(replays))
+
+
+async def _replay_one(
+    recording: Recording, blueprint: Blueprint, codec: Codec, deps: object
+) -> Replay:
+    recording.check_whole()
     nothing = cast(Any, _Unreachable())
     journal = Journal(recording, codec, None)
-    cycle = Cycle(blueprint, journal, World(codec.limits, deps, *[nothing] * 6))
+    cycle = Cycle(blueprint, journal, World(codec.limits, deps, *[nothing] * 7))
     calls = sum(
         entry.finished and entry.start.is_a(EFFECTS) for entry in recording.entries.values()
     )

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Generic, Literal
+from typing import Any, Generic
 
 import sqlalchemy as sa
 from typing_extensions import TypeVar
 
-from ampere.bus.builtin import RunStarted, TextOutput
+from ampere.bus.builtin import RunStarted, TextOutput, WaitsFor
 from ampere.bus.event import UnknownEvent
 from ampere.bus.log import Log
 from ampere.bus.record import RUN, Record
@@ -37,7 +37,10 @@ class Question:
 
 @dataclass(frozen=True)
 class Run(Generic[Output_co]):
-    """A run at one moment. `reason` says why it failed, was cancelled or waits."""
+    """A run at one moment. `reason` says why it failed, was cancelled or waits.
+
+    `questions` are its own, and those of the runs that it waits for.
+    """
 
     id: str
     agent: str
@@ -48,11 +51,12 @@ class Run(Generic[Output_co]):
     started: datetime
     fork_of: str | None
     reason: str | None = None
-    waits_for: Literal["person", "turn", "code"] | None = None
+    waits_for: WaitsFor | None = None
     questions: Sequence[Question] = ()
 
 
 one_run = runs.select().where(runs.c.id == sa.bindparam("id"))
+_woken_by = runs.select().where(runs.c.caused_by == sa.bindparam("id")).order_by(runs.c.position)
 
 
 def read_run(db: sa.Connection, log: Log, row: Any) -> Run:
@@ -67,7 +71,7 @@ def read_run(db: sa.Connection, log: Log, row: Any) -> Run:
         row.fork_of,
         row.reason,
         row.waits_for,
-        read_questions(db, row.id) if row.status in UNFINISHED else (),
+        _questions_behind(db, row) if row.status in UNFINISHED else (),
     )
 
 
@@ -102,6 +106,15 @@ def read_questions(db: sa.Connection, run: str | None = None) -> list[Question]:
     which = questions.c.run == run if run else is_open
     rows = db.execute(questions.select().where(which).order_by(questions.c.position))
     return [_question(row) for row in rows if row.open]
+
+
+def _questions_behind(db: sa.Connection, row: Any) -> list[Question]:
+    found = read_questions(db, row.id)
+    if row.waits_for in ("person", "agent"):
+        for woken in db.execute(_woken_by, {"id": row.id}).all():
+            if woken.asker and woken.status in UNFINISHED:
+                found += _questions_behind(db, woken)
+    return found
 
 
 def _question(row: Any) -> Question:

@@ -10,11 +10,11 @@ from typing import Any, Generic, Protocol, Self, overload
 from typing_extensions import TypeVar
 
 from ampere.bus import builtin
-from ampere.bus.bus import Clock, check_publishable, checked_id, system_clock
+from ampere.bus.bus import Clock, checked_id, system_clock
 from ampere.bus.event import Event
 from ampere.bus.record import Record
 from ampere.errors import UsageError
-from ampere.journal.calls import derive_id
+from ampere.journal.calls import derive_id, run_id_for
 from ampere.limits import Limits
 from ampere.memory.importing import from_openai
 from ampere.plugins.grants import GRANTS, checked_subject
@@ -23,7 +23,6 @@ from ampere.projections.base import Projection
 from ampere.projections.otel.live import current_traceparent
 from ampere.relay.model import Models, checked_chain
 from ampere.runtime.configuring import ConfigSource
-from ampere.runtime.desk import run_id_for
 from ampere.runtime.forgetting import Forgotten, forget
 from ampere.runtime.forking import KEEP, fork
 from ampere.runtime.opening import Options, open_engine
@@ -219,7 +218,10 @@ class Runtime(Reader, Generic[Output_co]):
     # Going back
 
     async def replay(self, run_id: str) -> Replay:
-        """Run today's code against a run's record. Raises `DivergenceError` where they differ."""
+        """Run today's code against the record of a run and of the runs that it asked.
+
+        Raises `DivergenceError` where they differ.
+        """
         options, recording = self._options, await self._recording(run_id)
         return await replay(recording, options.blueprints, options.codec, options.deps)
 
@@ -244,20 +246,8 @@ class Runtime(Reader, Generic[Output_co]):
         return await asyncio.shield(fork(self._engine, parent, at, checked_chain(model), result))
 
     def _match(self, event: Event, agent: Producing[Any] | str | None) -> Post:
-        check_publishable(event)
-        posts = list(self._engine.posts.values())
-        if agent is not None:
-            posts = [self._engine.post(agent if isinstance(agent, str) else agent.name)]
-        woken = [post for post in posts if isinstance(event, post.desk.blueprint.triggers)]
-        woken = [post for post in woken if not post.desk.blueprint.declines(lambda: event)]
-        kind = type(event).__wire_name__
-        if not woken:
-            names = ", ".join(post.name for post in posts)
-            raise UsageError(f"{kind} wakes no agent" + (f" among {names}" if names else ""))
-        if len(woken) > 1:
-            names = ", ".join(post.name for post in woken)
-            raise UsageError(f"{kind} wakes {names}; choose an agent to follow, or use publish()")
-        return woken[0]
+        name = agent if agent is None or isinstance(agent, str) else agent.name
+        return self._engine.match(event, name)
 
 
 def run_sync(

@@ -148,6 +148,12 @@ class Spans:
             else:
                 facts = {"gen_ai.tool.call.result": result} if self._with_content else {}
                 self._finish(call, end.time, facts)
+        elif end.is_a(builtin.AgentAnswered):
+            asked = {"ampere.asked": (start.data or {}).get("agent")}
+            self._begin(
+                call, "ask_agent", start.time, asked | {"ampere.answer": data.get("status")}
+            )
+            self._finish(call, end.time, {})
         else:  # a question, whose wait may have outlasted any process
             self._begin(call, "ask_person", start.time, {"ampere.answer": data.get("status")})
             self._finish(call, end.time, {})

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from ampere.errors import UsageError, describe
-from ampere.runtime.desk import run_id_for
+from ampere.journal.calls import run_id_for
 from ampere.runtime.forking import KEEP
 from ampere.ui.api.overview import trigger_types
 from ampere.ui.api.wire import Site
