@@ -1,8 +1,8 @@
 """Agents that can be watched, stopped, resumed and trusted.
 
-The public API is the `__all__` of this module and of `ampere.cli`, `ampere.config`,
-`ampere.events`, `ampere.plugins`, `ampere.projections`, `ampere.surfaces`, `ampere.testing` and
-`ampere.ui`. Everything else may change.
+The public API is the `__all__` of this module and of `ampere.arcs`, `ampere.cli`,
+`ampere.config`, `ampere.events`, `ampere.plugins`, `ampere.projections`, `ampere.surfaces`,
+`ampere.testing` and `ampere.ui`. Everything else may change.
 """
 
 from ampere.bus.attachment import Attachment

@@ -14,6 +14,8 @@ PUBLIC = {
         Memory Message ModelError Observation Outcome Perception Plan Question Recollection Record
         Reply Run Runtime Spark StorageError Text ToolError ToolRequest ToolUse UsageError run_sync
         tool""",
+    "ampere.arcs": """Arc Assignment Board BoardChanged BoardTools Breakdown Goal Grade Meeting
+        Probe Report Role Ticket TicketAssigned TicketMoved TicketOpened Turn Verdict""",
     "ampere.cli": "Db ModelName command complain say",
     "ampere.config": "Budget Config ModelInfo Needs ProviderLimit Route reading",
     "ampere.events": """KnowledgeRetracted KnowledgeStored ModelCalled ModelFailed ModelReplied

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ampere.cli import (
+    board,
     demo,
     exporting,
     permitting,
@@ -16,6 +17,7 @@ from ampere.cli import (
     serving,
     spending,
     steering,
+    teams,
 )
 from ampere.cli.session import INTERRUPTED, Db, ModelName, command
 from ampere.cli.terminal import complain, say
@@ -53,6 +55,9 @@ for function in (
     remembering.outcomes,
     remembering.forget,
     spending.spend,
+    board.tickets,
+    board.threads,
+    board.status,
     serving.ui,
     serving.mcp,
 ):
@@ -68,6 +73,12 @@ for subcommand in (
     remembering.retract,
 ):
     knowledge.command()(command(subcommand))
+
+arc = typer.Typer(help="List, run and grade teams.", no_args_is_help=True)
+app.add_typer(arc, name="arc")
+arc.command("list")(command(teams.listing))
+arc.command("run")(command(teams.run))
+arc.command("eval")(command(teams.evaluate))
 
 
 def _show_version(asked: bool) -> None:

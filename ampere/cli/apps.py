@@ -1,4 +1,4 @@
-"""Finds the agents in a Python file or module."""
+"""Finds the agents in a Python file or module, or in an arc."""
 
 import importlib
 import importlib.util
@@ -8,6 +8,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ampere.arcs.arc import Arc
+from ampere.arcs.arc_files import SUFFIXES, arc_names
 from ampere.bus.attachment import Sources
 from ampere.bus.event import Builtin, Event
 from ampere.bus.registry import Registry
@@ -28,7 +30,11 @@ class App:
     def __init__(self, name: str) -> None:
         self.name = name
         try:
-            self._names = vars(_import(name))
+            is_arc = Path(name).suffix.lower() in SUFFIXES or (
+                "." not in name and name in arc_names(Path())
+            )
+            self._names = {"arc": Arc.load(name)} if is_arc else vars(_import(name))
+            self.arcs = self._instances(Arc)
             self.agents = self._find_agents()
         except UsageError:
             raise
@@ -46,9 +52,11 @@ class App:
             [*own, *(kind for b in self.blueprints for kind in b.event_types)]
         )
 
-    def runtime(
-        self, db: str, model: str | None, config: Path | None, *, execute: bool = True
-    ) -> Runtime:
+    @property
+    def is_one_team(self) -> bool:
+        return any(len(arc.agents) == len(self.agents) for arc in self.arcs)
+
+    def runtime(self, db: str, model: str | None, config: Path | None, **options: Any) -> Runtime:
         own = self._setting("config", Config | str | Path)
         if not config and isinstance(own, Config) and (file := default_config()):
             complain(f"{self.name} sets `config`, so {file} is not read", "note")
@@ -60,7 +68,7 @@ class App:
             deps=self.deps,
             projections=self._setting("projections", list | tuple) or (),
             limits=self.limits,
-            execute=execute,
+            **options,
         )
 
     def event(self, name: str, text: str) -> Event:
@@ -74,15 +82,20 @@ class App:
             raise UsageError(f"that is not a valid {name}: {describe(error)}") from None
 
     def _find_agents(self) -> list[Agent[Any, Any]]:
+        teams = [agent for arc in self.arcs for agent in arc.agents]
         if listed := self._setting("agents", list | tuple):
-            return list(listed)
-        made = {id(value): value for value in self._names.values() if isinstance(value, Agent)}
+            return [*listed, *(agent for agent in teams if agent not in listed)]
+        cast = [role.agent for arc in self.arcs for role in arc.roles]
+        made = [agent for agent in self._instances(Agent) if agent not in [*cast, *teams]] + teams
         unmade = [
             kind
             for kind in self._classes(Agent)
-            if names_its_trigger(kind) and kind not in map(type, made.values())
+            if names_its_trigger(kind) and kind not in map(type, made)
         ]
-        return [*made.values(), *(kind() for kind in unmade)]
+        return [*made, *(kind() for kind in unmade)]
+
+    def _instances(self, kind: type) -> list[Any]:
+        return [*{id(v): v for v in self._names.values() if isinstance(v, kind)}.values()]
 
     def _classes(self, base: type) -> list[Any]:
         public = (value for name, value in self._names.items() if not name.startswith("_"))

@@ -10,6 +10,7 @@ from ampere.bus import builtin
 from ampere.bus.event import Event
 from ampere.bus.plain import brief
 from ampere.bus.record import RUN, Record
+from ampere.cli.progress import board_line, member_line
 from ampere.cli.render import call_line, status
 from ampere.cli.terminal import say, styled
 from ampere.journal.calls import OUTPUT
@@ -27,13 +28,21 @@ _QUIET = {
 
 @asynccontextmanager
 async def shown_live(
-    runtime: Runtime, *, enabled: bool = True, forks: bool = False, after: int | None = None
+    runtime: Runtime,
+    *,
+    enabled: bool = True,
+    forks: bool = False,
+    after: int | None = None,
+    as_team: bool = False,
 ) -> AsyncIterator[None]:
-    """With `after`, begin with what has happened since that position."""
+    """With `after`, begin with what has happened since that position.
+
+    A team is shown `as_team`: its tasks and tool calls, since several may be writing at once.
+    """
     if not enabled:
         yield
         return
-    view, bus = _View(runtime), runtime._engine.bus
+    view, bus = (_TeamView if as_team else _View)(runtime), runtime._engine.bus
     now = bus.position
 
     async def show_all() -> None:
@@ -42,7 +51,8 @@ async def shown_live(
         async for record in live:
             await view.show(record)
 
-    with runtime.subscribe(Event, builtin.TextStreamed, forks=forks, buffer=_BUFFER) as live:
+    wanted = (Event,) if as_team else (Event, builtin.TextStreamed)
+    with runtime.subscribe(*wanted, forks=forks, buffer=_BUFFER) as live:
         showing = asyncio.create_task(show_all())
         try:
             yield
@@ -73,14 +83,17 @@ class _View:
         call = tracer.feed(record)
         if record.fork and record.phase == "learn":  # nothing of it is kept
             return
+        self._tell(record, run, call)
+        if record.is_a((builtin.RunEnded, builtin.RunWaiting)):
+            del self._runs[run]
+
+    def _tell(self, record: Record, run: str, call: Call | None) -> None:
         if line := self._call_line(run, call) if call else _life_line(record):
             self.end_line()
             is_news = record.is_a((builtin.RunStarted, builtin.RunResumed))
             switched = is_news or self._last_run.get(record.agent) != run
             self._last_run[record.agent] = run
             say(_margin(record), line, (f"  run {run}" * switched, "dim"))
-        if record.is_a((builtin.RunEnded, builtin.RunWaiting)):
-            del self._runs[run]
 
     async def _trace_up_to(self, record: Record, run: str) -> Tracer:
         tracer = Tracer()
@@ -117,6 +130,17 @@ class _View:
         if self._writing:
             say()
             self._writing = None
+
+
+class _TeamView(_View):
+    async def show(self, record: Record) -> None:
+        if line := board_line(record):
+            say(line)
+        await super().show(record)
+
+    def _tell(self, record: Record, run: str, call: Call | None) -> None:
+        if line := call and member_line(record.agent or "", call):
+            say(line)
 
 
 def _margin(record: Record) -> Text:

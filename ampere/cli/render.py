@@ -5,6 +5,7 @@ from typing import Any
 from rich.text import Text
 from rich.tree import Tree
 
+from ampere.arcs.changes import TaskMoved, TasksPlanned
 from ampere.bus import builtin
 from ampere.bus.messages import Usage
 from ampere.bus.plain import brief
@@ -22,14 +23,19 @@ from ampere.projections.trace import (
     Trace,
 )
 
-_COLOURS = {"completed": "green", "ok": "green", "running": "cyan", "waiting": "yellow"}
+_COLOURS = {
+    "green": ("completed", "ok", "done", "passed"),
+    "cyan": ("running", "in_progress", "in_review"),
+    "yellow": ("waiting", "blocked", "waiting_for_human"),
+    "dim": ("backlog", "ready", "pending", "deferred", "open", "resolved"),
+}
 _DENIAL = {"target", "permission", "reason", "detail"}
 _DOT = " · "
 _MOST_WOKEN = 40
 
 
 def status(name: str) -> tuple[str, str]:
-    return name, _COLOURS.get(name, "red")
+    return name, next((colour for colour, names in _COLOURS.items() if name in names), "red")
 
 
 def seconds(span: float | None) -> str:
@@ -131,6 +137,10 @@ def _note_line(note: EventNote) -> Text:
         corrects = f"corrects {data['corrects']}" if "corrects" in data else ""
         where = aside(f"{data['scope']} scope", corrects)
         return styled(("learns ", "blue"), brief(data["lesson"]), where)
+    if note.type == TasksPlanned.__wire_name__:
+        return styled(("plans ", "blue"), brief(", ".join(task["id"] for task in data["tasks"])))
+    if note.type == TaskMoved.__wire_name__:
+        return styled(("task ", "blue"), f"{data['task']} ", status(data["status"]))
     if note.type == builtin.OutcomeRecorded.__wire_name__:
         return styled(("outcome ", "blue"), "success" if data["succeeded"] else "failure")
     if "messages" in data and note.type.startswith("ampere.History"):

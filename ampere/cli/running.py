@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import sys
-from collections.abc import Awaitable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,10 +12,8 @@ import typer
 
 from ampere.bus.bus import checked_id, system_clock
 from ampere.bus.log import Log
-from ampere.cli import questions
 from ampere.cli.apps import App
-from ampere.cli.live import shown_live
-from ampere.cli.reading import run_json
+from ampere.cli.following import see_through
 from ampere.cli.render import count
 from ampere.cli.session import (
     DEFAULT_DB,
@@ -27,10 +24,9 @@ from ampere.cli.session import (
     Json,
     ModelName,
     RunId,
-    db_option,
     existing,
 )
-from ampere.cli.terminal import complain, say, say_json
+from ampere.cli.terminal import say, say_json
 from ampere.errors import DivergenceError, UsageError
 from ampere.journal.recording import Recording
 from ampere.projections.otel.live import continuing
@@ -69,7 +65,9 @@ async def run(
             return [await runtime.run(event, agent, id=event_id) for agent in woken]
 
         with continuing(os.environ.get("TRACEPARENT")):
-            return await _see_through(runtime, start(), db, as_json=as_json)
+            return await see_through(
+                runtime, start(), db, as_json=as_json, as_team=loaded.is_one_team
+            )
 
 
 async def resume(
@@ -93,11 +91,21 @@ async def resume(
             starts = runtime.events("ampere.RunStarted", "ampere.RunResumed", after=before)
             ids += [record.run or "" async for record in starts if record.agent in names]
             runs = [await runtime.wait(run) for run in dict.fromkeys(ids)]
-            waiting = await runtime.runs(status="waiting", limit=None) if not as_json else []
-            return runs + [run for run in waiting if run.agent in names and run.id not in ids]
+            if as_json:
+                return runs
+            waiting = await runtime.runs(status="waiting", limit=None)
+            runs += [run for run in waiting if run.agent in names and run.id not in ids]
+            members = {agent.name for arc in loaded.arcs for agent in arc.agents[1:]}
+            return [run for run in runs if run.agent not in members]  # their lead reports
 
-        return await _see_through(
-            runtime, carry_on(), db, as_json=as_json, forks=True, after=before
+        return await see_through(
+            runtime,
+            carry_on(),
+            db,
+            as_json=as_json,
+            forks=True,
+            after=before,
+            as_team=loaded.is_one_team,
         )
 
 
@@ -124,51 +132,7 @@ async def fork(
         async def start() -> list[Run]:
             return [await runtime.fork(run_id, at, model=model, result=replacement)]
 
-        return await _see_through(runtime, start(), db, as_json=as_json, forks=True)
-
-
-async def _see_through(
-    runtime: Runtime,
-    start: Awaitable[list[Run]],
-    db: str,
-    *,
-    as_json: bool,
-    forks: bool = False,
-    after: int | None = None,
-) -> int:
-    """Show the runs and all they cause, and put their questions to whoever is at the keyboard."""
-    known = {question.id for question in await runtime.inbox()}
-    async with shown_live(runtime, enabled=not as_json, forks=forks, after=after):
-        ids = [run.id for run in await start]
-        await runtime.idle()
-    while True:
-        asked = [q for q in await runtime.inbox() if q.run in ids or q.id not in known]
-        if as_json or not (asked and questions.at_keyboard()):
-            break
-        async with shown_live(runtime, forks=forks):
-            if not await questions.ask_inline(runtime, asked[0]):
-                break
-            await runtime.wait(asked[0].run)
-            await runtime.idle()
-    for question in () if as_json else asked:
-        questions.show_with_command(question, db_option(db))
-    return _report([await runtime.get(run) for run in ids], db, as_json=as_json)
-
-
-def _report(runs: Sequence[Run], db: str, *, as_json: bool) -> int:
-    status = 0
-    for run in runs:
-        if as_json:
-            say_json(run_json(run))
-        else:
-            next_step = f"diff {run.fork_of} {run.id}" if run.fork_of else f"trace {run.id}"
-            say((f"{run.status}; see: ampere {next_step}{db_option(db)}", "dim"))
-        if run.status in ("failed", "cancelled") or run.waits_for == "code":
-            complain(f"run {run.id}: {run.reason}", run.status)
-            status = FAILED
-    if not (runs or as_json):
-        say("No run is unfinished.")
-    return status
+        return await see_through(runtime, start(), db, as_json=as_json, forks=True)
 
 
 async def replay(

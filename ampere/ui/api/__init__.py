@@ -1,6 +1,6 @@
 """The JSON API. docs/api.md describes each route."""
 
-from ampere.ui.api import events, memory, overview, runs, steering, stream
+from ampere.ui.api import board, events, memory, overview, runs, steering, stream
 from ampere.ui.api.wire import get, post
 
 ROUTES = [
@@ -11,6 +11,7 @@ ROUTES = [
     get("/runs/{run}", runs.trace),
     get("/runs/{run}/events", events.of_run),
     get("/runs/{run}/executor", runs.executor),
+    get("/runs/{run}/team", runs.team),
     get("/diff", runs.diff),
     post("/runs/{run}/fork", steering.fork),
     post("/runs/{run}/cancel", steering.cancel),
@@ -23,6 +24,8 @@ ROUTES = [
     get("/inbox", steering.inbox),
     post("/inbox/{question}/answer", steering.answer),
     post("/inbox/{question}/dismiss", steering.dismiss),
+    get("/board", board.listing),
+    get("/board/{item}", board.one),
     get("/grants", steering.grants),
     post("/grants", steering.set_grant),
     get("/memory", memory.listing),

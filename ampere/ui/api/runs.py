@@ -52,6 +52,10 @@ async def trace(site: Site, run: str) -> object:
     return await site.runtime.trace(run)
 
 
+async def team(site: Site, run: str) -> object:
+    return {"team": (await site.runtime.trace(run)).team}
+
+
 async def executor(site: Site, run: str) -> object:
     found, locks = await site.runtime.get(run), site.engine.bus.log.locks
     for lock in [fork_lock(found.id)] * bool(found.fork_of) + [agent_lock(found.agent)]:

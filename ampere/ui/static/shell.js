@@ -8,6 +8,7 @@ import { View, trouble } from "./view.js";
 const PAGES = {
   runs: "Runs",
   inbox: "Inbox",
+  board: "Board",
   thoughts: "Thoughts",
   graph: "Graph",
   memory: "Memory",
@@ -59,6 +60,7 @@ async function readInfo() {
 async function scriptOf(name, path) {
   if (Object.hasOwn(info.pages, name)) return import(`../pages/${name}/page.js`);
   if (name === "runs" && path.length) return import("./run/page.js");
+  if (name === "board" && path.length) return import("./views/ticket.js");
   if (Object.hasOwn(PAGES, name) || name === "compare") return import(`./views/${name}.js`);
   throw Object.assign(new Error(`There is no page named ${name}`), { status: 404 });
 }

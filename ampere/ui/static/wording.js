@@ -65,6 +65,18 @@ const WORDS = {
       : d.status.replace("_", " "),
     "question",
   ],
+  AgentAsked: (d) => [`asks ${d.agent}`, "", "accent"],
+  AgentAnswered: (d) =>
+    d.status === "completed"
+      ? ["hears", d.data?.text ?? d.data ?? "", "accent"]
+      : ["no answer", `${d.status}: ${d.reason}`, "bad"],
+  AskedRunWoke: () => ["roused", "a run that it asked goes on"],
+  TasksPlanned: (d) => ["plans", d.tasks.map((task) => task.id).join(", ")],
+  TaskMoved: (d) => [
+    `task ${d.task}`,
+    d.status.replace("_", " "),
+    d.status === "failed" ? "bad" : "plain",
+  ],
   EscalationConsidered: (d) => [
     "confidence",
     `${d.confidence} is ${d.fired ? "below" : "not below"} ${d.threshold}`,

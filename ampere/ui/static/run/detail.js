@@ -96,6 +96,16 @@ function question(_, { start, end }) {
   ];
 }
 
+function agent(_, { start, end }) {
+  const { status, reason, data } = end?.data ?? {};
+  return [
+    facts({ Run: runLink(start.data.run), "Asked with": start.data.trigger }),
+    status
+      ? section(status === "completed" ? "Answer" : status, reason ?? (data && payload({ data })))
+      : h("p.muted", "It has not answered."),
+  ];
+}
+
 function other(view, { start, end }) {
   const name = builtin(start);
   if (name === "PermissionDenied") return withheld(view, start);
@@ -122,7 +132,7 @@ export function detail(view, row, state, fork) {
     fill(
       body,
       whole.start.data
-        ? ({ model, tool, question }[row.kind] ?? other)(view, whole, state)
+        ? ({ model, tool, question, agent }[row.kind] ?? other)(view, whole, state)
         : payload(whole.start),
       stored(whole, state.stepped),
     );

@@ -28,6 +28,7 @@ export function overview(view, { timeline, trigger, texts, relatives, stepped })
     timeline.status !== "running" &&
     timeline.events.findLast((event) => builtin(event)?.startsWith("Run")).data?.reason;
   const compareWith = (a, b) => h("a", { href: `#/compare/${a}/${b}` }, "compare");
+  const ticket = all("TasksPlanned")[0]?.data.item;
   const origin = first.data?.origin;
   const relative = (run) =>
     h(
@@ -84,6 +85,8 @@ export function overview(view, { timeline, trigger, texts, relatives, stepped })
         timeline.status,
         h(`p.prose.${timeline.status === "failed" ? "error" : ""}`, linked(brief(reason, 2000))),
       ),
+    ticket &&
+      section("Its team", h("a", { href: `#/board/${ticket}` }, `Tasks and cost, on ${ticket}`)),
     denials.length > 0 &&
       section(
         "Withheld by the gate",

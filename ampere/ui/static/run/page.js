@@ -15,7 +15,7 @@ import { Waterfall } from "./waterfall.js";
 
 const TICK_MS = 100;
 const RELATIVES_EVERY_MS = 2000;
-const IN_OVERVIEW = /^(Run|Model|PermissionDenied|KnowledgeRecalled|TextOutput)/;
+const IN_OVERVIEW = /^(Run|Model|PermissionDenied|KnowledgeRecalled|TextOutput|TasksPlanned)/;
 
 export default async function (view) {
   const run = await read(view);

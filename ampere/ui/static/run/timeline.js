@@ -6,6 +6,7 @@ const KINDS = {
   ModelCalled: "model",
   ToolCalled: "tool",
   QuestionAsked: "question",
+  AgentAsked: "agent",
   RunWaiting: "wait",
 };
 const ENDS = new Set([
@@ -14,6 +15,7 @@ const ENDS = new Set([
   "ModelFailed",
   "ToolFinished",
   "QuestionClosed",
+  "AgentAnswered",
 ]);
 const ANSWERS = new Set(["QuestionAnswered", "QuestionDismissed", "QuestionTimedOut"]);
 const NOTES = new Set(["ModelRetried", "ToolDispatched", ...ANSWERS]);

@@ -1,0 +1,101 @@
+"""Makes an arc's agents from its roles, and says what they would need to be granted."""
+
+import copy
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ampere.arcs.handovers import Assignment, Breakdown, Turn, Verdict
+from ampere.arcs.member import Member, Output
+from ampere.arcs.role import Role
+from ampere.arcs.stock import instructions_for
+from ampere.arcs.tools import BoardTools
+from ampere.errors import UsageError
+from ampere.plugins.files import Files
+from ampere.plugins.permissions import FileRead, FileWrite, Permission
+from ampere.plugins.plugin import Plugin, installed
+from ampere.plugins.terminal import Terminal
+from ampere.propel.agent import Agent
+from ampere.propel.blueprint import Blueprint
+from ampere.propel.sparks import Spark
+from ampere.relay.catalogue import Needs
+
+if TYPE_CHECKING:
+    from ampere.arcs.arc import Arc
+
+T = TypeVar("T", bound=Terminal)
+
+GRANTABLE = ("files", "terminal", "board")
+
+
+def cast(arc: "Arc") -> list[Agent[Any, Any]]:
+    agents = [(role, _player(arc, role)) for role in arc.roles if not role.command]
+    speakers = [agent.name for _, agent in agents if issubclass(Turn, Blueprint(agent).triggers)]
+    for role, agent in agents:
+        agent.plugins = [*agent.plugins, *(_plugin(arc, role, p, speakers) for p in role.plugins)]
+        about = "" if role.agent else instructions_for(role)
+        sparks = [_spark(arc.project, spark) for spark in role.sparks]
+        agent.sparks = [*agent.sparks, Spark(f"Role:{role.role}", about, role=role.role), *sparks]
+        needs = agent.needs or Needs()
+        floors = [f for f in (arc.minimum_rung, role.minimum_rung, needs.quality) if f is not None]
+        agent.needs = replace(needs, quality=max(floors)) if floors else agent.needs
+    return [agent for _, agent in agents]
+
+
+def _player(arc: "Arc", role: Role) -> Agent[Any, Any]:
+    splits = any(step.splits for step in arc._steps if step.role is role)
+    gives: type[Output] = Verdict if role.verdict else Breakdown if splits else str
+    agent: Agent[Any, Any] = Member(gives)
+    if role.agent is not None:
+        agent = role.agent() if isinstance(role.agent, type) else copy.copy(role.agent)
+        own = Blueprint(agent)
+        if not issubclass(Assignment, own.triggers):
+            raise UsageError(f"{own.name} cannot play {role.role}: an Assignment must wake it")
+        if gives is not str and not any(issubclass(kind, gives) for kind in own.outputs):
+            raise UsageError(f"{own.name} cannot play {role.role}: it must give a {gives.__name__}")
+    agent.name = arc._agent_of(role)
+    return agent
+
+
+def terminal(arc: "Arc", kind: type[T]) -> T:
+    """Its commands also find this Python, with what is installed in it."""
+    return kind(arc._root, [*dict.fromkeys([sys.prefix, sys.base_prefix])], arc.command_seconds)
+
+
+def _plugin(arc: "Arc", role: Role, plugin: Plugin | str, speakers: list[str]) -> Plugin | str:
+    match plugin:
+        case "files":
+            return Files(arc._root)
+        case "terminal":
+            return terminal(arc, Terminal)
+        case "board":
+            return BoardTools(speakers)
+        case str() if plugin not in installed():
+            known = ", ".join(sorted({*installed(), *GRANTABLE}))
+            raise UsageError(f"{role.role} names the unknown plugin {plugin!r}; there are {known}")
+    return plugin
+
+
+def _spark(project: Path, spark: Spark | str) -> Spark:
+    if isinstance(spark, Spark):
+        return spark
+    for file in (project / ".ampere/sparks").glob("*.spark.md"):
+        if file.name.casefold() == f"{spark}.spark.md".casefold():
+            return Spark.load(file)
+    return Spark(spark, f"Bring to this what you know of {spark}.")
+
+
+def permissions(arc: "Arc", plugins: Sequence[str]) -> dict[str, list[Permission]]:
+    if unknown := [name for name in plugins if name not in GRANTABLE]:
+        raise UsageError(f"an arc can be allowed {', '.join(GRANTABLE)}, not {unknown[0]!r}")
+    granted: dict[str, list[Permission]] = {}
+    for agent in arc.agents:
+        for plugin in agent.plugins:
+            if isinstance(plugin, Plugin) and plugin.manifest.id in plugins:
+                held = granted.setdefault(agent.name, [])
+                held += plugin.manifest.requires
+                if isinstance(plugin, Files | Terminal):
+                    held += [FileRead(plugin.root), FileWrite(plugin.root)]
+    return granted

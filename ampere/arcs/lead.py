@@ -1,0 +1,125 @@
+"""The agent that runs an arc, with no model: Charge in Plan, then Flow and Pulse in Execute."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ampere.arcs import changes, rules
+from ampere.arcs.board import Board
+from ampere.arcs.casting import terminal
+from ampere.arcs.flow import Flow
+from ampere.arcs.handovers import Assignment, Goal, Report
+from ampere.errors import ToolError
+from ampere.plugins.permissions import FileRead, FileWrite
+from ampere.plugins.terminal import CommandResult, Terminal
+from ampere.plugins.tools import tool
+from ampere.propel.agent import Agent
+from ampere.propel.context import Context
+from ampere.propel.phases import Lesson, Observation, Outcome, Perception, Plan, clip
+
+if TYPE_CHECKING:
+    from ampere.arcs.arc import Arc
+
+_PROJECT_FILES = ("AGENTS.md", "README.md")
+_PROJECT_CHARACTERS = 4000
+_A_DAY = 86_400  # the sandbox keeps the real time limit
+
+
+class Checker(Terminal):
+    """A check only looks, so after a crash it is simply made again."""
+
+    @tool(
+        requires=[
+            FileRead.of(lambda self: self._whole(FileRead)),
+            FileWrite.of(lambda self: self._whole(FileWrite)),
+        ],
+        idempotent=True,
+        timeout=_A_DAY,
+    )
+    async def run_command(self, command: str) -> CommandResult:
+        return await self.run(command)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Charge(Plan[Report]):
+    common: Assignment  # what every member is told
+
+
+class Lead(Agent[Goal, Report]):
+    max_memories = 3
+    max_history = 0
+
+    def __init__(self, arc: "Arc") -> None:
+        self.arc = arc
+        self.name = arc.name
+        self.budgets = [arc.budget] if arc.budget else []
+        if any(step.role.command for step in arc._steps):
+            self.plugins = [terminal(arc, Checker)]
+
+    def accepts(self, trigger: Goal) -> bool:
+        return trigger.arc == self.name
+
+    async def perceive(self, ctx: Context[Goal]) -> Perception:
+        return Perception(ctx.trigger.text)
+
+    async def plan(self, ctx: Context[Goal], observation: Observation) -> Plan[Report]:
+        goal = ctx.trigger.text
+        try:
+            for _ in self.plugins:  # before any model is paid for work that could not be checked
+                await ctx.use("run_command", command="true")
+        except ToolError as error:
+            raise ToolError(f"the checks need the terminal (--allow terminal): {error}") from None
+
+        async def read_project() -> str:
+            return _read_project(self.arc.project)
+
+        def begun(id: str) -> list[changes.BoardChanged]:
+            about: dict[str, Any] = {"title": clip(goal, 200), "description": goal}
+            return [
+                changes.TicketOpened(item=id, assignee=self.name, run=ctx.run_id, **about),
+                changes.TicketMoved(item=id, status="ready"),
+                changes.TicketMoved(item=id, status="in_progress"),
+            ]
+
+        lessons = tuple(f"{m.situation} => {m.lesson}" for m in observation.recollection.memories)
+        project, ticket = await ctx.read(read_project), await Board(ctx)._add("ticket", begun)
+        return _Charge(
+            common=Assignment(goal=goal, ticket=ticket, project=project, lessons=lessons)
+        )
+
+    async def execute(self, ctx: Context[Goal], plan: Plan[Report]) -> Report:
+        assert isinstance(plan, _Charge)
+        report = await Flow(ctx, self.arc, plan.common).run()
+        ending: dict[bool | None, changes.TicketStatus]
+        ending = {True: "done", False: "blocked", None: "in_review"}
+
+        def conclude(ticket: Any, tasks: Any) -> list[changes.BoardChanged]:
+            if ticket.status != "in_progress":  # a member left it blocked, or a person moved it
+                return []
+            return rules.move(ticket, tasks, ending[report.success], verdict_on(report))
+
+        await Board(ctx)._change(report.ticket, conclude)
+        return report
+
+    async def learn(self, ctx: Context[Goal], outcome: Outcome[Report]) -> Sequence[Lesson]:
+        if (report := outcome.output) is None:
+            return []
+        return [Lesson(clip(ctx.trigger.text), clip(f"{verdict_on(report)}. {report.result}"))]
+
+
+def verdict_on(report: Report) -> str:
+    if report.success is None:
+        return "no check is declared, so nothing says whether the goal was met"
+    failed = [f"{c.role} failed: {clip(c.detail, 200)}" for c in report.checks if not c.passed]
+    return "; ".join(failed) or "every check passed"
+
+
+def _read_project(project: Path) -> str:
+    texts = []
+    for file in ((project / name).resolve() for name in _PROJECT_FILES):
+        # A link must not carry a file from elsewhere to a model.
+        if file.is_file() and file.is_relative_to(project.resolve()):
+            with file.open(encoding="utf-8-sig", errors="replace") as opened:
+                texts.append(opened.read(_PROJECT_CHARACTERS).strip())
+    return "\n\n".join(texts)

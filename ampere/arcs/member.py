@@ -1,0 +1,38 @@
+"""The agent that plays a role, where the arc has none of the user's own for it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ampere.arcs.handovers import Assignment, Breakdown, Turn, Verdict
+from ampere.propel.agent import Agent
+from ampere.propel.context import Context
+from ampere.propel.phases import Lesson, Outcome, Perception
+from ampere.relay.shape import shape_of
+
+Output = str | Verdict | Breakdown
+
+
+class Member(Agent[Assignment | Turn, Output]):
+    """You are one member of a team. Do your own share, and leave the rest to the others.
+
+    Your reply is all that the next members will see of your work, so make it complete.
+    """
+
+    # The team's memory is its lead's, who passes on what it recalls.
+    max_memories = 0
+    max_history = 0
+    overlap = "parallel"
+
+    def __init__(self, gives: type[Output]) -> None:
+        self._gives = gives
+
+    async def perceive(self, ctx: Context[Assignment | Turn]) -> Perception:
+        at_work = isinstance(ctx.trigger, Assignment)
+        output = shape_of(self._gives if at_work else str)
+        ctx._brief = replace(ctx._brief, output=output, tools=at_work)
+        return Perception(str(ctx.trigger))
+
+    async def learn(
+        self, ctx: Context[Assignment | Turn], outcome: Outcome[Output]
+    ) -> Sequence[Lesson]:
+        return []
