@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint installs bench bench-ui bench-amplifier bench-meditator bench-gamebrain supervision recall kills
+.PHONY: demo test lint installs bench bench-ui bench-amplifier bench-meditator bench-gamebrain bench-teams supervision recall kills
 
 demo: $(VENV)/.local
 	$(BIN)/ampere demo
@@ -35,6 +35,9 @@ bench-meditator: $(VENV)/.dev
 
 bench-gamebrain: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.deciding
+
+bench-teams: $(VENV)/.dev .venv-peers/.ready
+	$(BIN)/python -m benchmarks.teams .venv-peers/bin/python
 
 supervision: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.supervision run .thoughts 0 1 2 3 4

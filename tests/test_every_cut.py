@@ -5,15 +5,17 @@ import random
 import shutil
 import sqlite3
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 
 from ampere import Agent, Event, Plan, Runtime, tool
+from ampere.arcs import Arc, Board, Breakdown, Role
 from ampere.bus.log import Log
 from ampere.events import ModelReplied, ToolCalled, ToolFinished
 from ampere.testing import ManualClock, ScriptedModel, ToolCall
 from tests.shop import assert_every_call_ends_once
+from tests.teams import NO, YES, playing
 
 
 class Ordered(Event):
@@ -118,29 +120,38 @@ def key_of(record):
     return f"{record.run}:{record.call}"
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-async def test_resuming_from_any_commit_gives_the_same_results_and_effects(
-    tmp_path, monkeypatch, seed
-):
+@contextmanager
+def commits():
+    """The position at which each commit ends."""
     boundaries, append = [], Log.append
 
     def watched(log, records):
         append(log, records)
         boundaries.append(records[-1].position)
 
-    whole = Scenario(seed)
-    with monkeypatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Log, "append", watched)
+        yield boundaries
+
+
+def cut_copy(db, cut):
+    copy = shutil.copy(db, db.with_stem(str(cut)))
+    with closing(sqlite3.connect(copy)) as connection, connection:
+        connection.execute("DELETE FROM ampere_events WHERE rowid > ?", (cut,))
+    return copy
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+async def test_resuming_from_any_commit_gives_the_same_results_and_effects(tmp_path, seed):
+    whole = Scenario(seed)
+    with commits() as boundaries:
         expected, records = await whole.play(tmp_path / "whole.db")
     assert {status for _, status, _ in expected} == {"completed"}
     assert (expected.total(), len(boundaries) > 30) == (8, True)
 
     chance = random.Random(seed)
     for cut in boundaries:
-        db = shutil.copy(tmp_path / "whole.db", tmp_path / f"{cut}.db")
-        with closing(sqlite3.connect(db)) as connection, connection:
-            connection.execute("DELETE FROM ampere_events WHERE rowid > ?", (cut,))
-        kept = records[:cut]
+        db, kept = cut_copy(tmp_path / "whole.db", cut), records[:cut]
         finished = {key_of(r) for r in kept if r.is_a(ToolFinished)}
         begun = {
             key_of(r)
@@ -163,3 +174,52 @@ async def test_resuming_from_any_commit_gives_the_same_results_and_effects(
         )
         replies = sum(record.is_a(ModelReplied) for record in kept)
         assert replies + len(resumed.model.requests) == len(whole.model.requests), cut
+
+
+async def play_a_team(db):
+    """A fan-out, a blocker that goes to a meeting and then to a person, and a review loop."""
+    review = Role("qa", verdict=True, returns_to="code", max_rounds=2)
+    arc = Arc("a", [Role("pm"), Role("code", for_each="pm", plugins=["board"]), review])
+    stuck = ToolCall("block_ticket", {"id": "T1", "reason": "How?", "kind": "design"})
+    minutes = '{"summary": "Unsure.", "settled": false, "actions": [{"title": "Find out"}]}'
+
+    def code(request):
+        told = request.messages[0].text
+        if "rejected" in told or told.endswith("easy"):
+            return "better" if "rejected" in told else "rough"
+        return [stuck, minutes, "rough"]
+
+    def unless_meeting(reply):
+        return lambda request: reply(request) if request.output.schema else "No idea."
+
+    model = playing(
+        pm=unless_meeting(lambda _: Breakdown(summary="two", parts=["easy", "hard"])),
+        code=code,
+        qa=unless_meeting(lambda request: YES if "better" in request.messages[0].text else NO),
+    )
+    async with Runtime(db, agents=arc.agents, model=model, grants=arc.grants("board")) as runtime:
+        run, board = await runtime.run(arc.goal("Build it"), id="goal"), Board(runtime)
+        await runtime.idle()
+        for question in await runtime.inbox():
+            await runtime.answer(question.id, {"answer": "Plainly."})
+        await runtime.idle()
+        assert (await runtime.replay(run.id)).whole
+        state = [
+            (await runtime.get(run.id)).output,
+            Counter(r.status for r in await runtime.runs()),
+        ]
+        for item in (*await board.tickets(), *await board.meetings()):
+            state += [item.id, item.status, await board.tasks(item.id)]
+            state += [post.text for post in await board.thread(item.id)]
+        replied = [record.position async for record in runtime.events(ModelReplied)]
+    return state, replied, len(model.requests)
+
+
+async def test_a_team_resumed_from_any_commit_ends_with_the_same_report_and_board(tmp_path):
+    with commits() as boundaries:
+        expected, replied, _ = await play_a_team(tmp_path / "whole.db")
+    assert expected[0].success and "Plainly." in expected and len(boundaries) > 50
+    for cut in boundaries:
+        state, _, calls = await play_a_team(cut_copy(tmp_path / "whole.db", cut))
+        assert state == expected, cut
+        assert calls == sum(position > cut for position in replied), cut

@@ -50,7 +50,8 @@ class Flow:
         self._plan(self._arc._steps)
         while ready := [step for step in self._waiting if all(map(self._passed, step.after))]:
             self._waiting = [step for step in self._waiting if step not in ready]
-            results = await self._ctx.parallel(*map(self._take, ready))
+            wave = [self._take(step) for step in ready]
+            results = await self._ctx.parallel(*wave) if wave[1:] else [await wave[0]]
             self._done.update(zip(ready, results, strict=True))
             self._rounds.update(ready)
             self._send_back([step for step in ready if not self._passed(step)])
@@ -112,7 +113,8 @@ class Flow:
             raise
         finally:
             doing.close()  # in case it never began
-        self._move(task, "failed" if done.objection else "completed", done.objection or done.text)
+        gist = done.work[0].text if len(done.work) == 1 else f"{len(done.work):,} parts"
+        self._move(task, "failed" if done.objection else "completed", done.objection or gist)
         return done
 
     async def _run(self, step: Step, command: str) -> _Done:

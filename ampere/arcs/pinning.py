@@ -14,6 +14,8 @@ from ampere.arcs.items import Meeting, Task, Ticket
 from ampere.arcs.tables import BoardTables, items, shown, tasks
 from ampere.bus.attachment import Mentioned
 from ampere.bus.bus import Bus
+from ampere.bus.event import BUILTIN_PREFIX
+from ampere.bus.record import Record
 from ampere.errors import ConflictError, NotFoundError, UsageError, describe
 from ampere.projections.projector import Projector
 
@@ -38,7 +40,11 @@ def as_item(row: Any) -> Ticket | Meeting:
 
 def read_tasks(db: sa.Connection, item_id: str) -> list[Task]:
     query = tasks.select().where(tasks.c.item == item_id).order_by(tasks.c.position, tasks.c.number)
-    return [Task.model_validate(row._mapping) for row in db.execute(query)]
+    found = [Task.model_validate(row._mapping) for row in db.execute(query)]
+    places = {task.id: place for place, task in enumerate(found)}
+    return sorted(
+        found, key=lambda task: places[task.part_of or task.id]
+    )  # parts follow their whole
 
 
 @dataclass(frozen=True)
@@ -68,21 +74,23 @@ class Pinboard:
                 await self._append(item_id, 0, lambda: found(item_id))  # noqa: B023
                 return item_id
 
-    async def change(self, item_id: str, decide: Decide) -> None:
+    async def change(self, item_id: str, decide: Decide) -> str:
+        """Returns a few words on what was done, for a trace."""
         while True:
             with suppress(ConflictError):
                 return await self._try_change(item_id, decide)
 
-    async def _try_change(self, item_id: str, decide: Decide) -> None:
+    async def _try_change(self, item_id: str, decide: Decide) -> str:
         earlier = await asyncio.to_thread(self.bus.log.stream, _STREAM + item_id)
-        if (cause := self.envelope.get("cause")) and any(r.cause == cause for r in earlier):
-            return
-        state = await self.read(lambda db: (read_item(db, item_id), read_tasks(db, item_id)))
-        await self._append(item_id, len(earlier), lambda: decide(*state))
+        made = [r for r in earlier if r.cause and r.cause == self.envelope.get("cause")]
+        if not made:
+            state = await self.read(lambda db: (read_item(db, item_id), read_tasks(db, item_id)))
+            made = await self._append(item_id, len(earlier), lambda: decide(*state))
+        return " ".join([item_id, *(record.type.removeprefix(BUILTIN_PREFIX) for record in made)])
 
     async def _append(
         self, item_id: str, after: int, make: Callable[[], Sequence[BoardChanged]]
-    ) -> None:
+    ) -> list[Record]:
         try:
             events = make()
         except ValidationError as error:
@@ -93,3 +101,4 @@ class Pinboard:
             for seq, event in enumerate(events, after + 1)
         ]
         await self.bus.commit(records)
+        return records

@@ -259,7 +259,9 @@ class RunPage {
       "Model calls": own("model"),
       "Tool calls": own("tool"),
       Tokens: erased ? "erased" : format.tokens(usage),
-      Cost: erased ? "erased" : format.cost(usage),
+      [own("agent") === "0" ? "Cost" : "Cost, without its team"]: erased
+        ? "erased"
+        : format.cost(usage),
       Key: key && h("a", { href: `#/runs${search({ key })}` }, format.brief(key, 40)),
     });
   }

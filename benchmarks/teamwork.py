@@ -1,0 +1,39 @@
+"""What each contender's team does, and how it is timed."""
+
+import asyncio
+import json
+import statistics
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from itertools import pairwise
+from pathlib import Path
+
+ROLES = 6
+GOALS = 200
+PARTS = (100, 200, 500, 1000)
+WORK = "x" * 500
+
+# Each is given a new folder. The first notes the time as each role does its work, for each goal.
+Chain = Callable[[Path], Awaitable[list[list[float]]]]
+FanOut = Callable[[Path, int], Awaitable[float]]
+
+
+def now() -> float:
+    return 1000 * time.perf_counter()
+
+
+def measure(chain: Chain, fan_out: FanOut) -> None:
+    def in_a_new_folder(work: Callable[..., Awaitable], *arguments: int):
+        with tempfile.TemporaryDirectory() as folder:
+            return asyncio.run(work(Path(folder), *arguments))
+
+    in_a_new_folder(fan_out, 20)  # to warm up
+    gaps = [b - a for goal in in_a_new_folder(chain) for a, b in pairwise(goal)]
+    assert len(gaps) == GOALS * (ROLES - 1)
+    figures = {
+        "hand-over, median": statistics.median(gaps),
+        "hand-over, p95": statistics.quantiles(gaps, n=20)[-1],
+    }
+    figures |= {f"fan-out of {parts}": in_a_new_folder(fan_out, parts) for parts in PARTS}
+    print(json.dumps(figures))
