@@ -13,9 +13,10 @@ ROLES = 6
 GOALS = 200
 PARTS = (100, 200, 500, 1000)
 WORK = "x" * 500
+WORK_SECONDS = 0.01  # of each role in a chain; a part of a fan-out takes no time
 
-# Each is given a new folder. The first notes the time as each role does its work, for each goal.
-Chain = Callable[[Path], Awaitable[list[list[float]]]]
+# Each is given a new folder. The first gives the moments at which each role began and ended work.
+Chain = Callable[[Path], Awaitable[list[tuple[float, float]]]]
 FanOut = Callable[[Path, int], Awaitable[float]]
 
 
@@ -29,7 +30,8 @@ def measure(chain: Chain, fan_out: FanOut) -> None:
             return asyncio.run(work(Path(folder), *arguments))
 
     in_a_new_folder(fan_out, 20)  # to warm up
-    gaps = [b - a for goal in in_a_new_folder(chain) for a, b in pairwise(goal)]
+    turns = enumerate(pairwise(in_a_new_folder(chain)), 1)
+    gaps = [began - ended for number, ((_, ended), (began, _)) in turns if number % ROLES]
     assert len(gaps) == GOALS * (ROLES - 1)
     figures = {
         "hand-over, median": statistics.median(gaps),

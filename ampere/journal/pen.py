@@ -1,7 +1,8 @@
 """Writes one run's stream. Events are buffered, and share the next commit."""
 
+import asyncio
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Protocol
 
@@ -21,6 +22,7 @@ secrets_in_use: ContextVar[Sequence[bytes]] = ContextVar("ampere_secrets", defau
 
 
 _UNWATCHED = nullcontext()
+_LINGER_SECONDS = 0.005
 
 
 class Watcher(Protocol):
@@ -45,6 +47,7 @@ class Pen:
         self._open = {call: None for call, entry in recording.entries.items() if not entry.end}
         self._last_result: Record | None = None
         self._fate = Fate()
+        self._flushing: asyncio.TimerHandle | None = None
 
     @classmethod
     def start(
@@ -121,8 +124,17 @@ class Pen:
         """Make every result durable, and let watchers see the rest."""
         if self._last_result and not self._last_result.position:
             await self.commit()
-        else:
-            self.flush()
+        elif self._buffer and not self._flushing:
+            # Most hooks return sooner, and then a commit of their own would only hold up the next.
+            self._flushing = asyncio.get_running_loop().call_later(
+                _LINGER_SECONDS, self._flush_late
+            )
+
+    def _flush_late(self) -> None:
+        self._flushing = None
+        if not self.sealed:
+            with suppress(StorageError):  # the run will hear of it at its own next commit
+                self.flush()
 
     def check_running(self, call: str) -> None:
         """Call before announcing an effect. A tool that is being waited for may finish its own."""
@@ -148,6 +160,9 @@ class Pen:
 
     def _take(self) -> tuple[list[Record], Mentioned | None]:
         records, self._buffer = self._buffer, []
+        if self._flushing:
+            self._flushing.cancel()
+            self._flushing = None
         if not self._mentioned:
             return records, None
         new = Mentioned({d: a for d, a in self._mentioned.items() if d not in self._stored})

@@ -22,8 +22,7 @@ class Recall:
         self, query: Query, spaces: Collection[str], agent: str, run: str | None
     ) -> tuple[KnowledgeRecalled, Denied | None]:
         """If the embedding model fails or is denied, words alone serve, and the event says so."""
-        words = query.words
-        if not (query.most and spaces and (words or query.subjects)):
+        if not (query.most and spaces and ((words := query.words) or query.subjects)):
             return KnowledgeRecalled(query="", memories=()), None
         similar, trouble = None, None
         if (model := self._meaning.model) and words:

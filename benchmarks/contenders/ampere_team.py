@@ -1,18 +1,27 @@
 """An arc of agents that use no model, with everything else at its default."""
 
+import asyncio
 from pathlib import Path
+from types import SimpleNamespace
 
-from ampere import Agent, Plan, Runtime
+from ampere import Agent, Perception, Plan, Runtime
 from ampere.arcs import Arc, Assignment, Breakdown, Role
-from benchmarks.teamwork import GOALS, ROLES, WORK, measure, now
+from benchmarks.teamwork import GOALS, ROLES, WORK, WORK_SECONDS, measure, now
 
 
 class Worker(Agent[Assignment, str]):
-    # As the members that an arc makes, whose memory is their lead's.
+    """It perceives and remembers as the members do that an arc makes."""
+
     max_memories = 0
 
+    async def perceive(self, ctx):
+        ctx.deps.began = now()
+        return Perception(str(ctx.trigger))
+
     async def plan(self, ctx, observation):
-        ctx.deps.append(now())
+        if ctx.deps.seconds:
+            await asyncio.sleep(ctx.deps.seconds)
+            ctx.deps.times.append((ctx.deps.began, now()))
         return Plan(WORK)
 
     async def learn(self, ctx, outcome):
@@ -25,18 +34,20 @@ class Splitter(Agent[Assignment, Breakdown]):
         return Plan(Breakdown(summary=WORK, parts=parts))
 
 
-async def chain(folder: Path) -> list[list[float]]:
-    arc, times = Arc("chain", [Role(f"r{n}", agent=Worker) for n in range(ROLES)]), []
-    async with Runtime(folder / "log.db", agents=arc.agents, deps=times) as runtime:
+async def chain(folder: Path) -> list[tuple[float, float]]:
+    arc = Arc("chain", [Role(f"r{n}", agent=Worker) for n in range(ROLES)])
+    watch = SimpleNamespace(seconds=WORK_SECONDS, times=[])
+    async with Runtime(folder / "log.db", agents=arc.agents, deps=watch) as runtime:
         for goal in range(GOALS):
             await runtime.run(arc.goal(f"goal {goal}"))
-    return [times[start : start + ROLES] for start in range(0, len(times), ROLES)]
+    return watch.times
 
 
 async def fan_out(folder: Path, parts: int) -> float:
     each = Role("work", agent=Worker, for_each="split", max_parts=parts)
     arc = Arc("fan", [Role("split", agent=Splitter), each, Role("join", agent=Worker)])
-    async with Runtime(folder / "log.db", agents=arc.agents, deps=[]) as runtime:
+    watch = SimpleNamespace(seconds=0)
+    async with Runtime(folder / "log.db", agents=arc.agents, deps=watch) as runtime:
         began = now()
         run = await runtime.run(arc.goal(str(parts)))
         assert len(run.output.work) == parts + 2

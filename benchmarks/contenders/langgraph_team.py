@@ -4,6 +4,7 @@ It is set up as in `langgraph_common`. A node is less than an agent: it has no r
 """
 
 import operator
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +15,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 
-from benchmarks.teamwork import GOALS, ROLES, WORK, measure, now
+from benchmarks.teamwork import GOALS, ROLES, WORK, WORK_SECONDS, measure, now
 from benchmarks.workload import require_full_sync
 
 
@@ -34,16 +35,17 @@ def compiled(builder: StateGraph, folder: Path) -> Iterator:
         )
 
 
-async def chain(folder: Path) -> list[list[float]]:
+async def chain(folder: Path) -> list[tuple[float, float]]:
     def work(_: State) -> State:
-        times[-1].append(now())
+        began = now()
+        time.sleep(WORK_SECONDS)
+        times.append((began, now()))
         return {"work": [WORK]}
 
     builder, times = StateGraph(State), []
     builder.add_sequence([(f"r{n}", work) for n in range(ROLES)]).add_edge(START, "r0")
     with compiled(builder, folder) as run:
         for goal in range(GOALS):
-            times.append([])
             run(goal)
     return times
 
