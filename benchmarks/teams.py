@@ -5,8 +5,6 @@ import statistics
 import subprocess
 import sys
 
-from benchmarks.teamwork import PARTS
-
 ROUNDS = 5
 
 
@@ -21,9 +19,9 @@ def main() -> None:
         {name: trial(python, name) for name, python in contenders.items()} for _ in range(ROUNDS)
     ]
     print("| Milliseconds |", " | ".join(contenders), "|")
-    for figure in ("hand-over, median", "hand-over, p95", *(f"fan-out of {n}" for n in PARTS)):
+    for figure in rounds[0]["ampere_team"]:
         cells = []
-        for name in contenders:
+        for name in (name for name in contenders if figure in rounds[0][name]):
             found = [each[name][figure] for each in rounds]
             cells.append(f"{statistics.median(found):.1f} ({min(found):.1f} to {max(found):.1f})")
         print(f"| {figure} |", " | ".join(cells), "|")

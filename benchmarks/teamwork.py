@@ -24,18 +24,18 @@ def now() -> float:
     return 1000 * time.perf_counter()
 
 
-def measure(chain: Chain, fan_out: FanOut) -> None:
+def measure(fan_out: FanOut, chains: dict[str, Chain]) -> None:
     def in_a_new_folder(work: Callable[..., Awaitable], *arguments: int):
         with tempfile.TemporaryDirectory() as folder:
             return asyncio.run(work(Path(folder), *arguments))
 
     in_a_new_folder(fan_out, 20)  # to warm up
-    turns = enumerate(pairwise(in_a_new_folder(chain)), 1)
-    gaps = [began - ended for number, ((_, ended), (began, _)) in turns if number % ROLES]
-    assert len(gaps) == GOALS * (ROLES - 1)
-    figures = {
-        "hand-over, median": statistics.median(gaps),
-        "hand-over, p95": statistics.quantiles(gaps, n=20)[-1],
-    }
+    figures = {}
+    for name, chain in chains.items():
+        turns = enumerate(pairwise(in_a_new_folder(chain)), 1)
+        gaps = [began - ended for number, ((_, ended), (began, _)) in turns if number % ROLES]
+        assert len(gaps) == GOALS * (ROLES - 1)
+        figures[f"{name}, median"] = statistics.median(gaps)
+        figures[f"{name}, p95"] = statistics.quantiles(gaps, n=20)[-1]
     figures |= {f"fan-out of {parts}": in_a_new_folder(fan_out, parts) for parts in PARTS}
     print(json.dumps(figures))

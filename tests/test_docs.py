@@ -11,6 +11,7 @@ import sys
 import pytest
 
 from ampere import Limits, Spark
+from ampere.arcs import Arc, Probe
 from ampere.config import Config
 from ampere.plugins import Manifest
 from ampere.ui.api import ROUTES
@@ -104,7 +105,7 @@ def test_concept_pages_name_real_code_and_tests():
 
 def test_every_command_limit_and_stored_event_is_documented(tmp_path):
     listed = ampere("--help", cwd=tmp_path).stdout.partition("Commands:")[2]
-    source = (ROOT / "ampere/bus/builtin.py").read_text()
+    source = "".join((ROOT / f"ampere/{f}.py").read_text() for f in ("bus/builtin", "arcs/changes"))
     parents = dict(re.findall(r"^class (\w+)\((\w+)\)", source, re.MULTILINE))
     for page, wanted in {
         "commands": [f"ampere {c}" for c in re.findall(r"^  (\w+)", listed, re.MULTILINE)],
@@ -119,6 +120,19 @@ def test_every_route_is_documented():
     text = (ROOT / "docs/api.md").read_text()
     routes = {f"{max(route.methods - {'HEAD'})} /api{route.path}" for route in ROUTES}
     assert set(re.findall(r"`((?:GET|POST) /api[^`]*)`", text)) == routes
+
+
+def test_the_manuals_arcs_and_suite_load(tmp_path):
+    def written(page):
+        return re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+    (tmp_path / ".ampere").mkdir()
+    texts = [*written("arcs.md"), *written("evaluation.md")]
+    for file, text in zip(["notes.yaml", ".ampere/arc.yaml", "suite.yaml"], texts, strict=True):
+        (tmp_path / file).write_text(text)
+    assert Arc.load(tmp_path / "notes.yaml").orchestration == "graph"
+    assert Arc.load("startup-saas", tmp_path).roles[2].max_rounds == 3
+    assert Probe.load(tmp_path / "suite.yaml")[0].minimum == 0.5
 
 
 def test_the_manuals_files_load(tmp_path):

@@ -1,11 +1,11 @@
-"""An arc of agents that use no model, with everything else at its default."""
+"""Agents that use no model, asking one another and in arcs. All else is at its default."""
 
 import asyncio
 from pathlib import Path
 from types import SimpleNamespace
 
 from ampere import Agent, Perception, Plan, Runtime
-from ampere.arcs import Arc, Assignment, Breakdown, Role
+from ampere.arcs import Arc, Assignment, Breakdown, Goal, Role
 from benchmarks.teamwork import GOALS, ROLES, WORK, WORK_SECONDS, measure, now
 
 
@@ -28,10 +28,36 @@ class Worker(Agent[Assignment, str]):
         return []
 
 
+class Asker(Worker):
+    """Does its work, and then asks the next agent."""
+
+    def __init__(self, number: int) -> None:
+        self.name, self.next = f"r{number}", f"r{number + 1}" * (number + 1 < ROLES)
+
+    async def execute(self, ctx, plan):
+        return await ctx.ask_agent(ctx.trigger, agent=self.next) if self.next else plan.output
+
+
+class Opener(Agent[Goal, str]):
+    async def plan(self, ctx, observation):
+        return Plan(await ctx.ask_agent(Assignment(goal=WORK, ticket="T1"), agent="r0"))
+
+
 class Splitter(Agent[Assignment, Breakdown]):
     async def plan(self, ctx, observation):
         parts = [f"part {number}" for number in range(int(ctx.trigger.goal))]
         return Plan(Breakdown(summary=WORK, parts=parts))
+
+
+async def asking(folder: Path) -> list[tuple[float, float]]:
+    agents, watch = (
+        [Opener(), *map(Asker, range(ROLES))],
+        SimpleNamespace(seconds=WORK_SECONDS, times=[]),
+    )
+    async with Runtime(folder / "log.db", agents=agents, deps=watch) as runtime:
+        for goal in range(GOALS):
+            await runtime.run(Goal(arc="none", text=f"goal {goal}"))
+    return watch.times
 
 
 async def chain(folder: Path) -> list[tuple[float, float]]:
@@ -55,4 +81,4 @@ async def fan_out(folder: Path, parts: int) -> float:
 
 
 if __name__ == "__main__":
-    measure(chain, fan_out)
+    measure(fan_out, {"hand-over": asking, "role to role": chain})

@@ -63,4 +63,4 @@ async def fan_out(folder: Path, parts: int) -> float:
 
 
 if __name__ == "__main__":
-    measure(chain, fan_out)
+    measure(fan_out, {"hand-over": chain})
