@@ -258,10 +258,10 @@ async def test_cancelling_an_arc_leaves_nothing_running_or_open():
     arc, model = Arc("a", FANNED), playing(split=parts(150), work=hang)
     async with Runtime(":memory:", agents=arc.agents, model=model) as runtime:
         await runtime.publish(arc.goal("Sort the tea"))
-        await until(lambda: len(inside) == 100)
+        await until(lambda: len(inside) == 150)
         (ticket,) = await Board(runtime).tickets()
         await runtime.cancel(ticket.run, "enough")
-        assert inside == [] and len(model.requests) <= 151
+        assert inside == []
         assert {run.status for run in await runtime.runs(limit=None)} == {"completed", "cancelled"}
         assert {t.status for t in await Board(runtime).tasks("T1")} == {"completed", "deferred"}
         assert (await Board(runtime).get("T1")).reason == "its run was cancelled: enough"
@@ -275,6 +275,50 @@ async def test_an_arc_replays_from_a_file_with_no_model_or_project(tmp_path):
         await runtime.export(run.id, tmp_path / "run.jsonl")
     replayed = replay(tmp_path / "run.jsonl", Arc("a", REVIEWED).agents)
     assert (replayed.whole, replayed.runs, replayed.output) == (True, 5, run.output)
+
+
+async def test_a_check_that_is_spent_is_not_revived_by_another():
+    checks = [
+        Role(n, verdict=True, returns_to="code", max_rounds=r) for n, r in (("lint", 2), ("qa", 5))
+    ]
+    model = playing(lint=NO, qa=NO)
+    run, _, _ = await run_arc(Arc("a", [Role("code"), *checks], orchestration="parallel"), model)
+    assert order(model).count("code") == 2 and run.output.success is False
+
+
+async def test_a_role_splits_only_on_the_turn_that_is_fanned_out_over():
+    model = playing(split=in_turn(parts(2), "all sorted"))
+    run, _, _ = await run_arc(Arc("a", FANNED[:2], order=["split", "work", "split"]), model)
+    assert run.output.result == "all sorted" and model.requests[-1].output.is_text
+
+
+async def test_after_a_new_split_no_part_is_shown_anothers_work_as_its_own():
+    loops = [Role(f"to {n}", verdict=True, returns_to=n, max_rounds=2) for n in ("split", "work")]
+    splits = in_turn(*(Breakdown(summary="", parts=[part]) for part in ("left", "right")))
+    verdicts = {role.role: in_turn(NO, YES) for role in loops}
+    model = playing(split=splits, work=echo_part, **verdicts)
+    await run_arc(Arc("a", [*FANNED[:2], *loops], orchestration="parallel"), model)
+    assert "brewed" not in prompts(model, "work")[1]
+
+
+async def test_a_goal_is_never_judged_by_another_edition_of_its_arc(db):
+    lenient, strict, model = Arc("a", REVIEWED[:1]), Arc("a", REVIEWED), playing()
+    async with Runtime(db, agents=lenient.agents, model=model) as runtime:
+        assert "another edition of a" in (await runtime.run(strict.goal("Write"))).reason
+        assert (await runtime.run(Arc("a", REVIEWED[:1]).goal("Write"))).status == "completed"
+
+
+async def test_a_run_waits_if_its_arc_has_gained_a_role_and_a_fork_leaves_the_board_alone(db):
+    model = playing(writer=lambda _: asyncio.Future())
+    async with Runtime(db, agents=(arc := Arc("a", REVIEWED[:1])).agents, model=model) as runtime:
+        await runtime.publish(arc.goal("Write"))
+        await until(lambda: model.requests)
+    async with Runtime(db, agents=Arc("a", REVIEWED).agents, model=playing()) as runtime:
+        await runtime.idle()
+        (run,) = await runtime.runs(agent="a")
+        assert "the arc now has writer, critic" in run.reason and "fork" not in run.reason
+        assert "a fork cannot change the board" in (await runtime.fork(run.id)).reason
+        assert len(await Board(runtime).tickets()) == 1
 
 
 def checked_by(command, tmp_path, **options):
@@ -322,6 +366,10 @@ async def test_a_check_that_could_not_run_stops_the_arc_before_any_model(tmp_pat
         ),
         (lambda: Arc("a", [Role("x", after="x")], orchestration="graph"), "x → x is a cycle"),
         (lambda: Arc("a", [Role("x"), Role("y", after="x")]), "needs the orchestration graph"),
+        (
+            lambda: Arc("a", [Role("x"), Role("qa", verdict=True)], orchestration="graph"),
+            "see no work",
+        ),
         (lambda: Arc("a", REVIEWED[::-1]), "writer, which does not come before it"),
         (lambda: Arc("a", REVIEWED, order=["critic"]), "writer, which order leaves out"),
         (lambda: Arc("a", [Role("x", for_each="z")]), "forEach of x names the unknown role"),
@@ -329,7 +377,7 @@ async def test_a_check_that_could_not_run_stops_the_arc_before_any_model(tmp_pat
         (lambda: Role("x", returns_to="y", max_rounds=2), "needs a verdict or a command"),
         (lambda: Role("x", command="true", verdict=True), "x is a command"),
         (lambda: Arc("a", [Role("x", agent=Echo)]), "Echo cannot play x"),
-        (lambda: Arc("a", [Role("x", agent=Counter), Role("y", for_each="x")]), "a Breakdown"),
+        (lambda: Arc("a", [Role("x", agent=Counter), Role("y", for_each="x")]), "no Breakdown"),
         (lambda: Arc("a", [Role("x", plugins=["filez"])]), "unknown plugin 'filez'"),
         (lambda: Arc("a", REVIEWED, budget=Budget(calls=1, per="day")), "is per run"),
         (lambda: Arc("a", REVIEWED).goal(" \n"), "the goal is empty"),

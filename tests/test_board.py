@@ -272,6 +272,32 @@ async def test_a_blocker_that_needs_approval_is_lifted_only_by_a_yes(answer, sta
         )
 
 
+async def test_a_persons_no_stops_the_team_and_a_cancelled_wait_frees_the_thread():
+    arc = Arc("a", [Role("code", plugins=["board"]), Role("ship")])
+    model = playing(code=[blocked("authorization"), "done"])
+    async with Runtime(
+        ":memory:", agents=arc.agents, model=model, grants=arc.grants("board")
+    ) as rt:
+        run = await rt.run(arc.goal("Store it"))
+        await rt.answer(run.questions[0].id, False)
+        assert (await rt.wait(run.id)).output.success is False and "ship" not in order(model)
+    async with team(playing(code=[blocked("authorization")])) as runtime:
+        await runtime.cancel((await runtime.run(TEAM.goal("Store it"))).id)
+        assert (await Board(runtime).get("T1")).thread == "open"
+
+
+async def test_a_plan_goes_on_after_part_of_it_is_forgotten():
+    planner = planning(lambda ctx: Board(ctx).plan("T1", ["fill"]), key=lambda self, e: "ada")
+    async with Runtime(":memory:", agents=[planner]) as runtime:
+        board = Board(runtime)
+        await board.open("Boil", assignee="Planner")
+        await runtime.run(Said(text="plan"))
+        await board.plan("T1", ["heat"])
+        await runtime.forget("ada")
+        await board.move_task("T1", "2", "in_progress")
+        assert await statuses(board, "T1") == ["in_progress"]
+
+
 async def test_a_vendor_is_only_waited_for():
     async with team(playing(code=[blocked("vendor"), "done"])) as runtime:
         assert (await runtime.run(TEAM.goal("Store it"))).status == "completed"

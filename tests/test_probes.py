@@ -1,5 +1,7 @@
 """Grading arcs, live and on recorded replies."""
 
+import asyncio
+
 import pytest
 
 from ampere import Agent, Plan, UsageError
@@ -102,6 +104,22 @@ async def test_a_replay_calls_no_model_that_is_named_and_matches_parts_with_thei
         model, config=Config(models={model.name: ModelInfo(quality=3)}), record=True
     )
     assert (await probe.run()).report == live.report and len(named.requests) == 6
+
+
+async def test_meetings_replay_whichever_began_first(tmp_path):
+    async def code(request):
+        is_slow = request.messages[0].text.endswith("slow")
+        await asyncio.sleep(0.3 * (is_slow and request.step == 1))
+        meet = ToolCall("hold_meeting", {"title": "Sync", "agenda": ["a", "b"][: 1 + is_slow]})
+        return [meet, '{"summary": "ok", "settled": true}', "done"]
+
+    split = Breakdown(summary="", parts=["slow", "quick"])
+    arc = Arc("a", [Role("pm"), Role("code", for_each="pm", plugins="board")])
+    probe = Probe(
+        "tea", arc, "Meet", {"max_calls": 10}, recording=tmp_path / "r.jsonl", allow="board"
+    )
+    model = playing(pm=lambda request: split if request.output.schema else "Yes.", code=code)
+    assert await probe.run(model, record=True) and await probe.run()
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """A team, and the order in which it works."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -16,6 +16,7 @@ from ampere.arcs.lead import Lead
 from ampere.arcs.role import SPELT_EITHER_WAY, Name, Names, Role
 from ampere.arcs.steps import Orchestration, Step, steps_of
 from ampere.errors import UsageError
+from ampere.journal.calls import derive_id
 from ampere.plugins.permissions import Permission
 from ampere.propel.agent import Agent
 from ampere.relay.budgets import Budget
@@ -65,7 +66,7 @@ class Arc:
         """The event that sets this arc to work."""
         if not text.strip():
             raise UsageError(f"the goal is empty; say what {self.name} is to do")
-        return Goal(arc=self.name, text=text)
+        return Goal(arc=self.name, text=text, edition=self._edition)
 
     def grants(self, *plugins: str) -> dict[str, list[Permission]]:
         """For `Runtime(grants=...)`: let its agents use "files", "terminal" or "board"."""
@@ -74,6 +75,12 @@ class Arc:
     @cached_property
     def _steps(self) -> list[Step]:
         return steps_of(self.roles, self.orchestration, self.order)
+
+    @cached_property
+    def _edition(self) -> str:
+        """Stands for all that decides how it works and is checked, alike in every process."""
+        roles = [replace(step.role, sparks=(), plugins=(), agent=None) for step in self._steps]
+        return derive_id(repr((roles, self.orchestration, str(self.workspace), self.budget)))
 
     @cached_property
     def _root(self) -> Path:

@@ -128,14 +128,18 @@ class Board:
         if not isinstance(within, Context):
             return await write(self._pinboard())
 
+        is_fork = within._journal.recording.started.fork
+
         async def change_board() -> Any:
             step, recording = current_tool.get(), within._journal.recording
             assert step is not None
+            if is_fork:
+                raise UsageError("a fork cannot change the board")
             first, cause = recording.started, recording.entries[step[0]].start.id
             envelope = {"agent": first.agent, "key": first.key, "depth": first.depth}
             return await write(replace(self._pinboard(), envelope=envelope | {"cause": cause}))
 
-        return await within.step(change_board, idempotent=True)  # type: ignore[no-any-return]
+        return await within.step(change_board, idempotent=True, read_only=is_fork)  # type: ignore[no-any-return]
 
     def _pinboard(self) -> Pinboard:
         within = self._within

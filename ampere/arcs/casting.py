@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ampere.arcs.handovers import Assignment, Breakdown, Turn, Verdict
-from ampere.arcs.member import Member, Output
+from ampere.arcs.handovers import Assignment, Turn
+from ampere.arcs.member import GIVES, Member
 from ampere.arcs.role import Role
 from ampere.arcs.stock import instructions_for
 from ampere.arcs.tools import BoardTools
@@ -45,16 +45,17 @@ def cast(arc: "Arc") -> list[Agent[Any, Any]]:
 
 
 def _player(arc: "Arc", role: Role) -> Agent[Any, Any]:
-    splits = any(step.splits for step in arc._steps if step.role is role)
-    gives: type[Output] = Verdict if role.verdict else Breakdown if splits else str
-    agent: Agent[Any, Any] = Member(gives)
+    agent: Agent[Any, Any] = Member()
     if role.agent is not None:
         agent = role.agent() if isinstance(role.agent, type) else copy.copy(role.agent)
         own = Blueprint(agent)
         if not issubclass(Assignment, own.triggers):
             raise UsageError(f"{own.name} cannot play {role.role}: an Assignment must wake it")
-        if gives is not str and not any(issubclass(kind, gives) for kind in own.outputs):
-            raise UsageError(f"{own.name} cannot play {role.role}: it must give a {gives.__name__}")
+        for gives in {GIVES[step.wants] for step in arc._steps if step.role is role} - {str}:
+            if not any(issubclass(kind, gives) for kind in own.outputs):
+                raise UsageError(
+                    f"{own.name} cannot play {role.role}: it gives no {gives.__name__}"
+                )
     agent.name = arc._agent_of(role)
     return agent
 

@@ -8,9 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from ampere.arcs.board import Board
 from ampere.arcs.changes import PlannedTask, TaskMoved, TasksPlanned, TaskStatus
-from ampere.arcs.handovers import Assignment, Breakdown, Check, Report, Verdict, Work
+from ampere.arcs.handovers import Assignment, Check, Report, Work
+from ampere.arcs.items import Ticket
+from ampere.arcs.member import GIVES
 from ampere.arcs.steps import Step
+from ampere.arcs.tools import BoardTools
 from ampere.errors import AmpereError, LimitError, ToolError, describe
 from ampere.propel.context import Context
 from ampere.propel.phases import as_text, clip
@@ -43,21 +47,36 @@ class Flow:
         self._tasks: dict[Step, str] = {}  # the id of each step's latest task
         self._turns: Counter[str] = Counter()
         self._rounds: Counter[Step] = Counter()
+        self._failures: Counter[Step] = Counter()
         self._done: dict[Step, _Done] = {}
         self._sent_back: dict[Step, tuple[_Done, str]] = {}
 
     async def run(self) -> Report:
         self._plan(self._arc._steps)
+        blocker = None
         while ready := [step for step in self._waiting if all(map(self._passed, step.after))]:
             self._waiting = [step for step in self._waiting if step not in ready]
             wave = [self._take(step) for step in ready]
             results = await self._ctx.parallel(*wave) if wave[1:] else [await wave[0]]
             self._done.update(zip(ready, results, strict=True))
             self._rounds.update(ready)
+            if blocker := await self._blocker():
+                break
             self._send_back([step for step in ready if not self._passed(step)])
+        why = "the ticket is blocked" if blocker else "a check before it failed"
         for step in self._waiting:
-            self._move(self._tasks[step], "deferred", "a check before it failed")
-        return self._report()
+            self._move(self._tasks[step], "deferred", why)
+        return self._report(blocker)
+
+    async def _blocker(self) -> Check | None:
+        """What a member could not get past, a person's no for one, stops the whole team."""
+        plugins = (plugin for agent in self._arc.agents for plugin in agent.plugins)
+        if not any(isinstance(plugin, BoardTools) for plugin in plugins):
+            return None
+        ticket = await Board(self._ctx).get(self._common.ticket)
+        if not isinstance(ticket, Ticket) or ticket.status != "blocked":
+            return None
+        return Check(ticket.id, False, f"it is blocked: {ticket.reason}", 1)
 
     def _passed(self, step: Step) -> bool:
         return step in self._done and not self._done[step].objection
@@ -77,11 +96,23 @@ class Flow:
             what = clip(step.role.command or step.role.instructions, 200) or name
             planned.append(PlannedTask(self._tasks[step], what, self._whose(step), tuple(after)))
         self._waiting = [s for s in self._arc._steps if s in self._waiting or s in steps]
-        self._note(TasksPlanned(item=self._common.ticket, tasks=tuple(planned)))
+        journal = self._ctx._journal
+        with journal.call() as call:
+            recorded = journal.state(
+                TasksPlanned(item=self._common.ticket, tasks=tuple(planned)), call
+            )
+            then, now = (", ".join(task.id for task in each) for each in (recorded.tasks, planned))
+            if then != now:
+                journal.diverge(call, f"the record plans {then}, but the arc now has {now}")
 
     def _send_back(self, rejected: Sequence[Step]) -> None:
         """The role that a check returns to works again, and so does all that builds on it."""
-        checks = [step for step in rejected if self._rounds[step] < (step.role.max_rounds or 0)]
+        self._failures.update(rejected)
+        spent = [s for s, failed in self._failures.items() if failed == s.role.max_rounds]
+        # Work that a check has failed for good is not done again, whoever asks.
+        checks = [
+            c for c in rejected if c.returns_to and not any(c.returns_to in s.before for s in spent)
+        ]
         targets = {check.returns_to for check in checks}
         again = [s for s in self._arc._steps if targets.intersection([s, *s.before])]
         for step in again:
@@ -152,11 +183,11 @@ class Flow:
         part = self._done[step.source].parts[index] if step.source and index is not None else None
         own, feedback = self._sent_back.get(step, (None, ""))
         earlier = [(s, self._done[s]) for s in step.before] + ([(step, own)] if own else [])
-        given = {"task": task, "part": part, "feedback": feedback}
+        given = {"task": task, "wants": step.wants, "part": part, "feedback": feedback}
         given["instructions"] = role.instructions if role.agent else ""
-        work = [w for other, done in earlier for w in _share_of(done, other, step, index)]
+        work = [w for other, done in earlier for w in _share_of(done, other, step, index, part)]
         assignment = self._common.model_copy(update={**given, "work": tuple(work)})
-        wanted: Any = Verdict if role.verdict else Breakdown if step.splits else None
+        wanted: Any = None if step.wants == "text" else GIVES[step.wants]
         answer: Any = await self._ctx.ask_agent(assignment, wanted, agent=self._whose(step))
         if role.verdict:
             objection = "" if answer.approved else answer.reason.strip() or "no reason was given"
@@ -177,26 +208,33 @@ class Flow:
         """In the run's own stream, where it shares the commit of a hand-over."""
         self._ctx._journal.note(change)
 
-    def _report(self) -> Report:
+    def _report(self, blocker: Check | None) -> Report:
         steps = self._arc._steps
         taken = [(step, self._done[step]) for step in steps if step in self._done]
         declared = [step for step in steps if step.role.is_check]
         results = [done.text for step, done in taken if not step.role.is_check]
+        checks = [
+            Check(
+                step.role.role, not done.objection, done.objection or done.text, self._rounds[step]
+            )
+            for step, done in taken
+            if step.role.is_check
+        ]
+        passed = all(map(self._passed, declared)) if declared else None
         return Report(
             ticket=self._common.ticket,
-            success=all(map(self._passed, declared)) if declared else None,
+            success=False if blocker else passed,
             result=results[-1] if results else "",
-            checks=tuple(
-                Check(s.role.role, not done.objection, done.objection or done.text, self._rounds[s])
-                for s, done in taken
-                if s.role.is_check
-            ),
+            checks=(*checks, blocker) if blocker else tuple(checks),
             work=tuple(w for step, done in taken if not step.role.is_check for w in done.work),
         )
 
 
-def _share_of(done: _Done, author: Step, reader: Step, index: int | None) -> Sequence[Work]:
+def _share_of(
+    done: _Done, author: Step, reader: Step, index: int | None, part: str | None
+) -> Sequence[Work]:
     """Of a fan-out, each part of another gets only its own match, or the log would grow squared."""
     if index is None or author.source is None:
         return done.work
-    return done.work[index : index + 1] if author.source is reader.source else ()
+    alike = done.work[index : index + 1] if author.source is reader.source else ()
+    return [work for work in alike if work.part == part]  # the work may have been split anew

@@ -1,6 +1,7 @@
 """The events that pass between an arc and its agents."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from pydantic import Field
 
@@ -9,10 +10,11 @@ from ampere.bus.event import Event
 
 
 class Goal(Event, name="arc.Goal"):
-    """Starts a run of the arc that has this name."""
+    """Starts a run of the arc that has this name. With an `edition`, only as it was then."""
 
     arc: str
     text: Words
+    edition: str | None = None
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Assignment(Event, name="arc.Assignment"):
     ticket: str
     task: str = ""
     instructions: str = ""
+    wants: Literal["text", "verdict", "breakdown"] = "text"
     part: str | None = None
     project: str = ""
     lessons: tuple[str, ...] = ()
@@ -68,7 +71,10 @@ class Verdict(Event, name="arc.Verdict"):
 
 
 class Turn(Event, name="arc.Turn"):
-    """A participant's turn at a meeting. Its output is what it says."""
+    """A participant's turn at a meeting. Its output is what it says.
+
+    `task` is the turn's place in the chair's work, which is the same in every run of that work.
+    """
 
     task: str
     title: str
@@ -92,6 +98,8 @@ class Check:
 
 class Report(Event, name="arc.Report"):
     """`success` is whether every check passed, and `None` if the arc declares none.
+
+    A ticket that a member leaves blocked counts as a failed check.
 
     `result` is the work of the last role that is not a check.
     """

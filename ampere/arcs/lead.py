@@ -10,7 +10,7 @@ from ampere.arcs.board import Board
 from ampere.arcs.casting import terminal
 from ampere.arcs.flow import Flow
 from ampere.arcs.handovers import Assignment, Goal, Report
-from ampere.errors import ToolError
+from ampere.errors import ToolError, UsageError
 from ampere.plugins.permissions import FileRead, FileWrite
 from ampere.plugins.terminal import CommandResult, Terminal
 from ampere.plugins.tools import tool
@@ -65,6 +65,15 @@ class Lead(Agent[Goal, Report]):
 
     async def plan(self, ctx: Context[Goal], observation: Observation) -> Plan[Report]:
         goal = ctx.trigger.text
+
+        async def edition() -> str:
+            return self.arc._edition
+
+        if ctx.trigger.edition not in (await ctx.read(edition), None):
+            raise UsageError(
+                f"the process that took this goal has another edition of {self.name}; "
+                "stop that process, or rename the arc"
+            )
         try:
             for _ in self.plugins:  # before any model is paid for work that could not be checked
                 await ctx.use("run_command", command="true")

@@ -9,6 +9,7 @@ from ampere.arcs import changes, rules
 from ampere.arcs.board import Board
 from ampere.arcs.handovers import Turn
 from ampere.errors import AmpereError, ToolError, describe
+from ampere.journal.calls import current_scope
 from ampere.propel.context import Context
 from ampere.propel.phases import as_text
 
@@ -61,14 +62,16 @@ class Sitting:
     async def _discuss(self, number: str, topic: str) -> None:
         await self._advance(number, "in_progress")
         self._said.append(f"Topic {number}: {topic}")
-        absent = [await self._hear(speaker, number, topic) for speaker in self._participants]
+        absent = [await self._hear(speaker, topic) for speaker in self._participants]
         if all(absent):
             raise ToolError(f"nobody spoke to topic {number}: {absent[0]}")
         await self._advance(number, "completed")
 
-    async def _hear(self, speaker: str, number: str, topic: str) -> str | None:
+    async def _hear(self, speaker: str, topic: str) -> str | None:
         """Returns why the speaker said nothing, if so."""
-        turn = Turn(task=f"{self.id}/{number}", title=self._title, topic=topic, said=self._said)
+        chairs = self._ctx._blueprint.name, getattr(self._ctx.trigger, "task", "")
+        place = " ".join([*map(str, chairs), current_scope.get().upcoming])
+        turn = Turn(task=place, title=self._title, topic=topic, said=self._said)
         author, absence = speaker, None
         try:
             said = await self._ctx.ask_agent(turn, agent=speaker)

@@ -11,6 +11,8 @@ from ampere.relay.shape import shape_of
 
 Output = str | Verdict | Breakdown
 
+GIVES: dict[str, type[Output]] = {"text": str, "verdict": Verdict, "breakdown": Breakdown}
+
 
 class Member(Agent[Assignment | Turn, Output]):
     """You are one member of a team. Do your own share, and leave the rest to the others.
@@ -22,13 +24,12 @@ class Member(Agent[Assignment | Turn, Output]):
     max_memories = 0
     max_history = 0
     overlap = "parallel"
-
-    def __init__(self, gives: type[Output]) -> None:
-        self._gives = gives
+    # Fan-outs have their own bound. One here would let chairs take every place their speakers need.
+    max_concurrent = 1_000_000
 
     async def perceive(self, ctx: Context[Assignment | Turn]) -> Perception:
-        at_work = isinstance(ctx.trigger, Assignment)
-        output = shape_of(self._gives if at_work else str)
+        at_work = isinstance(trigger := ctx.trigger, Assignment)
+        output = shape_of(GIVES[trigger.wants] if isinstance(trigger, Assignment) else str)
         ctx._brief = replace(ctx._brief, output=output, tools=at_work)
         return Perception(str(ctx.trigger))
 

@@ -43,7 +43,7 @@ def read_tasks(db: sa.Connection, item_id: str) -> list[Task]:
     found = [Task.model_validate(row._mapping) for row in db.execute(query)]
     places = {task.id: place for place, task in enumerate(found)}
     return sorted(
-        found, key=lambda task: places[task.part_of or task.id]
+        found, key=lambda task: places.get(task.part_of or task.id, 0)
     )  # parts follow their whole
 
 

@@ -89,7 +89,7 @@ def move_task(
     if isinstance(item, Ticket):
         _check_not_an_arcs(item)
     check_move(f"task {task_id} of {item.id}", TASK_MOVES, task.status, status)
-    ahead = [before for before in task.after if by_id[before].status in TASK_MOVES]
+    ahead = [other.id for other in tasks if other.id in task.after and other.status in TASK_MOVES]
     if status == "in_progress" and ahead:
         raise UsageError(f"task {task_id} of {item.id} must wait for task {ahead[0]}")
     if status == "blocked" and not note.strip():

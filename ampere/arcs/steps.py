@@ -22,6 +22,10 @@ class Step:
     returns_to: "Step | None" = None
     splits: bool = False
 
+    @property
+    def wants(self) -> str:
+        return "verdict" if self.role.verdict else "breakdown" if self.splits else "text"
+
 
 def steps_of(
     roles: Sequence[Role], orchestration: Orchestration, order: Sequence[str]
@@ -64,7 +68,18 @@ def steps_of(
             step.after += [step.source]
         if role.returns_to:
             step.returns_to = turn_of(role.returns_to, "returnsTo", step)
+    _refuse_blind_checks(steps)
     return _sorted(steps)
+
+
+def _refuse_blind_checks(steps: Sequence[Step]) -> None:
+    """One that comes first, and that nothing waits for, would pass judgement on no work."""
+    for step in steps:
+        is_apart = not (step.after or any(step in other.after for other in steps))
+        if step.role.is_check and is_apart and not all(other.role.is_check for other in steps):
+            raise UsageError(
+                f"the check {step.role.role} would see no work; say what it is `after`"
+            )
 
 
 def _splitting(source: Step, wanted_by: Role) -> Step:

@@ -146,7 +146,8 @@ def _close_with_run(db: sa.Connection, ended: Record) -> None:
     why = f"its run {'was ' * (status == 'cancelled')}{status}: {reason}" if reason else "skipped"
     for row in db.execute(items.select().where(items.c.live, items.c.run == ended.run)).all():
         _close_tasks(db, row.id, why)
-        _update(db, ended, row.id, {}, live=False)
+        thread = "open" if row.thread == "waiting_for_human" else row.thread
+        _update(db, ended, row.id, {}, live=False, thread=thread)
         if row.kind == "meeting":
             _update(db, ended, row.id, {"summary": why}, status="cancelled", thread="resolved")
         elif row.status == "in_progress":

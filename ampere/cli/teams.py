@@ -65,6 +65,10 @@ async def run(
     async with app.runtime(db, model, config, grants=arc.grants(*allowed)) as runtime:
         if (lacking := _not_granted(arc, runtime)) and not as_json:
             complain(f"the team could use more, with --allow {','.join(lacking)}", "note")
+        if not runtime._engine.post(arc.name).serving:
+            complain(
+                f"another process has {arc.name}, and will use its own model and folder", "note"
+            )
 
         async def start() -> list[Run]:
             return [await runtime.run(event, arc.name, id=event_id)]

@@ -8,6 +8,7 @@ from ampere.errors import DivergenceError, describe
 from ampere.journal.calls import OUTPUT
 from ampere.journal.journal import Journal
 from ampere.journal.pen import Pen
+from ampere.journal.recording import Recording
 from ampere.journal.signals import Diverged, Hindered, Stopped, Suspended
 from ampere.propel.blueprint import Blueprint
 from ampere.propel.cycle import Cycle, as_event
@@ -51,7 +52,7 @@ class Execution:
             case Suspended() as suspended:
                 _wait(pen, suspended.waits_for, str(suspended))
             case Diverged(error=error):
-                _wait(pen, "code", _advice(pen.recording.id, error), error.call)
+                _wait(pen, "code", _advice(pen.recording, error), error.call)
             case Hindered(error=error):
                 raise error
             case Stopped():
@@ -94,8 +95,11 @@ def _wait(pen: Pen, on: builtin.WaitsFor, reason: str, call: str | None = None) 
     pen.write(builtin.RunWaiting(waits_for=on, reason=reason, controls=controls, diverged_at=call))
 
 
-def _advice(run: str, error: DivergenceError) -> str:
+def _advice(run: Recording, error: DivergenceError) -> str:
+    fork = f"or `ampere fork APP {run.id} --at {error.call}`, " * (
+        not run.asks
+    )  # a fork cannot ask
     return (
         f"the code no longer fits this run: {error}. Restore the code, "
-        f"or `ampere fork APP {run} --at {error.call}`, or `ampere cancel {run}`"
+        f"{fork}or `ampere cancel {run.id}`"
     )
