@@ -59,7 +59,7 @@ $(VENV)/.local: pyproject.toml constraints.txt | $(BIN)/python
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.local
-	$(INSTALL) --editable ".[local,embeddings,mcp,otel,dev]"
+	$(INSTALL) --editable ".[local,embeddings,mcp,otel,postgres,dev]"
 	@touch $@
 
 .venv-peers/.ready: benchmarks/peers.txt

@@ -23,10 +23,13 @@ class Limits:
     budgeted_reply_tokens: int = 8192
     tool_seconds: float = 300
     shutdown_seconds: float = 10
+    takeover_seconds: float = 30
 
     def __post_init__(self) -> None:
         for field in fields(self):
             if not getattr(self, field.name) >= 0:
                 raise UsageError(f"Limits.{field.name} cannot be negative")
+        if self.takeover_seconds < 1:
+            raise UsageError("Limits.takeover_seconds must be at least 1")
         if self.nesting > DEEPEST_JSON:
             raise UsageError(f"Limits.nesting can be at most {DEEPEST_JSON}")

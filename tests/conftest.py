@@ -4,7 +4,8 @@ import signal
 import pytest
 from hypothesis import settings
 
-from tests import browser
+from ampere.bus.location import Location
+from tests import browser, postgres
 from tests.provider import Provider
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -37,6 +38,46 @@ def no_outside_settings(monkeypatch):
 @pytest.fixture
 def db(tmp_path):
     return tmp_path / "ampere.db"
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    if not postgres.PROGRAMS:
+        pytest.skip("needs PostgreSQL's server programs")
+    with postgres.Cluster() as running:
+        yield running
+
+
+@pytest.fixture
+def url(cluster):
+    """An empty PostgreSQL database."""
+    return cluster.new_database()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--every-store", action="store_true", help="Treat all tests as the contract.")
+
+
+def pytest_generate_tests(metafunc):
+    marked = metafunc.definition.get_closest_marker
+    if (marked("contract") or metafunc.config.getoption("every_store")) and not marked("sqlite"):
+        metafunc.parametrize("store", ["sqlite", "postgres"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def store(request, monkeypatch):
+    """For the contract's second turn, each log that this process opens is a database instead."""
+    if getattr(request, "param", None) != "postgres":
+        return
+    cluster, urls, locate = request.getfixturevalue("cluster"), {}, Location.__init__
+
+    def elsewhere(location, db):
+        locate(location, db)
+        if not location.url:
+            place = location.path or object()
+            locate(location, urls.get(place) or urls.setdefault(place, cluster.new_database()))
+
+    monkeypatch.setattr(Location, "__init__", elsewhere)
 
 
 @pytest.fixture

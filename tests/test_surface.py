@@ -16,7 +16,7 @@ PUBLIC = {
         tool""",
     "ampere.arcs": """Arc Assignment Board BoardChanged BoardTools Breakdown Goal Grade Meeting
         Probe Report Role Ticket TicketAssigned TicketMoved TicketOpened Turn Verdict""",
-    "ampere.cli": "Db ModelName command complain say",
+    "ampere.cli": "Db ModelName command complain existing say",
     "ampere.config": "Budget Config ModelInfo Needs ProviderLimit Route reading",
     "ampere.events": """KnowledgeRetracted KnowledgeStored ModelCalled ModelFailed ModelReplied
         ModelRetried PermissionDenied PermissionGranted PermissionRevoked PhaseEntered PhaseExited

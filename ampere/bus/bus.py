@@ -6,7 +6,7 @@ import secrets
 from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from ampere.bus.attachment import Mentioned
 from ampere.bus.event import Builtin, Event
@@ -34,6 +34,18 @@ def check_publishable(event: object) -> None:
         raise UsageError(f"only Ampere itself writes {event.__wire_name__}")
 
 
+class Elsewhere(Protocol):
+    """Other processes, if the log's database can carry word to them."""
+
+    def is_read(self, run: str) -> bool: ...
+
+    def reader_came(self) -> None: ...
+
+    def show(self, record: Record) -> None: ...
+
+    async def close(self) -> None: ...
+
+
 class Bus:
     def __init__(self, log: Log, clock: Clock) -> None:
         self.log = log
@@ -44,9 +56,12 @@ class Bus:
         self._listeners_by_type: dict[type[Event], list[Listener]] = {}
         self._subscriptions: dict[str | None, list[Subscription]] = {}
         self.texts: dict[tuple[str, str | None], Record] = {}  # replies that are being streamed
+        self.elsewhere: Elsewhere | None = None
         self._writer = Writer(log, self.position, self._dispatch)
 
     async def close(self) -> None:
+        if self.elsewhere:
+            await self.elsewhere.close()
         await self._writer.close()
         for subscriptions in list(self._subscriptions.values()):
             for subscription in list(subscriptions):
@@ -144,13 +159,33 @@ class Bus:
         self.codec.registry.add(*types)
         subscription = Subscription(types, forks or run is not None, buffer, forget)
         self._subscriptions.setdefault(run, []).append(subscription)
+        if self.elsewhere and subscription._wants_text(False):
+            self.elsewhere.reader_came()
         return subscription
 
     def text_readers(self, run: str, fork: bool) -> list[Subscription]:
         candidates = (*self._subscriptions.get(run, ()), *self._subscriptions.get(None, ()))
         return [subscription for subscription in candidates if subscription._wants_text(fork)]
 
+    def has_text_readers(self, run: str, fork: bool) -> bool:
+        return bool(
+            self.text_readers(run, fork) or (self.elsewhere and self.elsewhere.is_read(run))
+        )
+
+    def runs_being_read(self) -> list[str | None]:
+        """Those whose text has a reader here. `None` stands for all."""
+        return [
+            run
+            for run, readers in self._subscriptions.items()
+            if any(reader._wants_text(False) for reader in readers)
+        ]
+
     def show_text(self, record: Record) -> None:
+        self.offer_text(record)
+        if self.elsewhere:
+            self.elsewhere.show(record)
+
+    def offer_text(self, record: Record) -> None:
         self.texts[record.stream, record.call] = record
         for subscription in self.text_readers(record.run or "", record.fork):
             subscription._offer(record)

@@ -2,19 +2,28 @@
 
 import hashlib
 from pathlib import Path
+from typing import Protocol
 
 from filelock import BaseFileLock, FileLock, Timeout
 
 from ampere.errors import StorageError
 
 
-class Locks:
+class Locks(Protocol):
+    def acquire(self, name: str, wait_seconds: float = 0) -> bool:
+        """Take the lock unless anyone, this process included, has it."""
+
+    def release(self, name: str) -> None: ...
+
+    def release_all(self) -> None: ...
+
+
+class FileLocks:
     def __init__(self, log: Path | None) -> None:
         self._folder = Path(f"{log}-locks") if log else None
         self._held: dict[str, BaseFileLock | None] = {}
 
     def acquire(self, name: str, wait_seconds: float = 0) -> bool:
-        """Take the lock unless anyone, this process included, has it."""
         if name in self._held:
             return False
         lock = None

@@ -23,6 +23,8 @@ LOCK_SECONDS = 30
 
 _ROWS_A_STATEMENT = 2000
 
+Row = tuple[str, int, str, bytes]  # stream, sequence number, type and state
+
 
 class Recorder(SQLiteApplicationRecorder):
     """Adds the reads that the recorder lacks: streams with their positions, and stream names."""
@@ -54,7 +56,7 @@ class Recorder(SQLiteApplicationRecorder):
             # A short write-ahead file is soon reused, and overwriting syncs faster than growing.
             connection.cursor().execute("PRAGMA wal_autocheckpoint=128")
 
-    def insert_rows(self, rows: Sequence[tuple[str, int, str, bytes]]) -> range:
+    def insert_rows(self, rows: Sequence[Row]) -> range:
         """Commit the rows together, and return their positions.
 
         The recorder's own insert runs a statement a row. Each gives up the GIL, and getting it
@@ -70,6 +72,15 @@ class Recorder(SQLiteApplicationRecorder):
                         _insert(cursor, rows[start : start + _ROWS_A_STATEMENT])
             return range(cursor.lastrowid - len(rows) + 1, cursor.lastrowid + 1)
 
+    def select_after(
+        self, after: int, limit: int, through: int | None, types: Sequence[str]
+    ) -> Sequence[Notification]:
+        return self.select_notifications(after + 1, limit, through, types)
+
+    def select_last(self, stream: str) -> Sequence[Notification]:
+        rows = self.select_events(stream, desc=True, limit=1)
+        return self.select_stream(stream, *[rows[0].originator_version] * 2) if rows else ()
+
     def select_stream(self, stream: str, first: int, last: int) -> Sequence[Notification]:
         with self.datastore.transaction(commit=False) as cursor:
             cursor.execute(
@@ -79,14 +90,17 @@ class Recorder(SQLiteApplicationRecorder):
             )
             return [Notification(*row) for row in cursor.fetchall()]
 
+    def select_damage(self) -> list[str]:
+        with self.datastore.transaction(commit=False) as cursor:
+            cursor.execute("PRAGMA integrity_check")
+            return [row[0] for row in cursor.fetchall() if row[0] != "ok"]
+
     def select_holding(self, needle: bytes) -> Sequence[Notification]:
         with self.datastore.transaction(commit=False) as cursor:
             cursor.execute(f"SELECT *, rowid FROM {TABLE} WHERE instr(state, ?)", (needle,))
             return [Notification(*row) for row in cursor.fetchall()]
 
-    def rewrite(
-        self, states: Sequence[tuple[bytes, int]], new: tuple[str, int, str, bytes]
-    ) -> None:
+    def rewrite(self, states: Sequence[tuple[bytes, int]], new: Row) -> None:
         with self.datastore.transaction(commit=True) as cursor:
             _insert(cursor, [new])
             cursor.executemany(f"UPDATE {TABLE} SET state=? WHERE rowid=?", states)
@@ -112,7 +126,7 @@ class Recorder(SQLiteApplicationRecorder):
             return [row[0] for row in cursor.fetchall()]
 
 
-def _insert(cursor: SQLiteCursor, rows: Sequence[tuple[str, int, str, bytes]]) -> None:
+def _insert(cursor: SQLiteCursor, rows: Sequence[Row]) -> None:
     marks = ",".join(["(?,?,?,?)"] * len(rows))
     cursor.execute(f"INSERT INTO {TABLE} VALUES {marks}", [*chain.from_iterable(rows)])
 

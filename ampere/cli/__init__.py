@@ -10,6 +10,7 @@ from ampere.cli import (
     board,
     demo,
     exporting,
+    keeping,
     permitting,
     reading,
     remembering,
@@ -19,11 +20,11 @@ from ampere.cli import (
     steering,
     teams,
 )
-from ampere.cli.session import INTERRUPTED, Db, ModelName, command
+from ampere.cli.session import INTERRUPTED, Db, ModelName, command, existing
 from ampere.cli.terminal import complain, say
 from ampere.errors import describe
 
-__all__ = ["Db", "ModelName", "command", "complain", "say"]
+__all__ = ["Db", "ModelName", "command", "complain", "existing", "say"]
 
 app = typer.Typer(
     help="Agents that can be watched, stopped, resumed and trusted.",
@@ -58,6 +59,10 @@ for function in (
     board.tickets,
     board.threads,
     board.status,
+    serving.worker,
+    keeping.copy,
+    keeping.verify,
+    keeping.rebuild,
     serving.ui,
     serving.mcp,
 ):

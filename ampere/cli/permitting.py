@@ -1,11 +1,11 @@
 """Commands for permissions, and the plugins that want them."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from ampere.bus.location import Location
 from ampere.cli.apps import App
 from ampere.cli.render import aside
 from ampere.cli.session import DEFAULT_DB, Db, Json, reading
@@ -27,11 +27,11 @@ _STANDINGS = {True: "granted", False: "revoked", None: "not granted"}
 
 async def grant(subject: Subject, permission: PermissionText, db: Db = DEFAULT_DB) -> None:
     """Give an agent or a plugin a permission."""
-    parsed, is_new = Permission.parse(permission), not Path(db).expanduser().exists()
+    parsed, is_new = Permission.parse(permission), not Location(db).holds_a_log()
     async with Runtime(db) as runtime:
         await runtime.grant(subject, parsed)
         agents = runtime._engine.bus.log.stream_names("agent:", 100)
-    say(f"{subject} now holds {parsed}" + f", in the new log {db}" * is_new + ".")
+    say(f"{subject} now holds {parsed}" + f", in the new log {Location(db)}" * is_new + ".")
     names = [name.removeprefix("agent:") for name in agents]
     if names and subject not in (*names, *discovery.installed()) and parsed.kind != "mcp_server":
         complain(f"no agent named {subject} has used this log, only {', '.join(names)}", "note")
@@ -70,7 +70,7 @@ async def plugins(
     as_json: Json = False,
 ) -> None:
     """List the installed plugins, with what each wants and what it has."""
-    async with Runtime(db if Path(db).expanduser().exists() else ":memory:") as runtime:
+    async with Runtime(db if Location(db).holds_a_log() else ":memory:") as runtime:
         granted = runtime._engine.world.grants
     for row in _listing(app, granted):
         if as_json:

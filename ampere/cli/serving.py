@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from ampere.bus.location import Location
 from ampere.cli.apps import App
 from ampere.cli.session import (
     DEFAULT_DB,
@@ -58,12 +59,34 @@ async def ui(
     with suppress(asyncio.CancelledError):  # being stopped is how a server ends
         async with runtime, server as url:
             say(
-                f"Serving {db} at ",
+                f"Serving {Location(db)} at ",
                 (url, "bold"),
                 "?token=…" * bool(token),
                 ("  Ctrl-C stops", "dim"),
             )
             await asyncio.Future()
+
+
+async def worker(
+    app: AppName,
+    only: Annotated[
+        list[str] | None, typer.Option("--agent", help="Execute only this agent's runs.")
+    ] = None,
+    db: Db = DEFAULT_DB,
+    model: ModelName = None,
+    config: ConfigFile = None,
+) -> None:
+    """Execute an app's runs until stopped. On PostgreSQL, any number of workers share them."""
+    loaded = App(app)
+    if only:
+        loaded.keep_only(only)
+    async with loaded.runtime(db, model, config) as runtime:
+        await runtime.load_models()
+        say(f"Working on {Location(db)} as {', '.join(agent.name for agent in loaded.agents)}.")
+        with suppress(asyncio.CancelledError):
+            await asyncio.Future()
+        say("Draining.")
+        await runtime._engine.drain()
 
 
 async def mcp(

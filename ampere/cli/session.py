@@ -14,6 +14,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ampere.bus.location import Location
 from ampere.cli import terminal
 from ampere.errors import AmpereError, UsageError, describe
 from ampere.runtime.runtime import Runtime
@@ -23,7 +24,9 @@ _CONFIG = Path("ampere.toml")
 MOST = 10**9
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
-Db = Annotated[str, typer.Option(envvar="AMPERE_DB", help="The log's file.")]
+Db = Annotated[
+    str, typer.Option(envvar="AMPERE_DB", help="The log's file, or a postgresql:// URL.")
+]
 ModelName = Annotated[
     str | None,
     typer.Option(envvar="AMPERE_MODEL", help="Any litellm name, or local/<hub id or folder>."),
@@ -39,8 +42,10 @@ RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the st
 
 def existing(db: str) -> str:
     """A mistyped path must not look like an empty log."""
-    if "://" not in db and not Path(db).expanduser().exists():
-        raise UsageError(f"there is no log at {db}; choose one with --db, or try `ampere demo`")
+    if not (location := Location(db)).holds_a_log():
+        raise UsageError(
+            f"there is no log at {location}; choose one with --db, or try `ampere demo`"
+        )
     return db
 
 
@@ -54,7 +59,8 @@ def default_config() -> Path | None:
 
 def db_option(db: str) -> str:
     """What to add to a suggested command, so that it finds the same log."""
-    return "" if db == DEFAULT_DB else f" --db {shlex.quote(db)}"
+    is_implied = db == os.environ.get("AMPERE_DB", DEFAULT_DB)
+    return "" if is_implied else f" --db {shlex.quote(str(Location(db)))}"
 
 
 def command(function: Callable[..., Awaitable[int | None]]) -> Callable[..., None]:

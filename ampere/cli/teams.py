@@ -10,6 +10,7 @@ from ampere.arcs.arc_files import arc_names
 from ampere.arcs.casting import GRANTABLE
 from ampere.arcs.probes import Grade, Probe
 from ampere.bus.bus import checked_id
+from ampere.bus.location import Location
 from ampere.cli import render
 from ampere.cli.apps import App
 from ampere.cli.following import see_through
@@ -60,7 +61,8 @@ async def run(
     (arc,) = app.arcs
     event, event_id = arc.goal(goal), checked_id(event_id)
     allowed = " ".join(allow or ()).replace(",", " ").split()
-    if {"files", "terminal"} & {*allowed} and Path(db).resolve().is_relative_to(arc._root):
+    log = Location(db).path
+    if {"files", "terminal"} & {*allowed} and log and log.is_relative_to(arc._root):
         raise UsageError(f"the team could rewrite its own log in {arc._root}; move it with --db")
     async with app.runtime(db, model, config, grants=arc.grants(*allowed)) as runtime:
         if (lacking := _not_granted(arc, runtime)) and not as_json:

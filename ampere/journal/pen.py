@@ -143,7 +143,7 @@ class Pen:
 
     @property
     def has_readers(self) -> bool:
-        return bool(self.bus.text_readers(self.recording.id, self.recording.started.fork))
+        return self.bus.has_text_readers(self.recording.id, self.recording.started.fork)
 
     def show_text(self, text: str, call: str) -> None:
         self.bus.show_text(self._record(builtin.TextStreamed(text=text), 0, call))

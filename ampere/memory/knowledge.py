@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from ampere.bus import builtin
 from ampere.bus.record import Record
 from ampere.journal.calls import derive_id
+from ampere.memory.index import index_in, keep_beside
 from ampere.projections.base import Projection
 
 _metadata = sa.MetaData()
@@ -47,6 +48,7 @@ sources = sa.Table(
     _metadata,
     sa.Column("entry", sa.Text, index=True),
     sa.Column("event", sa.Text),
+    sa.Column("position", sa.BigInteger),
 )
 vectors = sa.Table(
     "ampere_knowledge_vectors",
@@ -55,23 +57,13 @@ vectors = sa.Table(
     sa.Column("model", sa.Text, primary_key=True),
     sa.Column("vector", sa.LargeBinary),
 )
-for moment, statement in (
-    (
-        "after_create",
-        "CREATE VIRTUAL TABLE ampere_knowledge_text "
-        "USING fts5(terms, content='', tokenize='porter unicode61')",
-    ),
-    ("before_drop", "DROP TABLE IF EXISTS ampere_knowledge_text"),
-):
-    sa.event.listen(entries, moment, sa.DDL(statement))  # type: ignore[no-untyped-call]
+keep_beside(entries)
 
 is_current = entries.c.status == "current"
 
-_index = sa.text("INSERT INTO ampere_knowledge_text (rowid, terms) VALUES (:position, :terms)")
 _known = sa.select(
     entries.c.fingerprint, entries.c.id, entries.c.status, entries.c.overruled
 ).where(entries.c.fingerprint.in_(sa.bindparam("among", expanding=True)))
-_keep_vector = vectors.insert().prefix_with("OR REPLACE")
 _this = entries.c.id == sa.bindparam("entry")
 _reinforce = entries.update().where(_this).values(times=entries.c.times + 1)
 _amend = entries.update().where(_this, is_current, entries.c.space == sa.bindparam("within"))
@@ -112,6 +104,7 @@ class Knowledge(Projection):
         builtin.KnowledgeRetracted,
         builtin.KnowledgeEmbedded,
     )
+    version = 2
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         readable = (record for record in records if record.payload is not None)
@@ -137,7 +130,8 @@ class Knowledge(Projection):
                 change = {"entry": entry, "status": "retracted", "note": reason, "overruled": True}
                 db.execute(entries.update().where(_this, is_current), change)
             case builtin.KnowledgeEmbedded(entry=entry, model=model, vector=vector):
-                db.execute(_keep_vector, {"entry": entry, "model": model, "vector": vector})
+                db.execute(vectors.delete().filter_by(entry=entry, model=model))
+                db.execute(vectors.insert(), {"entry": entry, "model": model, "vector": vector})
 
 
 def _only_adds(record: Record) -> bool:
@@ -201,16 +195,16 @@ def _store(db: sa.Connection, rows: list[dict[str, Any]]) -> list[str]:
             # By content, so that a retraction still holds if the first source is erased.
             entry = ids[fingerprint] = row["id"] = derive_id(fingerprint, str(earlier[fingerprint]))
             new.append(row)
-        learned.append({"entry": entry, "event": row["event"]})
+        learned.append({"entry": entry, "event": row["event"], "position": row["position"]})
     if new:
         db.execute(entries.insert(), new)
-        db.execute(_index, [{"position": row["position"], "terms": _terms_of(row)} for row in new])
+        index_in(db).add(db, {row["position"]: _terms_of(row) for row in new})
     if again:
         db.execute(_reinforce, again)
     db.execute(sources.insert(), learned)
     return [source["entry"] for source in learned]
 
 
-def _terms_of(row: dict[str, Any]) -> str:
+def _terms_of(row: dict[str, Any]) -> list[str]:
     text = " ".join([*row["tags"], row["situation"], row["lesson"]])[:_MOST_INDEXED]
-    return " ".join(terms(row["space"], [*words_in(text), *map(fact_word, row["facts"])]))
+    return terms(row["space"], [*words_in(text), *map(fact_word, row["facts"])])

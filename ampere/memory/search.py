@@ -1,6 +1,5 @@
 """Finds and ranks entries. The work is bounded, however many entries there are."""
 
-import json
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -10,6 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from ampere.bus.builtin import Memory
+from ampere.memory.index import Groups, index_in
 from ampere.memory.knowledge import entries, fact_word, is_current, terms, words_in
 
 _MOST_WORDS = 32
@@ -26,18 +26,6 @@ _COMMON = frozenset(
     )
 )
 
-_count = sa.text(
-    "SELECT (SELECT count(*) FROM (SELECT 1 FROM ampere_knowledge_text "
-    "WHERE ampere_knowledge_text MATCH '\"' || value || '\"' LIMIT :most)) FROM json_each(:terms)"
-)
-_MATCHES = (
-    "SELECT position, score, gist FROM (SELECT rowid AS hit, {score} AS score "
-    "FROM ampere_knowledge_text WHERE ampere_knowledge_text MATCH :match "
-    "ORDER BY {order} rowid DESC LIMIT :among) CROSS JOIN ampere_knowledge ON position = hit "
-    "WHERE status = 'current' ORDER BY score DESC, position DESC"
-)
-_best = sa.text(_MATCHES.format(score="-bm25(ampere_knowledge_text)", order="score DESC,"))
-_newest = sa.text(_MATCHES.format(score="0", order=""))
 _rows = entries.select().where(
     entries.c.position.in_(sa.bindparam("among", expanding=True)), is_current
 )
@@ -92,40 +80,42 @@ def _counts(
 ) -> dict[tuple[str, str], int]:
     """How many entries of each space have each word, counting no further than is useful."""
     pairs = [(space, word) for space in spaces for word in words]
-    asked = json.dumps([term for space in spaces for term in terms(space, words)])
-    found = db.scalars(_count, {"terms": asked, "most": _MOST_POSTINGS + 1})
+    asked = [term for space in spaces for term in terms(space, words)]
+    found = index_in(db).count(db, asked, _MOST_POSTINGS + 1)
     return {pair: count for pair, count in zip(pairs, found, strict=True) if count}
 
 
 def _hits(db: sa.Connection, counts: dict[tuple[str, str], int], limit: int) -> dict[int, float]:
-    rare: list[str] = []
+    rare: dict[str, int] = {}
     common: dict[str, list[str]] = {}
     postings = 0
     for (space, word), count in sorted(counts.items(), key=lambda item: item[1]):
         postings += count
-        chosen = rare if postings <= _MOST_POSTINGS else common.setdefault(space, [])
-        chosen.append(f'"{terms(space, [word])[0]}"')  # quoted, a word such as NEAR stays a word
+        (term,) = terms(space, [word])
+        if postings <= _MOST_POSTINGS:
+            rare[term] = count
+        else:
+            common.setdefault(space, []).append(term)
 
-    def find(statement: sa.Executable, match: str) -> dict[int, float]:
+    def find(groups: Groups, rarity: Sequence[int] | None = None) -> dict[int, float]:
         """The first matches, and the first of each lesson, however often another is repeated."""
         rows: Sequence[Any] = ()
         lessons: dict[str, Any] = {}
         # Fetching rows is the slow part, so look further only if the first ones are too alike.
-        for among in (2 * limit, _MOST_POSTINGS) if match else ():
-            rows = db.execute(statement, {"match": match, "among": among}).all()
+        for among in (2 * limit, _MOST_POSTINGS) if groups else ():
+            rows = index_in(db).find(db, groups, rarity, among)
             for row in rows:
                 lessons.setdefault(row.gist, row)
             if len(lessons) >= limit or len(rows) < limit:
                 break
         return {row.position: row.score for row in (*rows[:limit], *[*lessons.values()][:limit])}
 
-    hits = find(_best, " OR ".join(rare))
+    hits = find([[term] for term in rare], [*rare.values()])
     # Words too common to score can still be rare together.
     if len(rare) < _TELLING_WORDS:
-        together = " OR ".join(f"({' '.join(all_of)})" for all_of in common.values())
-        hits = find(_newest, together) | hits
+        hits = find([*common.values()]) | hits
     if len(hits) < limit:
-        hits = find(_newest, " OR ".join(t for any_of in common.values() for t in any_of)) | hits
+        hits = find([[term] for any_of in common.values() for term in any_of]) | hits
     return hits
 
 

@@ -1,11 +1,8 @@
-"""Keeps projections up to date, in a thread and a file of their own.
-
-SQLite allows one writer a file, so sharing the log's would make every step wait for them.
-"""
+"""Keeps projections up to date, in a thread of their own."""
 
 import asyncio
 import logging
-import sqlite3
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -15,27 +12,22 @@ from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
 
+from ampere.bus.location import postgres
 from ampere.bus.log import PAGE, Log
 from ampere.bus.sqlite import LOCK_SECONDS
 from ampere.errors import AmpereError, StorageError, UsageError, describe
 from ampere.projections.base import Projection
+from ampere.projections.store import Disconnected, FileStore, Store, cursors
 
 T = TypeVar("T")
 
 logger = logging.getLogger("ampere")
 
-_cursors = sa.Table(
-    "ampere_cursors",
-    sa.MetaData(),
-    sa.Column("projection", sa.Text, primary_key=True),
-    sa.Column("version", sa.Integer),
-    sa.Column("position", sa.BigInteger),
-    # Identifies the event at `position`, to notice a log that was replaced or restored.
-    sa.Column("landmark", sa.Text),
-)
-_named = _cursors.c.projection == sa.bindparam("name")
-_select_cursor = _cursors.select().where(_named)
-_move_cursor = _cursors.update().where(_named)
+_PAUSE_SECONDS = 0.1
+
+_named = cursors.c.projection == sa.bindparam("name")
+_select_cursor = cursors.select().where(_named)
+_move_cursor = cursors.update().where(_named)
 
 
 @dataclass(slots=True)
@@ -56,10 +48,13 @@ class Projector:
         self._positions: dict[type[Projection], int] = {}
         self._generation = 0
         self._reported: set[type[Projection]] = set()
-        self._path = f"{log.path}-projections" if log.path else ":memory:"
+        is_shared = log.location.url is not None
+        self._store: Store = (
+            postgres("projections.postgres").SchemaStore if is_shared else FileStore
+        )(log)
+        self._closing = False
         self._reads: list[_Read] = []
         self._serving: asyncio.Task[None] | None = None
-        self._db: sa.Connection | None = None
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="ampere-projections")
 
     def ensure(self, kind: type[Projection]) -> None:
@@ -107,26 +102,32 @@ class Projector:
         self._serving = None
 
     def _answer(self, reads: list[_Read]) -> None:
+        """Waits out a restart of the server, as the log does."""
+        deadline = time.monotonic() + LOCK_SECONDS
+        while True:
+            try:
+                if self._try_to_answer(reads):
+                    return
+            except Disconnected:
+                if self._closing or time.monotonic() > deadline:
+                    raise
+                time.sleep(_PAUSE_SECONDS)
+
+    def _try_to_answer(self, reads: list[_Read]) -> bool:
         head = self._log.head()
         for read in reads:
-            try:
+            read.error = None
+            with _noting_failure(read):
                 for kind in read.kinds:
                     self._catch_up(kind, head)
-            except Exception as error:
-                read.error = error
-        with self._transaction(write=False) as db:
-            generation = _generation(db)
-            stale = generation != self._generation
-            for read in () if stale else reads:
-                try:
-                    with self._failures():
-                        read.result = None if read.error else read.query(db)
-                except Exception as error:
-                    read.error = error
-        if stale:  # another process has emptied the tables
-            self._generation = generation
+        with self._store.reading() as db:
+            for read in reads:
+                with _noting_failure(read), self._store.failures():
+                    read.result = None if read.error else read.query(db)
+            known, self._generation = self._generation, self._store.generation(db)
+        if known != self._generation:  # another process has emptied the tables
             self._positions.clear()
-            self._answer(reads)
+        return known == self._generation
 
     async def rows(self, kind: type[Projection], statement: sa.Executable) -> list[dict[str, Any]]:
         return await self.read(lambda db: [*map(dict, db.execute(statement).mappings())], kind)
@@ -145,41 +146,22 @@ class Projector:
         kinds = kinds or tuple(self._projections)
 
         def forget() -> None:
-            with self._transaction(write=True) as db:
+            with self._store.writing(None) as db:
                 for kind in kinds:
-                    db.execute(_cursors.delete().where(_named), {"name": _name(kind)})
-                db.exec_driver_sql(f"PRAGMA user_version={_generation(db) + 1}")
+                    db.execute(cursors.delete().where(_named), {"name": _name(kind)})
+                self._store.next_generation(db)
 
         await self._in_thread(forget)
         await self.read(lambda _: None, *kinds)
 
     async def wipe(self) -> None:
-        """Drop every table, also of projections unknown here, and leave none of their bytes."""
-
-        def drop_all() -> None:
-            with self._transaction(write=True) as db:
-                # A virtual table goes first, and takes its own with it.
-                listing = "SELECT name FROM sqlite_master WHERE type='table' ORDER BY rootpage"
-                for name in db.exec_driver_sql(listing).scalars().all():
-                    if name != _cursors.name and not name.startswith("sqlite_"):
-                        sa.Table(name, sa.MetaData()).drop(db, checkfirst=True)
-                db.execute(_cursors.delete())
-                db.exec_driver_sql(f"PRAGMA user_version={_generation(db) + 1}")
-            with self._failures():
-                db.exec_driver_sql("VACUUM")
-                if db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]:
-                    raise StorageError(f"a reader keeps erased text in {self._path}; forget again")
-
-        await self._in_thread(drop_all)
+        await self._in_thread(self._store.wipe)
 
     async def close(self) -> None:
-        def disconnect() -> None:
-            if self._db:
-                self._db.close()
-
+        self._closing = True
         if self._serving:
             await self._serving
-        await self._in_thread(disconnect)
+        await self._in_thread(self._store.close)
         self._thread.shutdown()
 
     async def _in_thread(self, work: Callable[[], T]) -> T:
@@ -190,14 +172,17 @@ class Projector:
             raise UsageError(f"pass projections=[{kind.__name__}()] to Runtime before reading it")
         while (known := self._positions.get(kind, 0)) < head:
             types = self._log.codec.registry.names(*kind.handles)
-            with self._transaction(write=True) as db:
+            with self._store.writing(_name(kind)) as db:
                 position = self._claim(db, kind, trusted=known)
+                if position >= head:  # another process has done the work
+                    self._positions[kind] = position
+                    return
                 records = self._log.read(position, head, types)
-                reached = records[-1].position if len(records) == PAGE else max(head, position)
+                reached = records[-1].position if len(records) == PAGE else head
                 try:
                     wanted = [record for record in records if kind.forks or not record.fork]
                     self._projections[kind].apply_all(db, wanted)
-                except sa.exc.OperationalError:
+                except (sa.exc.OperationalError, sa.exc.InternalError):
                     raise
                 except Exception as error:
                     raise StorageError(
@@ -220,52 +205,23 @@ class Projector:
             return int(cursor.position)
         kind.metadata.drop_all(db)
         kind.metadata.create_all(db)
-        db.execute(_cursors.delete().where(_named), name)
-        db.execute(_cursors.insert(), {"projection": _name(kind), "version": kind.version})
+        db.execute(cursors.delete().where(_named), name)
+        db.execute(cursors.insert(), {"projection": _name(kind), "version": kind.version})
         return 0
 
     def _landmark(self, position: int) -> str:
         return "".join(f"{r.id} {r.time}" for r in self._log.read(position - 1, position))
 
-    @contextmanager
-    def _transaction(self, *, write: bool) -> Iterator[sa.Connection]:
-        with self._failures():
-            db = self._db = self._db or self._connect()
-            try:
-                db.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
-                yield db
-                if write:
-                    db.commit()
-            finally:
-                db.rollback()
 
-    @contextmanager
-    def _failures(self) -> Iterator[None]:
-        try:
-            yield
-        except (sa.exc.DBAPIError, sqlite3.Error) as error:
-            cause = getattr(error, "orig", error)
-            advice = (
-                "; delete that file to rebuild it" if type(cause) is sqlite3.DatabaseError else ""
-            )
-            raise StorageError(f"cannot use {self._path}: {cause}{advice}") from error
-
-    def _connect(self) -> sa.Connection:
-        self._log.locks.acquire("projections", LOCK_SECONDS)
-        try:
-            raw = sqlite3.connect(self._path, timeout=LOCK_SECONDS, isolation_level=None)
-            raw.execute("PRAGMA journal_mode=WAL")
-            raw.execute("PRAGMA synchronous=NORMAL")  # a commit lost to power is made again
-            db = sa.create_engine("sqlite://", creator=lambda: raw, poolclass=sa.NullPool).connect()
-            _cursors.create(db, checkfirst=True)
-            return db
-        finally:
-            self._log.locks.release("projections")
-
-
-def _generation(db: sa.Connection) -> int:
-    """How often tables have been emptied, by any process."""
-    return int(db.exec_driver_sql("PRAGMA user_version").scalar_one())
+@contextmanager
+def _noting_failure(read: _Read) -> Iterator[None]:
+    """One read's failure is no other's."""
+    try:
+        yield
+    except Disconnected:
+        raise
+    except Exception as error:
+        read.error = error
 
 
 def _name(kind: type[Projection]) -> str:

@@ -1,12 +1,13 @@
 """What model calls have consumed, by hour, agent and model, and by run."""
 
+import importlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.sqlite import insert
 
 from ampere.bus import builtin
 from ampere.bus.record import Record
@@ -18,21 +19,24 @@ SUMS = ("calls", "input_tokens", "output_tokens", "dollars", "unpriced")
 _metadata = sa.MetaData()
 
 
-def _sums_by(name: str, keys: Sequence[str]) -> tuple[sa.Table, sa.Executable]:
-    """A table of totals, and the statement that adds to it."""
-    table = sa.Table(
+def _sums_by(name: str, keys: Sequence[str]) -> sa.Table:
+    return sa.Table(
         name,
         _metadata,
         *(sa.Column(key, sa.Text, primary_key=True) for key in keys),
         *(sa.Column(total, sa.Float if total == "dollars" else sa.BigInteger) for total in SUMS),
     )
-    new = insert(table)
+
+
+@cache
+def _adding_to(table: sa.Table, dialect: str) -> Any:
+    new = importlib.import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
     added = {total: table.c[total] + new.excluded[total] for total in SUMS}
-    return table, new.on_conflict_do_update(keys, set_=added)
+    return new.on_conflict_do_update(index_elements=list(table.primary_key), set_=added)
 
 
-spend, _add = _sums_by("ampere_spend", _KEYS)
-run_spend, _add_to_run = _sums_by("ampere_run_spend", ("run",))
+spend = _sums_by("ampere_spend", _KEYS)
+run_spend = _sums_by("ampere_run_spend", ("run",))
 
 USES = (builtin.ModelReplied, builtin.TextEmbedded)
 
@@ -60,12 +64,12 @@ class Spending(Projection):
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         rows = list(_rows(records))
         of_runs = [row for row in rows if row.get("run")]
-        for statement, sums in (
-            (_add, _summed(rows, _KEYS)),
-            (_add_to_run, _summed(of_runs, ["run"])),
+        for table, sums in (
+            (spend, _summed(rows, _KEYS)),
+            (run_spend, _summed(of_runs, ["run"])),
         ):
             if sums:
-                db.execute(statement, sums)
+                db.execute(_adding_to(table, db.dialect.name), sums)
 
 
 def totals(records: Sequence[Record]) -> list[dict[str, Any]]:
@@ -103,7 +107,7 @@ def _rows(records: Sequence[Record]) -> Iterator[dict[str, Any]]:
 
 def read_spend(db: sa.Connection, since: str) -> list[Spend]:
     """`since` is the start of a UTC time in ISO 8601."""
-    keys = sa.func.substr(spend.c.hour, 1, 10), spend.c.agent, spend.c.model
+    keys = sa.func.substr(spend.c.hour, 1, 10).label("day"), spend.c.agent, spend.c.model
     sums = [sa.func.sum(spend.c[name]) for name in SUMS]
     query = sa.select(*keys, *sums).where(spend.c.hour >= since).group_by(*keys).order_by(*keys)
     found = (Spend(*row) for row in db.execute(query))

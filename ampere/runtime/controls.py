@@ -12,9 +12,7 @@ from ampere.journal.recording import Recording
 from ampere.projections.projector import Projector
 from ampere.projections.questions import Questions, questions
 from ampere.propel.asking import Colleagues
-from ampere.runtime.desk import fork_lock
 from ampere.runtime.execution import commit
-from ampere.runtime.post import agent_lock
 from ampere.runtime.results import resolve_row
 
 _TOO_LATE = {
@@ -81,20 +79,12 @@ class Controls:
                 continue
             return None
 
-    async def close_if_unserved(
-        self, run: str, agent: str, colleagues: Colleagues, *, fork: bool
-    ) -> None:
-        """Closing a cancelled run needs none of its code, so do it here if nobody else will."""
-        lock, log = fork_lock(run) if fork else agent_lock(agent), self._bus.log
-        if not log.locks.acquire(lock):
-            return
-        try:
-            recording = await asyncio.to_thread(Recording.load, log, run)
-            if not recording.ended and (reason := recording.cancel_reason):
-                pen = Pen(self._bus, recording)
-                pen.end(builtin.RunCancelled(reason=reason))
-                await self.rouse_askers(recording)
-                await colleagues.withdraw(recording)
-                await commit(pen)
-        finally:
-            log.locks.release(lock)
+    async def close(self, run: str, colleagues: Colleagues) -> None:
+        """Closing a cancelled run needs none of its code, so any process can."""
+        recording = await asyncio.to_thread(Recording.load, self._bus.log, run)
+        if not recording.ended and (reason := recording.cancel_reason):
+            pen = Pen(self._bus, recording)
+            pen.end(builtin.RunCancelled(reason=reason))
+            await self.rouse_askers(recording)
+            await colleagues.withdraw(recording)
+            await commit(pen)

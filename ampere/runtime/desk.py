@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from ampere.bus import builtin
 from ampere.bus.bus import Bus
@@ -24,6 +25,11 @@ logger = logging.getLogger("ampere")
 
 MAX_KEY_LENGTH = 500
 _LONGEST_PAUSE_SECONDS = 300
+
+
+class Turn(NamedTuple):
+    pen: Pen
+    behind: str | None  # the run that it must wait for
 
 
 class Desk:
@@ -178,13 +184,8 @@ class Desk:
     async def _drive(self, run: str, lane: str | None, execution: Execution) -> None:
         stored = None
         try:
-            pen = self._pens.pop(run, None) or await self._claim(run)
-            if pen.recording.ended:
-                await commit(pen)
-            else:
-                if reason := self._superseded(run, lane):
-                    execution.cancel(reason)
-                behind = None if self.is_first(run, lane) else self._lanes[lane or ""][0]
+            if turn := await self._take_up(run, lane, execution):
+                pen, behind = turn
                 with traced(pen):
                     await execution.run(pen, self.blueprint, self._world_of(pen.recording), behind)
                 stored = pen.recording
@@ -202,6 +203,16 @@ class Desk:
             self._after(run, lane, waits=run in self.broken or bool(stored and not stored.ended))
             self._on_rest(run, stored)
 
+    async def _take_up(self, run: str, lane: str | None, execution: Execution) -> Turn | None:
+        """Claim a run, unless there is nothing to do for it."""
+        pen = self._pens.pop(run, None) or await self._claim(run)
+        if pen.recording.ended:
+            await commit(pen)
+            return None
+        if reason := self._superseded(run, lane):
+            execution.cancel(reason)
+        return Turn(pen, None if self.is_first(run, lane) else self._lanes[lane or ""][0])
+
     def _after(self, run: str, lane: str | None, *, waits: bool) -> None:
         if run in self._woken_again:
             self._woken_again.remove(run)
@@ -218,10 +229,12 @@ class Desk:
         if run in self.unclaimed:
             return self._start(run, self.unclaimed[run])
         pen = Pen(self._bus, await asyncio.to_thread(Recording.load, self._bus.log, run))
-        if not pen.recording.ended:
-            pen.write(builtin.RunResumed())
-            await commit(pen)
-            await self._world.colleagues.rouse_askers(pen.recording)
+        return pen if pen.recording.ended else await self._resume(pen)
+
+    async def _resume(self, pen: Pen) -> Pen:
+        pen.write(builtin.RunResumed())
+        await commit(pen)
+        await self._world.colleagues.rouse_askers(pen.recording)
         return pen
 
     def _world_of(self, recording: Recording) -> World:

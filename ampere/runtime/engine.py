@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 
 import sqlalchemy as sa
 
@@ -23,8 +23,8 @@ from ampere.propel.vault import names_variable
 from ampere.propel.world import World
 from ampere.runtime.configuring import Configuration
 from ampere.runtime.controls import Controls
-from ampere.runtime.desk import Desk
-from ampere.runtime.post import Post
+from ampere.runtime.desk import Desk, fork_lock
+from ampere.runtime.post import Post, agent_lock
 from ampere.runtime.results import Run, ended_run, one_run, read_run
 from ampere.runtime.switchboard import Switchboard
 from ampere.runtime.timekeeper import Timekeeper
@@ -51,16 +51,16 @@ class Engine:
         self.projector = world.projector
         self.controls = Controls(bus, self.projector)
         self.timekeeper = Timekeeper(bus, self.projector, self.controls)
-        self.posts = {
-            blueprint.name: Post(Desk(blueprint, bus, world, self._on_rest), bus, self.projector)
-            for blueprint in blueprints
-        }
+        self.posts = {blueprint.name: self._post_for(blueprint) for blueprint in blueprints}
         self._executes = execute and bool(blueprints)
         self._watchers: dict[str, list[asyncio.Future[Recording | None]]] = {}
         self._background: list[asyncio.Task[None]] = []
         self._projected = 0
         self._closed = False
         bus.listen((builtin.RunWaiting, builtin.RunEnded), lambda r: self._notify(r.run or ""))
+
+    def _post_for(self, blueprint: Blueprint) -> Post:
+        return Post(Desk(blueprint, self.bus, self.world, self._on_rest), self.bus, self.projector)
 
     def load_grants(self) -> None:
         # Read on the loop, so that no grant is dispatched between reading and listening.
@@ -74,11 +74,12 @@ class Engine:
         for post in self.posts.values():
             await post.join()
         await self._take_over()
-        self._background = [
-            asyncio.create_task(_repeat(self._poll, POLL_SECONDS)),
-            asyncio.create_task(_repeat(self._upkeep, _UPKEEP_SECONDS)),
-            asyncio.create_task(_repeat(self._project, _UPKEEP_SECONDS)),
-        ]
+        self._repeat(self._poll, POLL_SECONDS)
+        self._repeat(self._upkeep, _UPKEEP_SECONDS)
+        self._repeat(self._project, _UPKEEP_SECONDS)
+
+    def _repeat(self, chore: Callable[[], Awaitable[object]], seconds: float) -> None:
+        self._background.append(asyncio.create_task(_repeat(chore, seconds)))
 
     async def _take_over(self) -> None:
         for post in self.posts.values() if self._executes else ():
@@ -150,12 +151,31 @@ class Engine:
             await self.controls.send(run.id, None, builtin.CancelRequested(reason=reason))
         while run.status in UNFINISHED:
             with suppress(ConflictError, TimeoutError):  # its process may die before it hears
-                await self.controls.close_if_unserved(
-                    run.id, run.agent, self.world.colleagues, fork=bool(run.fork_of)
-                )
+                async with self._if_unserved(run) as is_unserved:
+                    if is_unserved:
+                        await self.controls.close(run.id, self.world.colleagues)
                 async with asyncio.timeout(_UPKEEP_SECONDS):
                     run = await self.wait(run.id)
         return run
+
+    @asynccontextmanager
+    async def _if_unserved(self, run: Run) -> AsyncIterator[bool]:
+        """Whether no process would close this run. If so, none takes it up meanwhile."""
+        lock = fork_lock(run.id) if run.fork_of else agent_lock(run.agent)
+        is_unserved = self.bus.log.locks.acquire(lock)
+        try:
+            yield is_unserved
+        finally:
+            if is_unserved:
+                self.bus.log.locks.release(lock)
+
+    async def has_executor(self, run: Run) -> bool:
+        locks = self.bus.log.locks
+        for lock in [fork_lock(run.id)] * bool(run.fork_of) + [agent_lock(run.agent)]:
+            if not locks.acquire(lock):
+                return True
+            locks.release(lock)
+        return False
 
     # Waiting
 
@@ -223,20 +243,37 @@ class Engine:
     async def idle(self) -> None:
         while True:
             await self._take_over()
-            await self._poll()
+            await self.bus.refresh()
+            if self._executes:
+                await self.timekeeper.tick()
             if tasks := self._tasks():
                 await asyncio.wait(tasks)
-            elif not (self._executes and self.timekeeper.seconds_to_next <= 0):
+            elif self._executes and self.timekeeper.seconds_to_next <= 0:
+                continue
+            elif not await self._is_busy_elsewhere():
                 break
         await self.world.admission.ledger.drain()
         for post in self.posts.values():
             for _, error in post.desk.broken.values():
                 raise error
 
+    async def _is_busy_elsewhere(self) -> bool:
+        return False  # an agent that this process has is executed by no other
+
     def _tasks(self) -> list[asyncio.Task[None]]:
         return [task for post in self.posts.values() for _, task in post.desk.active.values()]
 
     # Closing
+
+    async def drain(self) -> None:
+        """Take no new run, and give those in hand `Limits.shutdown_seconds` to end or wait."""
+        self._take_no_more()
+        if tasks := self._tasks():
+            await asyncio.wait(tasks, timeout=self.world.limits.shutdown_seconds)
+
+    def _take_no_more(self) -> None:
+        for post in self.posts.values():
+            post.desk.stop()
 
     async def close(self) -> None:
         self._closed = True
@@ -263,8 +300,7 @@ class Engine:
         loop = asyncio.get_running_loop()
         deadline = loop.time() + self.world.limits.shutdown_seconds
         desks = [post.desk for post in self.posts.values()]
-        for desk in desks:
-            desk.stop()
+        self._take_no_more()
         patience = loop.time() + _SILENT_SECONDS
         while tasks := self._tasks():
             if patience <= loop.time() < deadline:
@@ -277,7 +313,7 @@ class Engine:
             await asyncio.wait(tasks, timeout=POLL_SECONDS)
 
 
-async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
+async def _repeat(chore: Callable[[], Awaitable[object]], seconds: float) -> None:
     last_failure = None
     while True:
         await asyncio.sleep(seconds)

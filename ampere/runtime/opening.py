@@ -13,6 +13,7 @@ from typing import Any
 from ampere.bus import builtin
 from ampere.bus.bus import Bus, Clock
 from ampere.bus.codec import Codec
+from ampere.bus.location import postgres
 from ampere.bus.log import Log
 from ampere.errors import ConflictError, UsageError
 from ampere.limits import Limits
@@ -112,7 +113,10 @@ async def open_engine(options: Options) -> Engine:
         bus = Bus(log, options.clock)
         on_failure.pop_all()
     world = partial(_world, options, bus, projector)
-    engine = Engine(bus, world, options.blueprints, options.configuration, options.execute)
+    kind: type[Engine] = (
+        postgres("runtime.fleet.engine").FleetEngine if log.location.url else Engine
+    )
+    engine = kind(bus, world, options.blueprints, options.configuration, options.execute)
     try:
         engine.load_grants()
         for granted in options.grants:

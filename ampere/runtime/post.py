@@ -52,7 +52,7 @@ class Post:
 
     async def try_to_serve(self) -> None:
         """Take the agent over if no other process has it."""
-        if self.serving or not self._bus.log.locks.acquire(agent_lock(self.name)):
+        if self.serving or not self._take_agent():
             return
         try:
             await self.join()
@@ -68,6 +68,9 @@ class Post:
             self._recover(row)
         for record in (*missed, *backlog):
             self._on_record(record)
+
+    def _take_agent(self) -> bool:
+        return self._bus.log.locks.acquire(agent_lock(self.name))
 
     async def _find_work(self, through: int) -> tuple[list[Any], list[Record]]:
         mine = runs.c.status.in_(UNFINISHED) & (runs.c.agent == self.name)

@@ -116,7 +116,7 @@ class Memories:
     async def why(self, entry_id: str) -> Provenance:
         log, row = self._engine.bus.log, await self._entry(entry_id)
         learned = sa.select(sources.c.event).where(sources.c.entry == row.id)
-        learned = learned.order_by(sa.text("rowid DESC")).limit(_MOST_SOURCES)
+        learned = learned.order_by(sources.c.position.desc()).limit(_MOST_SOURCES)
         replaced = sa.select(entries.c.id).where(
             entries.c.space == row.space, entries.c.note == row.id
         )

@@ -130,7 +130,9 @@ def resolve_run(log: Log, prefix: str) -> str:
 
 def resolve_row(db: sa.Connection, table: sa.Table, noun: str, prefix: str) -> Any:
     """The one row whose id starts with `prefix`."""
-    starts = table.c.id.between(prefix, prefix + "~" if prefix else "")
+    # The range is for the index. Ids have no letter past z, in whatever order a database sorts.
+    within = table.c.id.between(prefix, prefix + "z" * 16 if prefix else "")
+    starts = within & table.c.id.startswith(prefix, autoescape=True)
     return _only(db.execute(table.select().where(starts).limit(2)).all(), noun, prefix)
 
 

@@ -1,8 +1,8 @@
 """The object that users open."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from os import PathLike
 from typing import Any, Generic, Protocol, Self, overload
@@ -12,6 +12,7 @@ from typing_extensions import TypeVar
 from ampere.bus import builtin
 from ampere.bus.bus import Clock, checked_id, system_clock
 from ampere.bus.event import Event
+from ampere.bus.location import Location
 from ampere.bus.record import Record
 from ampere.errors import UsageError
 from ampere.journal.calls import derive_id, run_id_for
@@ -103,6 +104,18 @@ class Runtime(Reader, Generic[Output_co]):
         for chain in [*chains, *(blueprint.models for blueprint in self._options.blueprints)]:
             for model in checked_chain(chain):
                 await self._engine.world.relay.open(model)
+
+    @contextmanager
+    def lock(self, name: str) -> Iterator[bool]:
+        """Yields whether this caller alone holds the name, among all who use the log.
+
+        It does not wait, the runtime need not be open, and a process that dies lets go.
+        """
+        locks = Location(self._options.db).locks()
+        try:
+            yield locks.acquire(f"own:{name}")
+        finally:
+            locks.release_all()
 
     # Starting work
 

@@ -13,7 +13,7 @@ import typer
 from typer import Option
 
 from ampere import Runtime, UsageError
-from ampere.cli import Db, ModelName, command, complain, say
+from ampere.cli import Db, ModelName, command, complain, existing, say
 from ampere_amplifier import boundaries
 from ampere_amplifier.amplifier import LONGEST_INPUT, Amplifier
 from ampere_amplifier.distillation import DOMAINS, topics_of
@@ -168,7 +168,7 @@ async def distill(
 @command
 async def journal(journal_dir: JournalDir = _JOURNALS, db: Db = "ampere.db") -> None:
     """Write every session's files again, from the log."""
-    async with Runtime(_existing(db), projections=[Journal()]) as runtime:
+    async with Runtime(existing(db), projections=[Journal()]) as runtime:
         files = JournalFiles(runtime, journal_dir)
         for session in (sessions := await files.sessions()):
             await files.write(session)
@@ -179,14 +179,8 @@ async def journal(journal_dir: JournalDir = _JOURNALS, db: Db = "ampere.db") -> 
 @command
 async def routing(db: Db = "ampere.db") -> None:
     """Print, as JSON, where the router has sent prompts and how well it judged."""
-    async with Runtime(_existing(db), projections=[boundaries.Boundaries()]) as runtime:
+    async with Runtime(existing(db), projections=[boundaries.Boundaries()]) as runtime:
         print(json.dumps(await boundaries.report(runtime), indent=2))
-
-
-def _existing(db: str) -> str:
-    if not Path(db).expanduser().exists():
-        raise UsageError(f"there is no log at {db}; choose one with --db")
-    return db
 
 
 async def _show(

@@ -5,17 +5,14 @@ import logging
 import secrets
 from collections.abc import AsyncIterator, Mapping
 from contextlib import (
-    AbstractContextManager,
     AsyncExitStack,
     asynccontextmanager,
 )
 from datetime import UTC, datetime
 from os import PathLike
-from pathlib import Path
 from typing import Any, Self
 
 import sqlalchemy as sa
-from filelock import FileLock, Timeout
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
 
@@ -76,7 +73,11 @@ class GameBrain:
             if str(self._db) != ":memory:":
                 # With no agents, so that no decision is resumed before it can be closed.
                 async with Runtime(self._db, projections=[GameDecisions()]) as reader:
-                    stack.enter_context(_sole_use(Path(self._db).expanduser()))
+                    # A second brain would take the first one's open decisions for a crash's.
+                    if not stack.enter_context(reader.lock("gamebrain")):
+                        raise UsageError(
+                            "another game brain is using this log; choose one with --db"
+                        )
                     await self._answerer.close_unanswered(reader)
             await stack.enter_async_context(self.runtime)
             stack.push_async_callback(self._answerer.give_up)
@@ -125,13 +126,3 @@ class GameBrain:
         """Learn tactics and opponent patterns from the decisions not yet studied."""
         await self._answerer.settled()
         await study_all(self._parts)
-
-
-def _sole_use(db: Path) -> AbstractContextManager[object]:
-    """A second brain would take the first one's open decisions for a crash's."""
-    try:
-        return FileLock(f"{db.resolve()}-gamebrain.lock", thread_local=False).acquire(
-            blocking=False
-        )
-    except Timeout:
-        raise UsageError(f"another game brain is using {db}; choose a log with --db") from None

@@ -150,7 +150,8 @@ async def surfaces(
 ) -> None:
     """List the 77 surfaces: which are on, and how often each was decided."""
     settings = load(default_config(config), kind="scripted")
-    lines = await reporting.lines_in(None, db, None) if Path(db).expanduser().exists() else []
+    has_log = "://" in db or Path(db).expanduser().exists()
+    lines = await reporting.lines_in(None, db, None) if has_log else []
     fired = Counter(line.surface_id for line in lines)
     for name, surface in SURFACES.items():
         row = {"id": name, **asdict(surface), "on": settings.is_on(name), "decisions": fired[name]}

@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ampere import Runtime, UsageError
-from ampere.cli import Db, complain, say
+from ampere.cli import Db, complain, existing, say
 from ampere_gamebrain.contract import side_of
 from ampere_gamebrain.knowledge.library import Library, for_engine
 from ampere_gamebrain.records import lines, replaying
@@ -35,9 +35,7 @@ def default_config(given: Path | None) -> Path | None:
 
 
 def _open(db: str) -> Runtime:
-    if not Path(db).expanduser().exists():
-        raise UsageError(f"there is no log at {db}; choose one with --db")
-    return Runtime(db, projections=[GameDecisions()])
+    return Runtime(existing(db), projections=[GameDecisions()])
 
 
 async def lines_in(log: Path | None, db: str, game: str | None) -> list[lines.Line]:
@@ -128,7 +126,11 @@ async def export_run(
 ) -> int:
     """Write one game as a shuttle run, and have shuttle sign it."""
     rows = list(as_run(await lines_in(log, db, game), agent, datetime.now(UTC)))
-    path = (log or Path(db).expanduser()).with_suffix(".shuttle.jsonl").absolute()
+    path = (
+        (log or Path("ampere" if "://" in db else db).expanduser())
+        .with_suffix(".shuttle.jsonl")
+        .absolute()
+    )
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     say(f"Wrote {len(rows)} rows to {path}")
     if dry_run:

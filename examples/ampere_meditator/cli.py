@@ -15,7 +15,7 @@ import typer
 from typer import Argument, Option
 
 from ampere import Runtime, UsageError
-from ampere.cli import Db, ModelName, command, complain, say
+from ampere.cli import Db, ModelName, command, complain, existing, say
 from ampere_meditator import lineage
 from ampere_meditator.architecture import DRY
 from ampere_meditator.chronicle import Chronicle
@@ -211,9 +211,7 @@ def _short(path: Path) -> Path:
 
 
 def _log(db: str) -> Runtime[Any]:
-    if not Path(db).expanduser().exists():
-        raise UsageError(f"there is no log at {db}; choose one with --db")
-    return Runtime(db, projections=[Chronicle()])
+    return Runtime(existing(db), projections=[Chronicle()])
 
 
 @app.command()

@@ -24,7 +24,7 @@ _SETTINGS = (
 
 
 def claim(vault: Path, mind: str) -> AbstractContextManager[object]:
-    """Be the only one to have this mind awake, in a vault or on a log."""
+    """Be the only one to have this mind awake in this vault."""
     lock = FileLock(vault / ".locks" / f"{mind}.home", thread_local=False)
     try:
         return lock.acquire(timeout=0)

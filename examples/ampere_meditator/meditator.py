@@ -115,7 +115,6 @@ class Meditator:
         )
         self._seats = architecture.seats_of(self._root, kinds, setting)
         self.runtime = _runtime(self._seats, db, [*map(Permission.parse, grants)], config)
-        self._db = str(db)
         self._wire = Wire()
         self.members: dict[str, Member] = {seat.name: self._member(seat) for seat in self._seats}
         self.addresses: dict[str, str] = {}  # of each member's WebSocket
@@ -135,9 +134,8 @@ class Meditator:
             for seat in self._seats:
                 check_wakeable(seat)
                 stack.enter_context(git.claim(seat.setting.vault, seat.mind))
-                if self._db != ":memory:" and "://" not in self._db:  # whatever its vault
-                    locks = Path(f"{Path(self._db).expanduser().resolve()}-locks")
-                    stack.enter_context(git.claim(locks, seat.mind))
+                if not stack.enter_context(self.runtime.lock(f"mind {seat.mind}")):
+                    raise UsageError(f"{seat.mind} is awake already on this log, in another vault")
             await self._open_sockets(stack)
             stack.callback(self._wire.close)
             await stack.enter_async_context(self.runtime)

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from pydantic import PydanticUserError
 
 from ampere.bus.event import Builtin, Event
+from ampere.bus.location import Location
 from ampere.projections.questions import Questions, is_open, questions
 from ampere.projections.runs import Runs, runs
 from ampere.projections.spend import SUMS, Spending
@@ -36,13 +37,19 @@ def _schema_of(kind: type[Event]) -> dict[str, Any]:
         return {}
 
 
+def _name_of(location: Location) -> str:
+    if location.url:
+        return str(location).partition("?")[0].rpartition("/")[2]
+    return location.path.name if location.path else "in memory"
+
+
 async def info(site: Site) -> object:
     engine, log = site.engine, site.engine.bus.log
     streams = await asyncio.to_thread(log.stream_names, "agent:", _MOST_STREAMS)
     in_time = questions.c.deadline.is_(None) | (questions.c.deadline > engine.bus.now().timestamp())
     waiting = sa.select(sa.func.count()).where(is_open, in_time)
     return {
-        "log": log.path.name if log.path else "in memory",
+        "log": _name_of(log.location),
         "position": engine.bus.position,
         "questions": await engine.projector.read(lambda db: db.scalar(waiting), Questions),
         "agents": [name.removeprefix("agent:") for name in streams],

@@ -8,8 +8,6 @@ from ampere.projections.comparison import compare
 from ampere.projections.gists import Gists, gists
 from ampere.projections.runs import Runs, Status, runs
 from ampere.projections.spend import SUMS, Spending, run_spend
-from ampere.runtime.desk import fork_lock
-from ampere.runtime.post import agent_lock
 from ampere.ui.api.wire import Count, Position, Site, Words
 
 _LISTED = sa.select(
@@ -57,12 +55,7 @@ async def team(site: Site, run: str) -> object:
 
 
 async def executor(site: Site, run: str) -> object:
-    found, locks = await site.runtime.get(run), site.engine.bus.log.locks
-    for lock in [fork_lock(found.id)] * bool(found.fork_of) + [agent_lock(found.agent)]:
-        if not locks.acquire(lock):
-            return {"present": True}
-        locks.release(lock)
-    return {"present": False}
+    return {"present": await site.engine.has_executor(await site.runtime.get(run))}
 
 
 async def diff(site: Site, first: str, second: str) -> object:

@@ -40,7 +40,7 @@ agenda = sa.Table(
 )
 
 _c = agenda.c
-_put = agenda.insert().prefix_with("OR REPLACE")
+_drop = agenda.delete().where(*(key == sa.bindparam(key.name) for key in agenda.primary_key))
 _turn, _side = sa.bindparam("turn", type_=sa.BigInteger), sa.bindparam("whose", type_=sa.Text)
 _theirs = (_c.owner == _side) | (_c.owner == sa.bindparam("number"))
 _drop_expired = agenda.delete().where(_theirs, _c.until < _turn)
@@ -49,6 +49,11 @@ _void = (
     .where(_theirs, _c.failure.is_(None), (_c.since > _turn) | (_c.side != _side))
     .values(failure="it was made in another game")
 )
+
+
+def _put(db: sa.Connection, row: dict[str, Any]) -> None:
+    db.execute(_drop, {key.name: row[key.name] for key in agenda.primary_key})
+    db.execute(agenda.insert(), row)
 
 
 class Agenda(Projection):
@@ -106,7 +111,7 @@ def _settle(
 ) -> None:
     row = dict(zip(("owner", "kind", "name"), map(str, key), strict=True))
     span = {"side": seat.side, "since": seat.turn, "until": until}
-    db.execute(_put, row | span | {"data": data.model_dump(mode="json")})
+    _put(db, row | span | {"data": data.model_dump(mode="json")})
 
 
 def _on_decision(db: sa.Connection, decided: Decided) -> None:
@@ -115,7 +120,7 @@ def _on_decision(db: sa.Connection, decided: Decided) -> None:
 
     def put(kind: str, name: str, until: int | None, data: object) -> None:
         row = {"owner": side, "kind": kind, "name": name, "until": until, "data": data}
-        db.execute(_put, row | {"since": it.turn, "decision": it.decision_id})
+        _put(db, row | {"since": it.turn, "decision": it.decision_id})
 
     if isinstance(decided, Overtaken):  # its run may have finished too late, and issued some
         db.execute(agenda.delete().where(_c.decision == it.decision_id))

@@ -1,0 +1,83 @@
+"""Where a log is: in a file, in memory, or in a PostgreSQL database."""
+
+import importlib
+import re
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from ampere.bus import sqlite
+from ampere.bus.locks import FileLocks, Locks
+from ampere.errors import UsageError
+
+MEMORY = ":memory:"
+
+_NEEDS_EXTRA = (
+    'PostgreSQL needs the extra "postgres": in a clone of Ampere, run pip install ".[postgres]"'
+)
+# A URL with a slash too few must not become a file that has a password for its name.
+_LOOKS_LIKE_URL = re.compile(r"\s*(?:(\w[\w+.-]+)://|(postgres(?:ql)?):)", re.I)
+_URL = re.compile(
+    r"""(?P<scheme>postgres(ql)?://) ((?P<user>[^:@/?]*) (:(?P<password>[^@/]*))? @)?
+    (?P<place> ((\[[\w:]+\]|[^:@/?,]*) (:\d+)? ,?){0,20}+ (/[^@?]*)?) (\?(?P<options>[^@]*))?""",
+    re.VERBOSE,
+)
+
+
+class Location:
+    """`str()` gives it without its password."""
+
+    def __init__(self, db: str | PathLike[str]) -> None:
+        self.url: str | None = None
+        self.path: Path | None = None
+        self._shown = str(db)
+        if start := _LOOKS_LIKE_URL.match(str(db)):
+            self.url = str(db).strip()
+            self._shown = _without_password(self.url, start[1] or start[2])
+        elif db != MEMORY:
+            self.path = Path(db).expanduser().resolve()
+
+    def __str__(self) -> str:
+        return self._shown
+
+    @property
+    def password(self) -> str:
+        parts = _URL.fullmatch(self.url or "")
+        return unquote(parts["password"] or "") if parts else ""
+
+    def holds_a_log(self) -> bool:
+        if self.url:
+            return bool(postgres("bus.postgres.connecting").holds_a_log(self))
+        return self.path is not None and self.path.exists()
+
+    def locks(self) -> Locks:
+        if self.url:
+            found: Locks = postgres("bus.postgres.locks").AdvisoryLocks(self)
+            return found
+        if self.path:
+            sqlite.check_place(self.path)
+        return FileLocks(self.path)
+
+
+def postgres(module: str) -> Any:
+    """One of the modules that need the extra."""
+    try:
+        return importlib.import_module(f"ampere.{module}")
+    except ImportError:
+        raise UsageError(_NEEDS_EXTRA) from None
+
+
+def _without_password(url: str, scheme: str) -> str:
+    """No error repeats the URL, since in a wrong one any part may be the password."""
+    if scheme.lower() not in ("postgres", "postgresql"):
+        raise UsageError(f"a log is a file or a postgresql:// URL; {scheme}:// is not supported")
+    if not (parts := _URL.fullmatch(url)):
+        raise UsageError(
+            "write the URL as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
+            "with any @ or / in the password as %40 or %2F"
+        )
+    given = (parts["options"] or "").split("&")
+    options = "&".join(each for each in given if re.match(r"(?!\w*pass)\w+=", each, re.I))
+    user = f"{parts['user']}@" if parts["user"] else ""
+    return f"{parts['scheme']}{user}{parts['place']}?{options}".removesuffix("?")

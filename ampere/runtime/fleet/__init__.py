@@ -1,0 +1,1 @@
+"""Runs shared out among processes on PostgreSQL. These modules need the extra."""

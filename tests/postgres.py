@@ -1,0 +1,74 @@
+"""A throw-away PostgreSQL cluster on loopback, run by an unprivileged user."""
+
+import itertools
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psycopg
+
+PASSWORD = "open-sesame-0123"
+PROGRAMS = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
+
+
+class Cluster:
+    def __init__(self, *, durable=False):
+        self._user = {"user": "nobody", "group": "nogroup"} if os.geteuid() == 0 else {}
+        self._folder = Path(tempfile.mkdtemp(prefix="ampere-postgres-"))
+        self._numbers = itertools.count(1)
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        self._options = (
+            f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= "
+            f"-c max_connections=300 -c fsync={'on' if durable else 'off'}"
+        )
+
+    def __enter__(self):
+        (self._folder / "password").write_text(PASSWORD)
+        if self._user:
+            shutil.chown(self._folder, **self._user)
+        # A linguistic collation, as most servers have, shows up what relies on the order of bytes.
+        self._run(
+            *("initdb", "data", "--username=ampere", "--pwfile=password", "--auth=md5"),
+            *(
+                "--no-sync",
+                "--encoding=UTF8",
+                "--locale=C",
+                "--locale-provider=icu",
+                "--icu-locale=en",
+            ),
+        )
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+    def start(self):
+        self._run("pg_ctl", "start", "-D", "data", "-l", "log", "-o", self._options)
+
+    def stop(self):
+        """With no checkpoint, as in a crash."""
+        self._run("pg_ctl", "stop", "-D", "data", "-m", "immediate")
+
+    def url(self, database):
+        return f"postgresql://ampere:{PASSWORD}@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self):
+        name = f"log{next(self._numbers)}"
+        with psycopg.connect(self.url("postgres"), autocommit=True) as db:
+            db.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def table_bytes(self):
+        return b"".join(f.read_bytes() for f in self._folder.glob("data/base/*/*") if f.is_file())
+
+    def _run(self, program, *arguments):
+        command = [PROGRAMS / program, *arguments]
+        subprocess.run(
+            command, cwd=self._folder, check=True, stdout=subprocess.DEVNULL, **self._user
+        )
