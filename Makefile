@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint installs bench bench-ui bench-amplifier bench-meditator bench-gamebrain bench-teams supervision recall kills
+.PHONY: demo test lint installs bench bench-ui bench-amplifier bench-meditator bench-gamebrain bench-teams bench-fleet chaos supervision recall kills
 
 demo: $(VENV)/.local
 	$(BIN)/ampere demo
@@ -38,6 +38,12 @@ bench-gamebrain: $(VENV)/.dev
 
 bench-teams: $(VENV)/.dev .venv-peers/.ready
 	$(BIN)/python -m benchmarks.teams .venv-peers/bin/python
+
+bench-fleet: $(VENV)/.dev .venv-peers/.ready
+	$(BIN)/python -m benchmarks.fleet .venv-peers/bin/python
+
+chaos: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.chaos
 
 supervision: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.supervision run .thoughts 0 1 2 3 4

@@ -12,6 +12,7 @@ import asyncio
 import base64
 import gc
 import json
+import os
 import random
 import sqlite3
 import tempfile
@@ -67,6 +68,12 @@ RunAll = Callable[[], Awaitable[Sequence[object]]]
 
 Contender = Callable[[Path, Workload], AbstractAsyncContextManager[RunAll]]
 """Opens a store in the folder on entry and closes it on exit. Entered twice in one process."""
+
+
+def next_database() -> str | None:
+    """If the trial is on PostgreSQL, the URL of an empty database."""
+    url, _, os.environ["DATABASES"] = os.environ.get("DATABASES", "").partition(" ")
+    return url or None
 
 
 def require_full_sync(connection: sqlite3.Connection) -> None:

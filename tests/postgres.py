@@ -64,8 +64,11 @@ class Cluster:
             db.execute(f"CREATE DATABASE {name}")
         return self.url(name)
 
-    def table_bytes(self):
-        return b"".join(f.read_bytes() for f in self._folder.glob("data/base/*/*") if f.is_file())
+    def table_bytes(self, url):
+        with psycopg.connect(url) as db:
+            query = "SELECT oid FROM pg_database WHERE datname = current_database()"
+            (oid,) = db.execute(query).fetchone()
+        return b"".join(file.read_bytes() for file in self._folder.glob(f"data/base/{oid}/*"))
 
     def _run(self, program, *arguments):
         command = [PROGRAMS / program, *arguments]

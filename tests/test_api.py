@@ -17,6 +17,8 @@ from ampere.ui import Page, create_app, serve
 from tests.browser import api, client_of, served, ui_process
 from tests.shop import A17, LOOK_UP, ROOT, YES, Clerk, Echo, Said, ampere, planning
 
+pytestmark = pytest.mark.contract
+
 TOKEN = "a-token-of-some-length"
 NOBODYS_FILE = '{"subject": "A", "permission": "file_read:~nobody9/x", "granted": true}'
 
@@ -100,6 +102,7 @@ async def test_a_stream_of_one_run_catches_up_from_far_behind():
             assert [event["position"] for event in await sent(response.aiter_lines(), 0)] == own[3:]
 
 
+@pytest.mark.sqlite
 async def test_a_reader_that_stops_reading_holds_up_no_run_and_loses_nothing():
     big = "x" * 400_000
     async with api(Echo()) as (runtime, client):
@@ -274,6 +277,7 @@ async def test_the_command_serves_an_app_with_no_model_and_stops_cleanly(tmp_pat
         assert "only forks are executed here" in process.stderr.read()
 
 
+@pytest.mark.sqlite
 async def test_the_command_names_what_keeps_it_from_serving(db):
     assert "there is no log" in ampere("ui", cwd=db.parent).stderr
     async with served(db=db) as (_, url):

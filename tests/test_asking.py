@@ -20,6 +20,8 @@ from ampere.surfaces import Confirmation
 from ampere.testing import ScriptedModel, ToolCall, replay
 from tests.shop import Said, assert_every_call_ends_once, planning, until
 
+pytestmark = pytest.mark.contract
+
 HELLO = Said(text="hello")
 
 

@@ -12,6 +12,8 @@ from ampere.testing import ManualClock, ScriptedModel, ToolCall
 from tests.provider import Pieces, Status
 from tests.shop import Said, ampere, assert_every_call_ends_once, planning, run_once, until
 
+pytestmark = pytest.mark.contract
+
 HELLO = Said(text="hello")
 CENT_A_TOKEN = {"scripted": ModelInfo(input_price=10_000, output_price=10_000)}
 
@@ -158,6 +160,7 @@ async def test_a_refused_request_costs_nothing_and_a_cut_stream_is_charged(provi
     assert charges[-1]["total"]["tokens"] == cut.reserved.tokens + 120
 
 
+@pytest.mark.sqlite
 async def test_spend_is_reported_by_agent_model_and_day(db):
     clock = ManualClock()
     async with shop(db=db, agents=[worker("A"), worker("B")], clock=clock) as runtime:

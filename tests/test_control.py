@@ -8,6 +8,8 @@ from ampere.surfaces import Confirmation
 from ampere.testing import ManualClock
 from tests.shop import Echo, Said, assert_every_call_ends_once, planning, run_once, until
 
+pytestmark = pytest.mark.contract
+
 
 class Gated(Agent[Said, str]):
     """Each run holds until released. Its key is the first letter of its text."""

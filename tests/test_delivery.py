@@ -8,6 +8,8 @@ from ampere.events import RunFailed
 from ampere.testing import ManualClock, ScriptedModel
 from tests.shop import A17, LOOK_UP, YES, Clerk, Echo, RefundDecided, Said, ampere, planning
 
+pytestmark = pytest.mark.contract
+
 
 class Shouted(Said):
     pass
@@ -66,11 +68,12 @@ async def test_a_failing_subscriber_harms_neither_publisher_nor_neighbours():
     agents = [planning(fail, name="A"), planning(fail, name="B", key=lambda *_: 1 / 0), Echo()]
     async with Runtime(":memory:", agents=agents) as runtime:
         await runtime.publish(Said(text="hi"))
-        assert await outputs(runtime) == [None, None, "hi"]
+        assert sorted(await outputs(runtime), key=bool) == [None, None, "hi"]
         reasons = [run.reason for run in await runtime.runs(status="failed")]
-    assert reasons == ["plan raised SystemExit: no", "ZeroDivisionError: division by zero"]
+    assert {*reasons} == {"plan raised SystemExit: no", "ZeroDivisionError: division by zero"}
 
 
+@pytest.mark.sqlite
 async def test_an_event_from_another_process_reaches_a_running_runtime(db):
     async with Runtime(db, agents=[Echo()]) as runtime:
         (db.parent / "app.py").write_text("from tests.shop import Echo")

@@ -13,6 +13,8 @@ from ampere.surfaces import Confirmation
 from ampere.testing import ManualClock, ScriptedModel, ToolCall
 from tests.shop import Said, ampere, planning, stored_bytes
 
+pytestmark = pytest.mark.contract
+
 ADA = "ada@example.com"
 PRIVATE = Attachment(b"zanzibar-passport" * 20, "image/png")
 SHARED = Attachment(b"the shop's logo" * 20, "image/png")
@@ -73,6 +75,7 @@ def shop(db, clock):
     )
 
 
+@pytest.mark.sqlite
 async def test_nothing_of_a_key_is_left_in_any_file_and_the_rest_is_whole(db):
     clock = ManualClock()
     async with shop(db, clock) as runtime:
@@ -125,6 +128,7 @@ async def test_a_forgotten_key_and_its_attachment_can_come_back():
     assert message.attachments == (PRIVATE,) and "earlier runs" not in message.text
 
 
+@pytest.mark.sqlite
 async def test_every_command_copes_with_an_erased_run(db):
     async with shop(db, ManualClock()) as runtime:
         await runtime.revoke("Desk", "knowledge_query:agent")  # for a denial in the trace

@@ -4,6 +4,8 @@ from ampere import Agent, Plan, Runtime, UsageError
 from ampere.testing import ScriptedModel, ToolCall, replay
 from tests.shop import A17, LOOK_UP, MAY_REFUND, REFUND, YES, Clerk, RefundDecided, run_once
 
+pytestmark = pytest.mark.contract
+
 NO = RefundDecided(approved=False, reason="too late")
 SCRIPT = [LOOK_UP, REFUND, YES]
 

@@ -11,6 +11,8 @@ from ampere.testing import ManualClock, ScriptedModel, ToolCall
 from tests.provider import Status
 from tests.shop import Said, run_once
 
+pytestmark = pytest.mark.contract
+
 MINILM = "local/Xenova/all-MiniLM-L6-v2"
 
 

@@ -145,12 +145,6 @@ async def test_a_path_is_only_a_path(tmp_path):
     assert [record.event.text for record in await read(db, Said)] == ["kept"]
 
 
-async def test_a_database_url_is_refused_without_showing_its_password():
-    with pytest.raises(UsageError, match="postgresql:// is not supported") as raised:
-        await read("postgresql://me:hunter2@127.0.0.1/db")
-    assert "hunter2" not in str(raised.value)
-
-
 @pytest.mark.parametrize(
     ("value", "limit"),
     [("x" * 8 * 1024 * 1024, "event_bytes"), (nested(200), "nesting"), (nested(5000), "nesting")],

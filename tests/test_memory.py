@@ -4,6 +4,8 @@ from ampere import Agent, Runtime, UsageError, tool
 from ampere.testing import ScriptedModel, ToolCall
 from tests.shop import Said, run_once
 
+pytestmark = pytest.mark.contract
+
 
 class Helper(Agent[Said, str]):
     pass

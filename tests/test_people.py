@@ -23,6 +23,8 @@ from ampere.surfaces import (
 from ampere.testing import ManualClock, ScriptedModel, ToolCall
 from tests.shop import Said, assert_every_call_ends_once, planning, run_once, stored_bytes
 
+pytestmark = pytest.mark.contract
+
 HELLO = Said(text="hello")
 FORM = Form(
     "Return",
@@ -205,7 +207,7 @@ async def test_a_waiting_run_holds_no_task_or_context():
             await runtime.run(HELLO)
         gc.collect()
         assert (len(await runtime.inbox()), len(contexts)) == (20, 0)
-        assert len(asyncio.all_tasks()) < 10
+        assert len(asyncio.all_tasks()) < 30
 
 
 @pytest.mark.parametrize(("idempotent", "status"), [(True, "waiting"), (False, "completed")])

@@ -1,4 +1,5 @@
 import shutil
+from contextlib import suppress
 
 import pytest
 import sqlalchemy as sa
@@ -6,6 +7,8 @@ import sqlalchemy as sa
 from ampere import Runtime, StorageError, UsageError
 from ampere.projections import Projection
 from tests.shop import Echo, Said, planning, run_once
+
+pytestmark = pytest.mark.contract
 
 words = sa.Table("words", sa.MetaData(), sa.Column("text", sa.Text))
 
@@ -60,6 +63,7 @@ async def test_a_new_version_or_a_rebuild_starts_over(db, monkeypatch):
 
 
 @pytest.mark.parametrize("later", ["", "xyz"])
+@pytest.mark.sqlite
 async def test_projections_follow_a_log_that_was_restored_from_a_backup(db, later):
     await publish_and_read(db, "a")
     shutil.copy(db, db.parent / "backup")
@@ -68,6 +72,7 @@ async def test_projections_follow_a_log_that_was_restored_from_a_backup(db, late
     assert await publish_and_read(db, later) == "a" + later
 
 
+@pytest.mark.sqlite
 async def test_runs_traces_and_memory_are_rebuilt_from_the_log_alone(db):
     run, trace, _ = await run_once(Echo(), db=db)
     db.with_name("ampere.db-projections").unlink()
@@ -81,7 +86,8 @@ async def test_runs_traces_and_memory_are_rebuilt_from_the_log_alone(db):
 async def test_a_query_cannot_change_a_projection(db):
     await publish_and_read(db, "a")
     async with Runtime(db, projections=[Words()]) as runtime:
-        await runtime.query(Words, words.delete().returning(words))
+        with suppress(StorageError):  # one store refuses it, and the other undoes it
+            await runtime.query(Words, words.delete().returning(words))
         assert await runtime.query(Words, words.select()) == [{"text": "a"}]
 
 

@@ -18,6 +18,8 @@ from tests.shop import (
     until,
 )
 
+pytestmark = pytest.mark.contract
+
 
 class Careful(Clerk):
     name = "Clerk"

@@ -1,8 +1,12 @@
 import asyncio
 
+import pytest
+
 from ampere import Question, Run, Runtime, Text, ToolUse, tool
 from ampere.testing import ScriptedModel, ToolCall
 from tests.shop import A17, LOOK_UP, YES, Clerk
+
+pytestmark = pytest.mark.contract
 
 
 class Careful(Clerk):

@@ -7,7 +7,7 @@ from typing import Any
 import psycopg
 import sqlalchemy as sa
 from psycopg.adapt import Buffer, Loader
-from sqlalchemy.dialects.postgresql.base import PGDDLCompiler, PGTypeCompiler
+from sqlalchemy.dialects.postgresql.base import PGCompiler, PGDDLCompiler
 
 from ampere.bus.log import Log
 from ampere.bus.postgres.connecting import allow_nul, cause, connect
@@ -17,6 +17,7 @@ from ampere.projections.store import Disconnected, cursors
 _SCHEMA = "ampere_projections"
 _SETTINGS = {
     "search_path": _SCHEMA,
+    "default_transaction_read_only": "on",  # so that a query changes nothing
     "synchronous_commit": "off",  # a commit that a crash loses is made again
     # A process that freezes in a transaction must not hold a projection for long.
     "idle_in_transaction_session_timeout": "10s",
@@ -32,16 +33,22 @@ _GENERATION = (
 )
 
 
-# A projection that was written for SQLite must work here, where integers are half as wide.
-class _WideTypes(PGTypeCompiler):
-    def visit_integer(self, type_: Any, **options: Any) -> str:
-        return "BIGINT"
+# A projection written for SQLite must work here: with wide integers, and text in byte order.
+_TYPES = {" SERIAL": " BIGSERIAL", " INTEGER": " BIGINT", " TEXT": ' TEXT COLLATE "C"'}
 
 
-class _WideKeys(PGDDLCompiler):
+class _WideColumns(PGDDLCompiler):
     def get_column_specification(self, column: Any, **options: Any) -> str:
         written: str = super().get_column_specification(column, **options)  # type: ignore[no-untyped-call]
-        return written.replace(" SERIAL", " BIGSERIAL")
+        for usual, as_in_sqlite in _TYPES.items():
+            written = written.replace(usual, as_in_sqlite)
+        return written
+
+
+class _WideValues(PGCompiler):
+    def render_bind_cast(self, type_: Any, dbapi_type: Any, sqltext: str) -> str:
+        written: str = super().render_bind_cast(type_, dbapi_type, sqltext)  # type: ignore[no-untyped-call]
+        return written.removesuffix("::INTEGER")
 
 
 class _Number(Loader):
@@ -114,8 +121,8 @@ class SchemaStore:
             isolation_level="AUTOCOMMIT",
             use_native_hstore=False,
         )
-        engine.dialect.type_compiler_instance = _WideTypes(engine.dialect)
-        engine.dialect.ddl_compiler = _WideKeys
+        engine.dialect.statement_compiler = _WideValues
+        engine.dialect.ddl_compiler = _WideColumns
         db = engine.connect()
         if not sa.inspect(db).has_table(cursors.name, _SCHEMA):
             with _transaction(db, None):
@@ -131,7 +138,7 @@ def _transaction(db: sa.Connection, projection: str | None) -> Iterator[None]:
     if projection:
         locks.append(_LOCK_ONE.format(psycopg.sql.quote(projection, raw)))
     try:
-        raw.execute(f"BEGIN; SELECT {'; SELECT '.join(locks)}")
+        raw.execute(f"BEGIN READ WRITE; SELECT {'; SELECT '.join(locks)}")
         yield
         raw.execute("COMMIT")
     except BaseException:

@@ -8,7 +8,7 @@ from pathlib import Path
 from ampere import Agent, Event, Runtime, tool
 from ampere.plugins import NativeAction
 from ampere.testing import ScriptedModel, ToolCall
-from benchmarks.workload import FINAL_ANSWER, PROMPT, RunAll, Workload, measure
+from benchmarks.workload import FINAL_ANSWER, PROMPT, RunAll, Workload, measure, next_database
 
 
 class Asked(Event):
@@ -31,7 +31,8 @@ class Looker(Agent[Asked, str]):
 @asynccontextmanager
 async def running(folder: Path, agent: Looker, model: str | ScriptedModel) -> AsyncIterator[RunAll]:
     grants = {agent.name: [NativeAction("look_up")]}
-    async with Runtime(folder / "ampere.db", agents=[agent], model=model, grants=grants) as runtime:
+    db = next_database() or folder / "ampere.db"
+    async with Runtime(db, agents=[agent], model=model, grants=grants) as runtime:
 
         async def run_all() -> list[object]:
             asked = (runtime.run(Asked(text=PROMPT)) for _ in range(agent.workload.runs))

@@ -3,6 +3,7 @@
 DBOS leaves SQLite on its rollback journal; WAL is faster, and `synchronous` stays FULL. Runs share
 one pooled connection, because queueing for it beats sleeping on SQLite's lock, and it is not pinged
 before use. Blocking workflows, with a thread each, are faster than async ones. Tracing is off.
+On PostgreSQL they share ten connections.
 """
 
 import sqlite3
@@ -20,6 +21,7 @@ from benchmarks.workload import (
     Workload,
     in_threads,
     measure,
+    next_database,
     require_full_sync,
 )
 
@@ -36,12 +38,13 @@ async def contender(folder: Path, workload: Workload) -> AsyncIterator[RunAll]:
         require_full_sync(connection)
         return connection
 
+    url, engine = next_database(), {"pool_pre_ping": False, "pool_timeout": 600}
     DBOS(
         config={
             "name": "benchmark",
-            "system_database_url": f"sqlite:///{path}",
-            "sys_db_pool_size": 1,
-            "db_engine_kwargs": {"creator": connect, "pool_pre_ping": False, "pool_timeout": 600},
+            "system_database_url": url or f"sqlite:///{path}",
+            "sys_db_pool_size": 10 if url else 1,
+            "db_engine_kwargs": engine if url else engine | {"creator": connect},
             "enable_otlp": False,
             "log_level": "WARNING",
         }

@@ -3,7 +3,8 @@
 `durability="sync"` commits each node's result before the next node starts. The saver uses WAL and
 leaves `synchronous` at SQLite's default, FULL. `SqliteSaver` with a thread for each run is faster
 than `AsyncSqliteSaver` on both workloads, and plain dictionaries are faster than LangChain's
-message classes. The recursion limit is raised and tracing is off.
+message classes. The recursion limit is raised and tracing is off. `PostgresSaver` has one
+connection, since it takes a lock around each use even of a pool.
 """
 
 from collections.abc import AsyncIterator
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import langsmith
+from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, StateGraph
 
@@ -21,6 +23,7 @@ from benchmarks.workload import (
     RunAll,
     Workload,
     in_threads,
+    next_database,
     require_full_sync,
 )
 
@@ -56,9 +59,13 @@ async def agent_loop(state: type, folder: Path, workload: Workload) -> AsyncIter
     builder.add_conditional_edges("model", after_model)
     builder.add_edge("look_up", "model")
 
-    with SqliteSaver.from_conn_string(str(folder / "checkpoints.sqlite")) as saver:
+    url, file = next_database(), str(folder / "checkpoints.sqlite")
+    with (
+        PostgresSaver.from_conn_string(url) if url else SqliteSaver.from_conn_string(file) as saver
+    ):
         saver.setup()
-        require_full_sync(saver.conn)
+        if not url:
+            require_full_sync(saver.conn)
         graph = builder.compile(checkpointer=saver)
         recursion_limit = 2 * workload.steps + 2
 

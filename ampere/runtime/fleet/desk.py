@@ -45,6 +45,7 @@ class SharedDesk(Desk):
         self._arrivals: list[Recording] = []
         self._claiming = False
         self._places: dict[str, tuple[str | None, int]] = {}  # of the runs in hand: lane, position
+        self._retrying: set[str] = set()  # marked as waiting for code, but about to be tried
         mine = (runs.c.agent == blueprint.name) & runs.c.fork_of.is_(None)
         self._unfinished = (
             sa.select(*runs.c["id", "key", "status", "waits_for"])
@@ -52,6 +53,10 @@ class SharedDesk(Desk):
             .order_by(runs.c.position)
         )
         bus.listen(builtin.RunStarted, self._on_started)
+        bus.listen((builtin.RunResumed, builtin.RunEnded), lambda r: self._retrying.discard(r.run))
+
+    def is_busy_with(self, run: str) -> bool:
+        return run in self._retrying or super().is_busy_with(run)
 
     # From the log to jobs
 
@@ -108,6 +113,10 @@ class SharedDesk(Desk):
         due = [row for line in lines.values() if (row := self._due(line, code_too=code_too))]
         covered = await self._jobs.runs_of(self.blueprint.name)
         locks = {r.id: self._lock(r.id, self.lane_of(r.key)) for r in due if r.id not in covered}
+        for run in self._retrying - covered:
+            self._retrying.discard(run)
+            self._on_rest(run, None)
+        self._retrying.update(row.id for row in due if row.waits_for == "code")
         await self._jobs.defer(self.blueprint.name, locks)
         return bool(due or covered)
 
