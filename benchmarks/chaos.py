@@ -170,12 +170,9 @@ async def main(cluster: Cluster, folder: Path, seed: int) -> bool:
         taken, longest = await longest_takeover(front)
         verdicts = await judge(front, url, folder)
     repeats = sum(name == "reserve" for name, _, _ in effects_in(folder)) - RUNS
-    print(
-        f"Seed {seed}, {time.perf_counter() - began:.0f} s: {crew.kills} kills; {taken} runs taken over,"
-    )
-    print(
-        f"the slowest in {longest:.1f} s; {unknown} unknown outcomes; {repeats} idempotent repeats."
-    )
+    print(f"Seed {seed}, {time.perf_counter() - began:.0f} s, {crew.kills} kills.")
+    print(f"{taken} runs were taken over, the slowest in {longest:.1f} s.")
+    print(f"{unknown} outcomes were unknown, and {repeats} idempotent calls were repeated.")
     verdicts["every run was picked up within 30 s"] = longest < 30
     verdicts["no worker printed a traceback"] = "Traceback" not in (
         errors := (folder / "errors.txt").read_text()

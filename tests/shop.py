@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from ampere import Agent, Event, Plan, Runtime, tool
+from ampere.bus.location import Location
 from ampere.plugins import NativeAction
 from ampere.testing import ScriptedModel, ToolCall
 
@@ -126,11 +127,13 @@ def stored_bytes(db):
 
 
 def start(*arguments, cwd, prefix=(), env=None, **options):
-    """`ampere ...` as a process of its own."""
+    """`ampere ...` as a process of its own, on the store that this test is using."""
+    url = Location(Path(cwd, "ampere.db")).url
+    env = ({"AMPERE_DB": url} if url else {}) | (env or {})
     return subprocess.Popen(
         [*prefix, sys.executable, "-m", "ampere", *map(str, arguments)],
         cwd=cwd,
-        env={**os.environ, "PYTHONPATH": str(ROOT), "COLUMNS": "200", **(env or {})},
+        env={**os.environ, "PYTHONPATH": str(ROOT), "COLUMNS": "200", **env},
         **{
             "stdin": subprocess.DEVNULL,
             "stdout": subprocess.PIPE,

@@ -160,8 +160,15 @@ async def test_a_budget_and_a_revocation_hold_across_workers(url):
     assert (trace.tool_calls[0].status, clerk.done) == ("denied", [])
 
 
-async def test_a_run_whose_job_was_never_made_is_found_in_the_log(url, monkeypatch):
+async def test_an_idle_worker_is_told_of_a_job_and_need_not_look(url, monkeypatch):
+    monkeypatch.setattr("ampere.runtime.fleet.jobs._POLL_SECONDS", 3600)
+    async with Runtime(url, agents=[Echo()]) as runtime, asyncio.timeout(60):
+        for text in "abc":
+            await asyncio.sleep(0.2)
+            assert (await runtime.run(Said(text=text))).output == text
 
+
+async def test_a_run_whose_job_was_never_made_is_found_in_the_log(url, monkeypatch):
     async def lost(*_):
         pass
 

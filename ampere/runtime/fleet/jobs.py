@@ -27,6 +27,7 @@ T = TypeVar("T")
 
 _TASK = "ampere.run"
 _PAUSE_SECONDS = 0.25
+_POLL_SECONDS = 1  # for retries that fall due; a new job is announced
 _LONGEST_RETRY_SECONDS = 300
 _OF_RUNS = "SELECT args->>'run' AS run FROM procrastinate_jobs WHERE queue_name = ANY(%(queues)s)"
 _ALIVE = (
@@ -116,7 +117,14 @@ class Jobs:
         self.beat_seconds = takeover_seconds / 10
         # The log is the truth, so a job need not wait for the disk.
         settings = parameters(log.location, synchronous_commit="off")
-        self._pool = AsyncConnectionPool(kwargs=settings, min_size=1, max_size=2, open=False)
+        del settings["autocommit"]  # which Procrastinate's listener gives too
+        self._pool = AsyncConnectionPool(
+            kwargs=settings,
+            configure=lambda db: db.set_autocommit(True),
+            min_size=1,
+            max_size=2,
+            open=False,
+        )
         self._app = procrastinate.App(connector=procrastinate.PsycopgConnector())
         self._manager = self._app.job_manager = _Manager(self._app.connector)
         self._task = self._app.task(name=_TASK, pass_context=True, retry=_Backoff())(self._take)
@@ -153,7 +161,7 @@ class Jobs:
                     concurrency=at_once,
                     delete_jobs="always",
                     install_signal_handlers=False,
-                    fetch_job_polling_interval=1,
+                    fetch_job_polling_interval=_POLL_SECONDS,
                     abort_job_polling_interval=3600,
                     update_heartbeat_interval=self.beat_seconds,
                     stalled_worker_timeout=self._stalled_after,

@@ -86,9 +86,14 @@ is_unstudied = _c.position > _studied.where(studies.c.side == _c.side).scalar_su
 WITHOUT_VIEWS = sa.select(*(c for c in _c if c.name not in ("repairs", "added", "wanted")))
 
 
+class _Written(sa.types.UserDefinedType[str]):
+    """JSON that is written out already, and so is neither encoded nor cast."""
+
+    cache_ok = True
+
+
 def _from_text(*columns: str) -> dict[str, Any]:
-    """For JSON that is written out already."""
-    return {name: sa.bindparam(f"{name}_text", type_=sa.Text) for name in columns}
+    return {name: sa.bindparam(f"{name}_text", type_=_Written()) for name in columns}
 
 
 _DECIDED = ("record", "added", "repairs")
@@ -134,7 +139,8 @@ class GameDecisions(Projection):
                 )
                 db.execute(spent, {"of": record.run})
             case OutcomeReported() as outcome:
-                db.execute(outcomes.insert(), dict(outcome) | {"position": record.position})
+                more = {"position": record.position, "diverged": int(outcome.diverged)}
+                db.execute(outcomes.insert(), dict(outcome) | more)
             case TurnAnnounced() as turn:
                 db.execute(announcements.insert(), dict(turn) | {"position": record.position})
             case Studied() as studied:
