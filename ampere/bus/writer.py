@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ampere.bus.log import Log
+from ampere.bus.log import PAGE, Log
 from ampere.bus.record import Record
 from ampere.errors import ConflictError, StorageError, describe
 
@@ -106,9 +106,11 @@ class Writer:
             fresh = []
             ours = {record.position: record for record in written}
             try:
-                head = self._log.head()
-                while (after := fresh[-1].position if fresh else self._position) < head:
-                    fresh += [ours.get(r.position, r) for r in self._log.read(after, head)]
+                while True:
+                    page = self._log.read(fresh[-1].position if fresh else self._position)
+                    fresh += [ours.get(record.position, record) for record in page]
+                    if len(page) < PAGE:
+                        break
             except Exception as error:
                 for append in batch:
                     append.error = append.error or _as_storage_error(error)

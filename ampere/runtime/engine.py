@@ -37,6 +37,8 @@ _SILENT_SECONDS = 2
 
 
 class Engine:
+    _project_every = _UPKEEP_SECONDS
+
     def __init__(
         self,
         bus: Bus,
@@ -76,7 +78,7 @@ class Engine:
         await self._take_over()
         self._repeat(self._poll, POLL_SECONDS)
         self._repeat(self._upkeep, _UPKEEP_SECONDS)
-        self._repeat(self._project, _UPKEEP_SECONDS)
+        self._repeat(self._project, self._project_every)
 
     def _repeat(self, chore: Callable[[], Awaitable[object]], seconds: float) -> None:
         self._background.append(asyncio.create_task(_repeat(chore, seconds)))

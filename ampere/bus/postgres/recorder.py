@@ -51,7 +51,9 @@ BEGIN
     )
     SELECT head + count(*), array_agg(originator_id) FILTER (WHERE only_new)
     INTO head, streams FROM added;
-    PERFORM pg_notify('{CHANNEL}', head::text);
+    IF streams IS NOT NULL OR NOT only_new THEN
+        PERFORM pg_notify('{CHANNEL}', head::text);
+    END IF;
     RETURN NEXT;
 END $$
 """

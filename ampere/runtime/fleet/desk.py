@@ -46,6 +46,8 @@ class SharedDesk(Desk):
         self._claiming = False
         self._places: dict[str, tuple[str | None, int]] = {}  # of the runs in hand: lane, position
         self._retrying: set[str] = set()  # marked as waiting for code, but about to be tried
+        # Runs seen to begin that have not rested, with their records until anything is added.
+        self._begun: dict[str, Recording | None] = {}
         mine = (runs.c.agent == blueprint.name) & runs.c.fork_of.is_(None)
         self._unfinished = (
             sa.select(*runs.c["id", "key", "status", "waits_for"])
@@ -54,9 +56,12 @@ class SharedDesk(Desk):
         )
         bus.listen(builtin.RunStarted, self._on_started)
         bus.listen((builtin.RunResumed, builtin.RunEnded), lambda r: self._retrying.discard(r.run))
+        bus.listen((builtin.PhaseEntered, builtin.Control), lambda r: self._take_begun(r.run or ""))
+        bus.listen((builtin.RunWaiting, builtin.RunEnded), lambda r: self._begun.pop(r.run, None))
 
     def is_busy_with(self, run: str) -> bool:
-        return run in self._retrying or super().is_busy_with(run)
+        is_on_its_way = run in self.unclaimed or run in self._begun or run in self._retrying
+        return is_on_its_way or super().is_busy_with(run)
 
     # From the log to jobs
 
@@ -173,7 +178,9 @@ class SharedDesk(Desk):
     async def _take_up(self, run: str, lane: str | None, execution: Execution) -> Turn | None:
         if run in self.forks:
             return await super()._take_up(run, lane, execution)
-        recording = await asyncio.to_thread(Recording.load, self._bus.log, run)
+        recording = self._take_begun(run) or await asyncio.to_thread(
+            Recording.load, self._bus.log, run
+        )
         lane = self.lane_of(recording.started.key)
         self._places[run] = lane, recording.started.position
         if recording.ended:
@@ -195,7 +202,15 @@ class SharedDesk(Desk):
         # A run that has not begun needs no claim, since its first commit comes before any effect.
         return Turn(await self._resume(pen) if recording.own[1:] else pen, behind)
 
+    def _take_begun(self, run: str) -> Recording | None:
+        if recording := self._begun.get(run):
+            self._begun[run] = None
+        return recording
+
     def _on_started(self, record: Record) -> None:
+        if (run := record.run) and (trigger := self.unclaimed.get(run)):
+            # A request may have been called off before its run began.
+            self._begun[run] = None if trigger.to else Recording(trigger, [record])
         if self._supersedes and record.agent == self.blueprint.name and not record.fork:
             for run, (lane, position) in self._places.items():
                 if (

@@ -27,6 +27,8 @@ class SharedPost(Post):
 
 
 class FleetEngine(Engine):
+    _project_every = 3  # seconds, since every worker does it, to the same tables
+
     @cached_property
     def _jobs(self) -> Jobs:
         return Jobs(self.bus.log, self.world.limits.takeover_seconds)
