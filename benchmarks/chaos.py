@@ -5,6 +5,7 @@ It exits with 1 unless every promise has held. The argument, if any, is a seed.
 
 import asyncio
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -41,14 +42,13 @@ class Crew:
         return start("worker", "benchmarks.fleet_app", *options, cwd=self._folder, **streams)
 
     async def kill_at_random(self, chance: random.Random) -> None:
-        """The first worker is spared, to be frozen."""
+        """The first is spared, to be frozen. One that starts while the server is down exits."""
         while True:
             await asyncio.sleep(chance.uniform(1, 5))
             number = chance.randrange(1, WORKERS)
-            assert self.workers[number].poll() is None, "a worker died by itself"
             self.workers[number].kill()
-            self.workers[number].wait()
-            self.workers[number], self.kills = self.hire(), self.kills + 1
+            self.kills += self.workers[number].wait() == -signal.SIGKILL
+            self.workers[number] = self.hire()
 
     async def freeze(self) -> None:
         await asyncio.sleep(PUBLISHING_SECONDS * 0.15)
@@ -164,7 +164,7 @@ async def main(cluster: Cluster, folder: Path, seed: int) -> bool:
             await settle(front)
             unknown = await answer_truthfully(front, folder)
             await settle(front)
-            assert all(worker.poll() is None for worker in crew.workers), "a worker died by itself"
+            survived = crew.workers[0].poll() is None
         finally:
             crew.dismiss()
         taken, longest = await longest_takeover(front)
@@ -173,13 +173,16 @@ async def main(cluster: Cluster, folder: Path, seed: int) -> bool:
     print(f"Seed {seed}, {time.perf_counter() - began:.0f} s, {crew.kills} kills.")
     print(f"{taken} runs were taken over, the slowest in {longest:.1f} s.")
     print(f"{unknown} outcomes were unknown, and {repeats} idempotent calls were repeated.")
+    verdicts["the frozen worker outlived the server's crash"] = survived
     verdicts["every run was picked up within 30 s"] = longest < 30
     verdicts["no worker printed a traceback"] = "Traceback" not in (
         errors := (folder / "errors.txt").read_text()
     )
     for promise, held in verdicts.items():
         print("held  " if held else "BROKEN", promise)
-    print(errors[-3000:] * (not all(verdicts.values())), end="")
+    said = Counter(re.sub(r"run \w+", "run", line) for line in errors.splitlines())
+    for line, times in said.most_common(40):
+        print(f"Workers said, {times} times: {line}")
     return all(verdicts.values())
 
 

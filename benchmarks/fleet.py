@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 from ampere import Runtime
 from ampere.events import RunEnded
@@ -24,15 +25,17 @@ ROUNDS = 3
 PINGS = 300
 SECONDS = 5
 
+say = partial(print, flush=True)
+
 
 def spread(found: list[float]) -> str:
     return f"{statistics.median(found):,.1f} ({min(found):,.1f} to {max(found):,.1f})"
 
 
-def steps_a_second(cluster: Cluster, python: str, contender: str) -> float:
-    databases = {"DATABASES": f"{cluster.new_database()} {cluster.new_database()}"}
+def steps_a_second(cluster: Cluster | None, python: str, contender: str) -> float:
+    urls = f"{cluster.new_database()} {cluster.new_database()}" if cluster else ""
     command = [python, "-m", f"benchmarks.contenders.{contender}", "100", "10"]
-    printed = subprocess.check_output(command, env=os.environ | databases)
+    printed = subprocess.check_output(command, env=os.environ | {"DATABASES": urls})
     return 1000 / json.loads(printed)["seconds"]
 
 
@@ -92,31 +95,26 @@ def events_a_second(url: str, processes: int, at_once: int) -> float:
 
 
 def main() -> None:
-    peers = dict.fromkeys(["dbos_steps", "langgraph_default", "langgraph_delta"], sys.argv[1])
-    contenders = {"ampere_default": sys.executable} | peers
     with Cluster(durable=True) as cluster:
-        rounds = [
-            {name: steps_a_second(cluster, python, name) for name, python in contenders.items()}
-            for _ in range(ROUNDS)
-        ]
+        contenders = {
+            "Ampere": (cluster, sys.executable, "ampere_default"),
+            "DBOS": (cluster, sys.argv[1], "dbos_steps"),
+            "LangGraph": (cluster, sys.argv[1], "langgraph_default"),
+            "LangGraph with DeltaChannel": (cluster, sys.argv[1], "langgraph_delta"),
+            "Ampere on SQLite, with no queue": (None, sys.executable, "ampere_default"),
+        }
+        rounds = [{n: steps_a_second(*how) for n, how in contenders.items()} for _ in range(ROUNDS)]
         for name in contenders:
-            print(
-                f"Tool steps a second, {name}:", spread([each[name] for each in rounds]), flush=True
-            )
+            say(f"Tool steps a second, {name}:", spread([each[name] for each in rounds]))
         for count in (1, 4):
-            rates = [
-                asyncio.run(runs_a_second(cluster.new_database(), count)) for _ in range(ROUNDS)
-            ]
-            print(
-                f"Runs a minute, {count} workers:",
-                spread([60 * rate for rate in rates]),
-                flush=True,
-            )
+            urls = [cluster.new_database() for _ in range(ROUNDS)]
+            rates = [60 * asyncio.run(runs_a_second(url, count)) for url in urls]
+            say(f"Runs a minute, {count} workers:", spread(rates))
         delays = statistics.quantiles(asyncio.run(publish_to_start(cluster.new_database())), n=20)
-        print(f"Publish to start, ms: median {delays[9]:.1f}, p95 {delays[18]:.1f}", flush=True)
+        say(f"Publish to start, ms: median {delays[9]:.1f}, p95 {delays[18]:.1f}")
         for processes, at_once in (1, 1), (4, 1), (1, 500), (4, 500):
             rate = events_a_second(cluster.new_database(), processes, at_once)
-            print(f"Events a second, {processes} processes of {at_once} publishers: {rate:,.0f}")
+            say(f"Events a second, {processes} processes of {at_once} publishers: {rate:,.0f}")
 
 
 if __name__ == "__main__":
