@@ -8,7 +8,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 demo: $(VENV)/.local
 	$(BIN)/ampere demo
 
+# The tests start hundreds of processes, and Python may have been told to save no bytecode.
 test: $(VENV)/.dev
+	$(BIN)/python -m compileall -q ampere examples
 	$(BIN)/pytest
 
 lint: $(VENV)/.dev
