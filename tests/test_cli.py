@@ -45,6 +45,7 @@ def lines(done):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
+@pytest.mark.contract
 def test_json_stands_alone_on_standard_output(cli):
     (run,) = lines(cli(*RUN, "--json"))
     assert run == {

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from ampere import Run, Runtime, Text
+from ampere import Run, Runtime, Text, UsageError
 from ampere.config import Budget
 from ampere.events import RunEnded
 from ampere.runtime.fleet.jobs import Jobs
@@ -125,6 +125,24 @@ async def test_answers_timers_and_cancellations_reach_whichever_worker_has_the_a
         (running,) = await front.runs(status="running")
         assert (await front.cancel(running.id)).status == "cancelled"
     assert fleet.effects() == ["begin:asked", "end:asked", "begin:timed"]
+
+
+@pytest.mark.contract
+async def test_a_worker_for_some_agents_can_ask_the_others_and_keeps_their_budgets(db):
+    model = ScriptedModel(["ok"])
+
+    async def asks_twice(ctx):
+        return [await ctx.ask_agent(Chatted()) for _ in range(2)]
+
+    def worker(name):
+        boss = planning(asks_twice, budgets=[Budget(calls=1, per="run")])
+        return Runtime(db, agents=[boss, Talker()], model=model, execute=[name])
+
+    async with worker("Planner") as first, worker("Talker"):
+        assert "over budget" in (await first.run(Said(text="go"))).reason
+    assert len(model.requests) == 1
+    with pytest.raises(UsageError, match="no agent Nobody to execute; there are Planner, Talker"):
+        worker("Nobody")
 
 
 async def test_a_reply_is_streamed_live_from_another_process(fleet):

@@ -140,6 +140,9 @@ async def test_a_forgotten_key_is_in_none_of_the_databases_tables_files(cluster,
         ),
         (lambda url: url.replace("://", ":/"), "write the URL as"),
         (lambda url: url.replace("postgresql", "mysql"), "mysql:// is not supported"),
+        (lambda url: f'"{url}"', "write the URL as"),
+        (lambda url: f"jdbc:{url}", "write the URL as"),
+        (lambda url: "host=127.0.0.1 password=hunter2", "write the URL as"),
         (lambda url: url + "x", "does not exist"),
         (lambda url: url + "?colour=red", "unknown option"),
     ],
@@ -149,6 +152,32 @@ async def test_a_wrong_url_gets_one_line_without_its_password(url, change, reaso
         async with Runtime(change(url)):
             pass
     assert not any(word in str(refusal.value) for word in (PASSWORD, "hunter2", "\n"))
+
+
+@pytest.mark.parametrize("command", [["rebuild"], ["verify"], ["arc", "run", "--goal=x"], []])
+def test_a_url_in_the_wrong_place_is_not_repeated_with_its_password(command, url, tmp_path):
+    done = ampere(*command, url.replace(PASSWORD, "hunter2.x"), cwd=tmp_path)
+    assert done.returncode == 2 and "hunter2" not in done.stderr and not list(tmp_path.iterdir())
+
+
+async def test_an_unsuitable_database_or_user_is_named(cluster, url):
+    async def refusal(url):
+        with pytest.raises(AmpereError) as raised:
+            await fill(url)
+        return str(raised.value)
+
+    with psycopg.connect(url, autocommit=True) as admin:
+        admin.execute(
+            "CREATE DATABASE latin ENCODING 'LATIN1' LOCALE_PROVIDER libc TEMPLATE template0"
+        )
+        admin.execute(f"CREATE USER guest PASSWORD '{PASSWORD}'")
+        as_guest = url.replace("ampere:", "guest:")
+        assert "is in LATIN1" in await refusal(cluster.url("latin"))
+        assert "GRANT CREATE ON DATABASE" in await refusal(as_guest)
+        async with Runtime(url, agents=[Echo()], execute=False):
+            admin.execute("GRANT pg_read_all_data TO guest")
+        denied = await refusal(as_guest)
+        assert "permission denied" in denied and "\n" not in denied
 
 
 def test_a_reader_makes_no_log_and_a_missing_extra_is_named(url, tmp_path):

@@ -16,8 +16,11 @@ MEMORY = ":memory:"
 _NEEDS_EXTRA = (
     'PostgreSQL needs the extra "postgres": in a clone of Ampere, run pip install ".[postgres]"'
 )
-# A URL with a slash too few must not become a file that has a password for its name.
-_LOOKS_LIKE_URL = re.compile(r"\s*(?:(\w[\w+.-]+)://|(postgres(?:ql)?):)", re.I)
+# A URL that is mistyped, quoted or in libpq's other form must not become a file with that name.
+_LOOKS_LIKE_URL = re.compile(
+    r"(?P<scheme>\w[\w+.-]{1,30})://|^\W*postgres(ql)?:|(^|[\s'\"])(host|dbname|password) *=", re.I
+)
+_PASSWORD = re.compile(r"(?<=://)(?!USER:)([^\s:/@]*):\S*@|(password *= *)('[^']*'|[^\s&]+)", re.I)
 _URL = re.compile(
     r"""(?P<scheme>postgres(ql)?://) ((?P<user>[^:@/?]*) (:(?P<password>[^@/]*))? @)?
     (?P<place> ((\[[\w:]+\]|[^:@/?,]*) (:\d+)? ,?){0,20}+ (/[^@?]*)?) (\?(?P<options>[^@]*))?""",
@@ -32,9 +35,9 @@ class Location:
         self.url: str | None = None
         self.path: Path | None = None
         self._shown = str(db)
-        if start := _LOOKS_LIKE_URL.match(str(db)):
+        if start := _LOOKS_LIKE_URL.search(str(db)):
             self.url = str(db).strip()
-            self._shown = _without_password(self.url, start[1] or start[2])
+            self._shown = _without_password(self.url, start["scheme"] or "postgresql")
         elif db != MEMORY:
             self.path = Path(db).expanduser().resolve()
 
@@ -66,6 +69,11 @@ def postgres(module: str) -> Any:
         return importlib.import_module(f"ampere.{module}")
     except ImportError:
         raise UsageError(_NEEDS_EXTRA) from None
+
+
+def hide_passwords(text: str) -> str:
+    """For a message that may repeat a URL which was given in the wrong place."""
+    return _PASSWORD.sub(lambda found: f"{found[2]}…" if found[2] else f"{found[1]}@", text)
 
 
 def _without_password(url: str, scheme: str) -> str:

@@ -166,7 +166,8 @@ class Log:
             raise StorageError(f"cannot {action} the log: the runtime is closed") from None
         except (PersistenceError, sqlite3.Error) as error:
             where = self.location.path or self.location
-            raise StorageError(f"cannot {action} {where}: {error}") from error
+            why = str(error).partition("\n")[0]  # PostgreSQL goes on to quote the statement
+            raise StorageError(f"cannot {action} {where}: {why}") from error
 
     def _to_record(self, row: Notification) -> Record:
         head, _, payload = row.state.partition(b"\n")

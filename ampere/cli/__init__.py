@@ -2,10 +2,12 @@
 
 import sys
 from importlib.metadata import entry_points, version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
+from ampere.bus.location import hide_passwords
 from ampere.cli import (
     board,
     demo,
@@ -26,7 +28,18 @@ from ampere.errors import describe
 
 __all__ = ["Db", "ModelName", "command", "complain", "existing", "say"]
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except typer.TyperException as error:  # which quotes a stray argument, perhaps a URL
+            error.message = hide_passwords(error.message)
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Agents that can be watched, stopped, resumed and trusted.",
     no_args_is_help=True,
     add_completion=False,

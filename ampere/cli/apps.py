@@ -4,7 +4,6 @@ import importlib
 import importlib.util
 import sys
 import traceback
-from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -30,6 +29,8 @@ class App:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        if "://" in name:
+            raise UsageError("APP is a Python file or module, or an arc; give a log with --db")
         try:
             is_arc = Path(name).suffix.lower() in SUFFIXES or (
                 "." not in name and name in arc_names(Path())
@@ -56,12 +57,6 @@ class App:
     @property
     def is_one_team(self) -> bool:
         return any(len(arc.agents) == len(self.agents) for arc in self.arcs)
-
-    def keep_only(self, names: Sequence[str]) -> None:
-        known = [agent.name for agent in self.agents]
-        if unknown := [name for name in names if name not in known]:
-            raise UsageError(f"{self.name} has no agent {unknown[0]}; it has {', '.join(known)}")
-        self.agents = [agent for agent in self.agents if agent.name in names]
 
     def runtime(self, db: str, model: str | None, config: Path | None, **options: Any) -> Runtime:
         own = self._setting("config", Config | str | Path)

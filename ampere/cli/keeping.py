@@ -59,7 +59,7 @@ async def copy(
         raise UsageError("a copy in memory would be gone at once")
 
     def work() -> int:
-        with _opened(existing(source)) as old, _opened(target) as new, _progress() as progress:
+        with _opened(existing(source, "")) as old, _opened(target) as new, _progress() as progress:
             return copying.copy(old, new, progress)
 
     events = await asyncio.to_thread(work)

@@ -77,12 +77,13 @@ async def worker(
     config: ConfigFile = None,
 ) -> None:
     """Execute an app's runs until stopped. On PostgreSQL, any number of workers share them."""
-    loaded = App(app)
-    if only:
-        loaded.keep_only(only)
-    async with loaded.runtime(db, model, config) as runtime:
+    async with App(app).runtime(db, model, config, execute=only or True) as runtime:
         await runtime.load_models()
-        say(f"Working on {Location(db)} as {', '.join(agent.name for agent in loaded.agents)}.")
+        posts = runtime._engine.executed
+        if serving := ", ".join(post.name for post in posts if post.serving):
+            say(f"Working on {Location(db)} as {serving}.")
+        if taken := ", ".join(post.name for post in posts if not post.serving):
+            say(f"Standing by for {taken}: on SQLite, one process at a time executes an agent.")
         with suppress(asyncio.CancelledError):
             await asyncio.Future()
         say("Draining.")

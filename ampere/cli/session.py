@@ -40,12 +40,10 @@ AppName = Annotated[str, typer.Argument(metavar="APP", help="A Python file or mo
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the start of it.")]
 
 
-def existing(db: str) -> str:
+def existing(db: str, advice: str = "; choose one with --db, or try `ampere demo`") -> str:
     """A mistyped path must not look like an empty log."""
     if not (location := Location(db)).holds_a_log():
-        raise UsageError(
-            f"there is no log at {location}; choose one with --db, or try `ampere demo`"
-        )
+        raise UsageError(f"there is no log at {location}{advice}")
     return db
 
 

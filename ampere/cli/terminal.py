@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ampere.bus.location import hide_passwords
 from ampere.errors import storable
 
 # Control characters but tab and newline, and the marks that reverse the direction of text.
@@ -64,7 +65,7 @@ def say_json(value: object) -> None:
 
 
 def complain(message: str, label: str = "error") -> None:
-    err.print(styled((f"{label}: ", "bold red"), message), soft_wrap=True)
+    err.print(styled((f"{label}: ", "bold red"), hide_passwords(message)), soft_wrap=True)
 
 
 class WarningHandler(logging.Handler):

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 
 import sqlalchemy as sa
@@ -45,7 +45,7 @@ class Engine:
         world_with: Callable[[Colleagues], World],
         blueprints: Sequence[Blueprint],
         configuration: Configuration,
-        execute: bool,
+        executed: Collection[str],
     ) -> None:
         self.configuration = configuration
         self.bus = bus
@@ -54,7 +54,7 @@ class Engine:
         self.controls = Controls(bus, self.projector)
         self.timekeeper = Timekeeper(bus, self.projector, self.controls)
         self.posts = {blueprint.name: self._post_for(blueprint) for blueprint in blueprints}
-        self._executes = execute and bool(blueprints)
+        self.executed = [post for name, post in self.posts.items() if name in executed]
         self._watchers: dict[str, list[asyncio.Future[Recording | None]]] = {}
         self._background: list[asyncio.Task[None]] = []
         self._projected = 0
@@ -84,12 +84,12 @@ class Engine:
         self._background.append(asyncio.create_task(_repeat(chore, seconds)))
 
     async def _take_over(self) -> None:
-        for post in self.posts.values() if self._executes else ():
+        for post in self.executed:
             await post.try_to_serve()
 
     async def _poll(self) -> None:
         await self.bus.refresh()
-        if self._executes:
+        if self.executed:
             await self.timekeeper.tick()
 
     async def _upkeep(self) -> None:
@@ -101,7 +101,7 @@ class Engine:
         self.configuration.follow_file()
 
     async def _project(self) -> None:
-        if self._executes and self._projected < self.bus.position:
+        if self.executed and self._projected < self.bus.position:
             self._projected = self.bus.position
             await self.projector.catch_up_all()
 
@@ -246,11 +246,11 @@ class Engine:
         while True:
             await self._take_over()
             await self.bus.refresh()
-            if self._executes:
+            if self.executed:
                 await self.timekeeper.tick()
             if tasks := self._tasks():
                 await asyncio.wait(tasks)
-            elif self._executes and self.timekeeper.seconds_to_next <= 0:
+            elif self.executed and self.timekeeper.seconds_to_next <= 0:
                 continue
             elif not await self._is_busy_elsewhere():
                 break

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from datetime import datetime
 from difflib import get_close_matches
@@ -59,7 +59,7 @@ class Options:
         projections: Iterable[Projection],
         limits: Limits,
         clock: Clock,
-        execute: bool,
+        execute: bool | Collection[str],
     ) -> None:
         if not isinstance(clock(), datetime):
             raise UsageError("`clock` must give a datetime")
@@ -69,7 +69,6 @@ class Options:
         self.deps = deps
         self.limits = limits
         self.clock = clock
-        self.execute = execute
         self.grants = _read_grants(grants)
         self.projections = [Runs(), Questions(), Timers(), Knowledge(), History()]
         self.projections += [Episodes(), Spending(), *projections]
@@ -79,6 +78,7 @@ class Options:
         configured = self.configuration.current
         plugins = {plugin.manifest.id for b in self.blueprints for plugin in b.plugins}
         names = [blueprint.name for blueprint in self.blueprints]
+        self.executed = _chosen(execute, names)
         # Another process may run an agent that is not here, so only a near miss is suspect.
         rules: list[Budget | Route] = [*configured.budgets, *configured.routes]
         for agent in {rule.agent for rule in rules if rule.agent} - {*names}:
@@ -92,8 +92,18 @@ class Options:
                     f"an agent and a plugin are both {blueprint.name}, and would share grants"
                 )
             # Refused now, or opening would fail every run that was waiting to be resumed.
-            if execute and blueprint.needs_model and not has_models(self.model, configured):
+            needs_model = blueprint.needs_model and blueprint.name in self.executed
+            if needs_model and not has_models(self.model, configured):
                 raise no_model(blueprint.name)
+
+
+def _chosen(execute: bool | Collection[str], names: Sequence[str]) -> Collection[str]:
+    if isinstance(execute, bool):
+        return names if execute else ()
+    chosen = [execute] if isinstance(execute, str) else list(execute)
+    if unknown := [name for name in chosen if name not in names]:
+        raise UsageError(f"there is no agent {unknown[0]} to execute; there are {', '.join(names)}")
+    return chosen
 
 
 def codec_for(blueprints: Sequence[Blueprint], limits: Limits) -> Codec:
@@ -116,7 +126,7 @@ async def open_engine(options: Options) -> Engine:
     kind: type[Engine] = (
         postgres("runtime.fleet.engine").FleetEngine if log.location.url else Engine
     )
-    engine = kind(bus, world, options.blueprints, options.configuration, options.execute)
+    engine = kind(bus, world, options.blueprints, options.configuration, options.executed)
     try:
         engine.load_grants()
         for granted in options.grants:

@@ -1,7 +1,15 @@
 """The object that users open."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import contextmanager, suppress
 from functools import partial
 from os import PathLike
@@ -65,12 +73,13 @@ class Runtime(Reader, Generic[Output_co]):
         projections: Iterable[Projection] = (),
         limits: Limits | None = None,
         clock: Clock = system_clock,
-        execute: bool = True,
+        execute: bool | Collection[str] = True,
     ) -> None:
         """`grants` are recorded once, so a later revocation stands.
 
         `config` is a `Config`, or the path of an `ampere.toml`, whose edits are then followed.
         With `execute=False` this process publishes, answers and reads, and another runs the agents.
+        Given some agents' names, it runs only those.
         """
         self._options = Options(
             db,
@@ -101,7 +110,7 @@ class Runtime(Reader, Generic[Output_co]):
         """Do now the importing and loading that each model's first call would wait for."""
         config = self._engine.configuration.current
         chains = [self._options.model or config.model, *(route.model for route in config.routes)]
-        for chain in [*chains, *(blueprint.models for blueprint in self._options.blueprints)]:
+        for chain in [*chains, *(post.desk.blueprint.models for post in self._engine.executed)]:
             for model in checked_chain(chain):
                 await self._engine.world.relay.open(model)
 

@@ -13,6 +13,7 @@ GRANARY = {"surface_id": "base.production", "action_id": "facility:3"}
 INTENT = {"faction_id": 1, "until_turn": 75, "triggers": [RICH], "goal": "Reach the coast."}
 
 
+@pytest.mark.contract
 async def test_a_turns_slots_go_from_expected_to_applied_or_diverged():
     expected = [{"surface_id": "base.production", "base_id": n} for n in (1, 2, 3, 4)]
     async with engine() as game:

@@ -45,6 +45,7 @@ async def test_a_file_that_cannot_be_written_costs_no_decision(tmp_path):
     assert not telemetry["healthy"] and "not in its files" in telemetry["failures"][0]
 
 
+@pytest.mark.contract
 async def test_coverage_is_the_same_from_the_route_the_log_and_the_file(tmp_path):
     covered, _ = await record(tmp_path, model=model(says("unit:0"), "Oops."))
     assert (covered["surfaces_fired"], covered["unknown_surface_ids"]) == (2, ["base.magic"])

@@ -75,6 +75,7 @@ async def thoughts_on_the_log():
         return [record.data["text"] async for record in runtime.events("meditator.Thought")]
 
 
+@pytest.mark.contract
 async def test_sleep_is_announced_and_waking_tells_how_long_and_what_changed():
     first, second, third = thinking(), thinking(), thinking()
     await lived(mind(), first)

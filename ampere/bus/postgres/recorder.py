@@ -67,6 +67,7 @@ class Recorder(PostgresApplicationRecorder):
         self._location = location
         with connect(location) as db:  # since a pool would only say that it timed out
             self._exists = has_table(db, TABLE)
+            _check_suits(db, location, is_new=not self._exists)
         store = PostgresDatastore(
             *("", "", "", "", ""),
             connect_timeout=2,
@@ -194,6 +195,15 @@ class Recorder(PostgresApplicationRecorder):
                     ) from None
                 time.sleep(_PAUSE_SECONDS)
         raise ConnectionPoolClosedError
+
+
+def _check_suits(db: psycopg.Connection[Any], location: Location, *, is_new: bool) -> None:
+    if (encoding := db.info.parameter_status("server_encoding")) != "UTF8":
+        raise StorageError(f"{location} is in {encoding}; create it with ENCODING 'UTF8'")
+    may_create = "SELECT has_database_privilege(current_database(), 'CREATE')"
+    if is_new and db.execute(may_create).fetchone() != (True,):
+        grant = f"GRANT CREATE ON DATABASE {db.info.dbname} TO {db.info.user}"
+        raise StorageError(f"cannot make a log in {location}; its owner can {grant}")
 
 
 def _append(db: psycopg.Connection[Any], rows: Sequence[Row], *, only_new: bool) -> tuple[Any, ...]:

@@ -35,8 +35,7 @@ class FleetEngine(Engine):
 
     @cached_property
     def _desks(self) -> list[SharedDesk]:
-        desks = (post.desk for post in self.posts.values()) if self._executes else ()
-        return [desk for desk in desks if isinstance(desk, SharedDesk)]
+        return [post.desk for post in self.executed if isinstance(post.desk, SharedDesk)]
 
     def _post_for(self, blueprint: Blueprint) -> Post:
         desk = SharedDesk(blueprint, self.bus, self.world, self._on_rest, self._jobs)
@@ -45,10 +44,10 @@ class FleetEngine(Engine):
     async def start(self) -> None:
         signals = self.bus.elsewhere = Signals(self.bus)
         await signals.start()
-        if self._executes:
+        if self.executed:
             await self._jobs.open()
         await super().start()
-        if self._executes:
+        if self.executed:
             await self._mend(code_too=True)  # this process may have the code that a run waits for
             self._jobs.work(
                 {d.blueprint.name: (d.take, d.blueprint.agent.max_concurrent) for d in self._desks}
@@ -56,7 +55,7 @@ class FleetEngine(Engine):
             self._repeat(self._mend, self._jobs.beat_seconds)
 
     async def _poll(self) -> None:
-        if self._executes:  # the server says when the log has grown
+        if self.executed:  # the server says when the log has grown
             await self.timekeeper.tick()
 
     async def _mend(self, *, code_too: bool = False) -> bool:
@@ -65,7 +64,7 @@ class FleetEngine(Engine):
         return any([await desk.mend(code_too=code_too) for desk in self._desks])
 
     async def _is_busy_elsewhere(self) -> bool:
-        if not self._executes or any(desk.broken for desk in self._desks):
+        if not self.executed or any(desk.broken for desk in self._desks):
             return False
         before = self.bus.position
         is_busy = any(desk.errands for desk in self._desks) or await self._mend()

@@ -140,10 +140,13 @@ class Jobs:
                 await self._app.open_async(self._pool)
 
     def _make_tables(self) -> None:
-        with connect(self._log.location) as db, db.transaction():
-            db.execute("SELECT pg_advisory_xact_lock(hashtextextended('ampere jobs', 0))")
-            if not has_table(db, "procrastinate_jobs"):
-                db.execute(self._app.schema_manager.get_schema())
+        try:
+            with connect(self._log.location) as db, db.transaction():
+                db.execute("SELECT pg_advisory_xact_lock(hashtextextended('ampere jobs', 0))")
+                if not has_table(db, "procrastinate_jobs"):
+                    db.execute(self._app.schema_manager.get_schema())
+        except psycopg.Error as error:
+            raise self._refusal(error) from None
 
     def work(self, agents: Mapping[str, tuple[Callable[[str], Awaitable[None]], int]]) -> None:
         """Give each agent's runs to its function, so many at once."""
@@ -227,5 +230,7 @@ class Jobs:
         try:
             return await question
         except ConnectorException as error:
-            why = cause(error.__cause__ or error)
-            raise StorageError(f"cannot use the jobs in {self._log.location}: {why}") from None
+            raise self._refusal(error.__cause__ or error) from None
+
+    def _refusal(self, error: BaseException) -> StorageError:
+        return StorageError(f"cannot use the jobs in {self._log.location}: {cause(error)}")
