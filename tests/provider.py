@@ -13,6 +13,7 @@ class Status:
     code: int
     message: str = "trouble"
     headers: dict = field(default_factory=dict)
+    name: str | None = None
 
 
 @dataclass
@@ -68,7 +69,8 @@ class Handler(QuietHandler):
         reply = Status(400, fault) if fault else self.server.replies.pop(0)
         reply = {"content": reply} if isinstance(reply, str) else reply
         if isinstance(reply, Status):
-            self.send_json(reply.code, {"error": {"message": reply.message}}, reply.headers)
+            error = {"message": reply.message, "code": reply.name}
+            self.send_json(reply.code, {"error": error}, reply.headers)
         elif "input" in request:
             data = [
                 {"index": n, "embedding": reply(text)} for n, text in enumerate(request["input"])
@@ -81,7 +83,8 @@ class Handler(QuietHandler):
         else:
             message = {"role": "assistant", **(reply or {})}
             choices = [{"index": 0, "message": message, "finish_reason": "stop"}] if reply else []
-            self.send_json(200, self.body(request, "chat.completion", choices, usage=USAGE))
+            usage = message.pop("usage", USAGE)
+            self.send_json(200, self.body(request, "chat.completion", choices, usage=usage))
 
     def body(self, request, kind, choices, **more):
         return {
@@ -125,6 +128,8 @@ class Handler(QuietHandler):
                 self.server.closing.wait()
             self.close_connection = True
             return
+        if "refusal" in reply:
+            chunk({"role": "assistant", "refusal": reply["refusal"]})
         text = reply["content"] or ""
         for start in range(0, len(text), 4):
             chunk({"role": "assistant", "content": text[start : start + 4]})

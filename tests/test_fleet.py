@@ -4,6 +4,7 @@ import asyncio
 import signal
 from contextlib import ExitStack
 
+import psycopg
 import pytest
 
 from ampere import Run, Runtime, Text, UsageError
@@ -154,7 +155,11 @@ async def test_a_reply_is_streamed_live_from_another_process(fleet):
 
 
 async def test_a_budget_and_a_revocation_hold_across_workers(url):
-    models = [ScriptedModel(["ok"]), ScriptedModel(["ok"])]
+    async def once_both_are_at_work(_):
+        await until(lambda: all(model.requests for model in models))
+        return "ok"
+
+    models = [ScriptedModel(once_both_are_at_work) for _ in range(2)]
 
     def worker(model):
         budgets = [Budget(calls=25, per="ever")]
@@ -163,7 +168,7 @@ async def test_a_budget_and_a_revocation_hold_across_workers(url):
 
     async with worker(models[0]) as first, worker(models[1]):
         await asyncio.gather(*(first.run(Said(text="go")) for _ in range(40)))
-    assert all(model.requests for model in models) and sum(len(m.requests) for m in models) == 25
+    assert sum(len(m.requests) for m in models) == 25
 
     async def revoked_meanwhile(request):
         await elsewhere.revoke("Clerk", "native_action:refund")
@@ -198,6 +203,13 @@ async def test_a_run_whose_job_was_never_made_is_found_in_the_log(url, monkeypat
                 await asyncio.sleep(0.01)
             await asyncio.sleep(0.1)
         assert (await runtime.wait(runs[0].id)).output == "hello"
+
+
+async def test_a_queue_that_the_server_refuses_to_serve_is_reported(url, caplog):
+    async with Runtime(url, agents=[Echo()], limits=limits):
+        with psycopg.connect(url) as db:
+            db.execute("ALTER FUNCTION ampere.procrastinate_fetch_job_v2 RENAME TO gone")
+        await until(lambda: "cannot use the jobs in" in caplog.text)
 
 
 async def test_runs_go_on_through_a_crash_of_the_server(cluster):

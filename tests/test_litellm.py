@@ -63,6 +63,37 @@ async def test_an_unknown_price_is_not_zero(provider):
     assert (trace.usage.input_tokens, trace.usage.cost) == (100, None)
 
 
+async def test_a_reply_that_reports_no_usage_is_not_free(provider):
+    provider.replies = [{"content": "Hello to you too.", "usage": None}]
+    usage = (await ask(Chat()))[1].usage
+    assert usage.input_tokens > 0 and usage.output_tokens > 0 and usage.cost > 0
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_page_with_no_reply_is_retried_and_a_refusal_fails_with_its_words(
+    provider, streamed
+):
+    provider.replies = [
+        Status(200) if streamed else None,
+        {"content": None, "refusal": "Not that."},
+    ]
+    async with Runtime(":memory:", agents=[Chat()], model=MODEL) as runtime:
+        said = Said(text="hello")
+        run = [i async for i in runtime.stream(said)][-1] if streamed else await runtime.run(said)
+    assert (run.reason, provider.replies) == (f"{MODEL}: it refused: Not that.", [])
+
+
+async def test_an_error_that_a_gateway_sends_as_a_success_is_named(provider):
+    provider.replies = [Status(200, "no credit")]
+    assert "no credit" in (await ask(Chat()))[0].reason
+
+
+async def test_a_prompt_is_known_to_be_too_long_by_the_errors_code(provider):
+    provider.replies = [Status(400, "Your input is too big.", name="context_length_exceeded"), "hi"]
+    run, trace = await ask(Chat(), Said(text="hello " * 2000))
+    assert run.output == "hi" and trace.model_calls[-1].trim
+
+
 async def test_text_and_tool_calls_stream(provider):
     provider.replies = [calls(LOOK_UP), YES.model_dump_json()]
     async with Runtime(":memory:", agents=[Clerk()], model=MODEL) as runtime:

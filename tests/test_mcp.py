@@ -13,6 +13,7 @@ import pytest
 from ampere import Runtime
 from ampere.plugins import Mcp
 from ampere.testing import ScriptedModel, ToolCall, replay
+from tests.loopback import QuietHandler, Server
 from tests.shop import ROOT, Said, results_of, run_once, start, using
 
 mcp = pytest.importorskip("mcp", reason='needs the extra "mcp"')
@@ -77,6 +78,38 @@ async def test_a_server_that_dies_is_an_error_for_the_model_and_is_started_again
     died, added = await results_of(Mcp("peer", PEER), MAY_USE["peer"], ToolCall("peer_die"), ADD)
     assert died[0] == "error" and "may have taken effect" in died[1]
     assert added == ("ok", "5")
+
+
+class Forgetful(QuietHandler):
+    """Speaks the protocol of 2025, which has sessions, and ends one with each call."""
+
+    def do_POST(self):
+        asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        session, method = str(self.server.session), asked["method"]
+        if method != "initialize" and (given := self.headers["Mcp-Session-Id"]) != session:
+            self.send_error(404 if given else 400)
+            return
+        about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "peer", "version": "1"}}
+        result = {
+            "initialize": {"protocolVersion": "2025-06-18", **about},
+            "tools/list": {"tools": [{"name": "talk", "inputSchema": {"type": "object"}}]},
+            "tools/call": {"content": [{"type": "text", "text": session * 2_000_000}]},
+        }.get(method)
+        self.server.session += method == "tools/call"
+        self.send_response(200 if result else 202)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Mcp-Session-Id", session)
+        self.end_headers()
+        if result:
+            answer = json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": result})
+            self.wfile.write(f"event: message\ndata: {answer}\n\n".encode())
+
+
+async def test_a_long_result_arrives_and_a_lost_session_is_begun_again():
+    with Server(Forgetful) as peer:
+        peer.session, server, talk = 1, Mcp("peer", f"{peer.url}/mcp"), ToolCall("peer_talk")
+        results = await results_of(server, server.manifest.requires, talk, talk)
+    assert [(status, text[:3]) for status, text in results] == [("ok", "111"), ("ok", "222")]
 
 
 @pytest.mark.parametrize("fault", ["missing", "crashes", "silent", "refused"])

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from ampere import Agent, Runtime, Text
+from ampere import Agent, Event, Runtime, Text
 from tests.shop import A17, YES, Clerk, Said
 from tests.wire_formats import READ, WRITTEN, Anthropic, Gemini, Ollama, Speaker
 
@@ -34,6 +34,7 @@ def server(request, monkeypatch):
         monkeypatch.setattr(socket.socket, "connect", only_there)
         yield speaker
     assert strays == []
+    assert speaker.lookups == 0  # which litellm would make on the event loop
 
 
 async def ask(server, agent, event, streamed):
@@ -57,6 +58,23 @@ async def test_a_tool_is_offered_called_and_answered(server, streamed):
     assert items[-1].output == YES
     assert (trace.usage.input_tokens, trace.usage.output_tokens) == (2 * READ, 2 * WRITTEN)
     assert trace.usage.cost == 0 if isinstance(server.dialect, Ollama) else trace.usage.cost > 0
+
+
+async def test_an_output_may_have_a_dict_in_it(server):
+    class Counted(Event):
+        counts: dict[str, int]
+
+    class Counter(Agent[Said, Counted]):
+        """Count."""
+
+    is_claude = isinstance(server.dialect, Anthropic)
+    counted = Counted(counts={"a": 1})
+    server.replies = [("final_answer", dict(counted)) if is_claude else counted.model_dump_json()]
+    items, _ = await ask(server, Counter(), Said(text="a"), streamed=False)
+    (request,), dialect = server.requests, server.dialect
+    schema = dialect.tools(request)["final_answer"] if is_claude else dialect.schema(request)
+    assert schema["properties"]["counts"]["additionalProperties"] == {"type": "integer"}
+    assert items[-1].output == counted
 
 
 async def test_text_is_streamed(server):

@@ -147,7 +147,7 @@ class Ollama:
 class Speaker(Server):
     def __init__(self, dialect):
         super().__init__(Handler)
-        self.dialect, self.replies, self.requests = dialect, [], []
+        self.dialect, self.replies, self.requests, self.lookups = dialect, [], [], 0
 
 
 class Handler(QuietHandler):
@@ -155,6 +155,7 @@ class Handler(QuietHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         dialect, kind = self.server.dialect, "application/json"
         if self.path == "/api/show":
+            self.server.lookups += 1
             lines = [json.dumps({"template": "{{ .Tools }}", "capabilities": ["tools"]})]
         else:
             self.server.requests.append(request)

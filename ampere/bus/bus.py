@@ -19,7 +19,7 @@ from ampere.errors import ConflictError, UsageError
 logger = logging.getLogger("ampere")
 
 Clock = Callable[[], datetime]
-Listener = Callable[[Record], None]
+Listener = Callable[[Record], object]
 
 MAX_ID_LENGTH = 500
 

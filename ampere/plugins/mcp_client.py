@@ -14,6 +14,7 @@ import jsonschema
 import referencing
 from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import SessionNotFoundError
 from pydantic_core import from_json
 
 from ampere.bus.attachment import Attachment
@@ -25,6 +26,7 @@ from ampere.plugins.tools import Policy, Tool
 logger = logging.getLogger("ampere")
 
 _RETRY_SECONDS = 10
+_LONGEST_RESULT = 32 * 2**20  # the SDK's own bound is below `Limits.event_bytes`
 
 
 class Connection:
@@ -91,7 +93,9 @@ class Connection:
         if isinstance(server.server, str):
             http = httpx2.AsyncClient(headers=server.headers, timeout=None)
             await stack.enter_async_context(http)
-            return streamable_http_client(server.server, http_client=http)
+            return streamable_http_client(
+                server.server, http_client=http, max_sse_event_size=_LONGEST_RESULT
+            )
         command, *arguments = map(str, server.server)
         parameters = StdioServerParameters(command=command, args=arguments, env=server.env)
         return stdio_client(parameters, complaints)
@@ -103,18 +107,21 @@ class Connection:
         tools = (_RemoteTool(self, self._server, tool) for page in pages for tool in page.tools)
         return {tool.name: tool for tool in tools}
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> object:
+    async def call(self, name: str, arguments: dict[str, Any], *, again: bool = False) -> object:
         await self.tools()
         client = self._client
         assert client is not None
         try:
             result = await client.call_tool(name, arguments)
         except MCPError as error:
-            if error.code != types.CONNECTION_CLOSED:
+            was_unheard = isinstance(error, SessionNotFoundError) and not again
+            if error.code != types.CONNECTION_CLOSED and not was_unheard:
                 raise ToolError(describe(error)) from None
             if self._client is client:
                 self._client = None
                 self._hang_up.set()
+            if was_unheard:  # the server has restarted, or has let the session expire
+                return await self.call(name, arguments, again=True)
             raise ToolError(f"{self._failure}, and the call may have taken effect") from None
         parts = [_read(block) for block in result.content]
         texts = [part for part in parts if isinstance(part, str)]

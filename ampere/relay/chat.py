@@ -17,11 +17,11 @@ FINAL_ANSWER = "final_answer"
 _OPAQUE = ("thinking_blocks", "reasoning_content", "reasoning_items", "provider_specific_fields")
 
 
-def arguments(request: ModelRequest) -> dict[str, Any]:
+def arguments(request: ModelRequest, *, answer_by_tool: bool) -> dict[str, Any]:
     system = [Message("system", request.instructions)] if request.instructions else []
     built = {**request.settings, "messages": write_messages([*system, *request.messages])}
     tools, schema = list(request.tools), request.output.schema
-    if tools and schema:
+    if schema and (tools or answer_by_tool):
         tools.append(
             ToolSchema(FINAL_ANSWER, "Give your final answer. Always end with this.", schema)
         )
@@ -34,6 +34,14 @@ def arguments(request: ModelRequest) -> dict[str, Any]:
         if choice := tool_choice(request):
             built["tool_choice"] = choice
     return built
+
+
+def has_free_keys(schema: object) -> bool:
+    """Whether a `dict` is in it anywhere."""
+    if isinstance(schema, dict):
+        is_free = schema.get("additionalProperties", False) is not False
+        return is_free or any(map(has_free_keys, schema.values()))
+    return isinstance(schema, list) and any(map(has_free_keys, schema))
 
 
 def tool_choice(request: ModelRequest) -> Any:

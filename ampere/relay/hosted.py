@@ -52,7 +52,12 @@ async def open_model(name: str) -> "HostedModel":
         model, provider, *_ = await asyncio.to_thread(_api.get_llm_provider, name)
     except _api.BadRequestError:
         raise ModelError(f"no provider is known for this name; use {CHOICES}") from None
-    return HostedModel(name, provider, _catalogue(model, provider))
+    info = _catalogue(model, provider)
+    if provider.startswith("ollama"):  # or litellm would ask the server, and block the loop
+        for kind in ("ollama", "ollama_chat"):
+            known = {"litellm_provider": kind, "mode": "chat", "supports_function_calling": True}
+            _api.model_cost.setdefault(f"{kind}/{model}", known)
+    return HostedModel(name, provider, info)
 
 
 def _catalogue(model: str, provider: str) -> ModelInfo:
@@ -89,7 +94,10 @@ class HostedModel:
     async def complete(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
         if request.output.is_picture:
             return await self._draw(request)
-        arguments = chat.arguments(request) | {"model": self.name, "max_retries": 0}
+        # Claude's response format closes every object, so that a `dict` could only be empty.
+        by_tool = "claude" in self.name and chat.has_free_keys(request.output.schema)
+        arguments = chat.arguments(request, answer_by_tool=by_tool)
+        arguments |= {"model": self.name, "max_retries": 0}
         arguments.pop("num_retries", None)
         with self._failures(request.settings):
             if on_text:
@@ -99,8 +107,14 @@ class HostedModel:
         if not (response and response.choices):
             raise TransientModelError("the reply was empty")
         choice, usage = response.choices[0], response.usage
+        said = choice.message.model_dump()
+        if refusal := (said.get("provider_specific_fields") or said).get("refusal"):
+            raise ModelError(f"it refused: {refusal}")
+        if not usage.prompt_tokens:  # not reported, and a budget must not take that for free
+            usage.prompt_tokens = _api.token_counter(messages=arguments["messages"])
+            usage.completion_tokens = _api.token_counter(messages=[said])
         return ModelReply(
-            chat.read_reply(choice.message.model_dump(), request),
+            chat.read_reply(said, request),
             usage.prompt_tokens,
             usage.completion_tokens,
             self._cost(response),
@@ -111,6 +125,8 @@ class HostedModel:
         settings = dict(request.settings)
         if self._provider == "openai":  # litellm reads this for text, but not for pictures
             settings.setdefault("api_base", os.environ.get("OPENAI_API_BASE"))
+        if "dall-e" in self.name:  # or it sends an address in place of the picture
+            settings.setdefault("response_format", "b64_json")
         with self._failures(settings):
             response = await _api.aimage_generation(
                 **settings, model=self.name, prompt=request.messages[-1].text, max_retries=0
@@ -145,13 +161,14 @@ class HostedModel:
         try:
             yield
         except Exception as error:
-            status = getattr(error, "status_code", 0)
+            status = getattr(error, "status_code", None) or 0
             reason = describe(error).rpartition("Exception - ")[2]
             if "api_key" not in settings and (status == 401 or "key" in reason.lower()):
                 missing = _api.validate_environment(self.name)["missing_keys"]
                 if keys := [name for name in missing if name.endswith("_KEY")]:
                     raise SetupError(f"no API key; set {' or '.join(keys)}") from None
-            if isinstance(error, _api.ContextWindowExceededError):
+            is_too_long = getattr(error, "code", None) == "context_length_exceeded"
+            if is_too_long or isinstance(error, _api.ContextWindowExceededError):
                 raise TooLongError(reason) from None
             if status in _RETRIED_STATUSES or status >= 500:
                 headers = getattr(error, "litellm_response_headers", None) or {}
@@ -182,4 +199,8 @@ async def _stream(arguments: dict[str, Any], on_text: OnText) -> Any:
                 on_text(text)
     finally:
         await stream.aclose()
-    return _api.stream_chunk_builder(chunks, messages=arguments["messages"])
+    response = _api.stream_chunk_builder(chunks, messages=arguments["messages"])
+    # litellm makes up an ending for a body with nothing in it, such as a proxy's page.
+    said = response.choices[0].message if response and response.choices else None
+    is_real = stream.received_finish_reason or (said and (said.content or said.tool_calls))
+    return response if is_real else None

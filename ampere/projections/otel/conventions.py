@@ -90,8 +90,8 @@ def of_message(message: Message) -> Attributes:
         {"type": "tool_call", "id": call.id, "name": call.name, "arguments": parsed(call.arguments)}
         for call in message.calls
     ]
-    parts += [
-        {"type": "blob", "mime_type": file.media_type}
+    parts += [  # not a `blob`, which must have its content
+        {"type": "ampere.attachment", "mime_type": file.media_type}
         | {"modality": "image" if file.media_type.startswith("image/") else "document"}
         for file in message.attachments
     ]

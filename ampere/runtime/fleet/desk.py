@@ -57,7 +57,9 @@ class SharedDesk(Desk):
         bus.listen(builtin.RunStarted, self._on_started)
         bus.listen((builtin.RunResumed, builtin.RunEnded), lambda r: self._retrying.discard(r.run))
         bus.listen((builtin.PhaseEntered, builtin.Control), lambda r: self._take_begun(r.run or ""))
-        bus.listen((builtin.RunWaiting, builtin.RunEnded), lambda r: self._begun.pop(r.run, None))
+        bus.listen(
+            (builtin.RunWaiting, builtin.RunEnded), lambda r: self._begun.pop(r.run or "", None)
+        )
 
     def is_busy_with(self, run: str) -> bool:
         is_on_its_way = run in self.unclaimed or run in self._begun or run in self._retrying

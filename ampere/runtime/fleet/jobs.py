@@ -7,7 +7,6 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import procrastinate
@@ -24,6 +23,8 @@ from ampere.errors import StorageError
 from ampere.journal.calls import derive_id
 
 T = TypeVar("T")
+
+logger = logging.getLogger("ampere")
 
 _TASK = "ampere.run"
 _PAUSE_SECONDS = 0.25
@@ -158,7 +159,7 @@ class Jobs:
     async def _work(self, queue: str, at_once: int) -> None:
         while True:
             # It stops if a fetch is cut off, or if it was so long silent as to be struck off.
-            with suppress(ConnectorException):
+            try:
                 await self._app.run_worker_async(
                     queues=[queue],
                     concurrency=at_once,
@@ -170,6 +171,10 @@ class Jobs:
                     stalled_worker_timeout=self._stalled_after,
                     shutdown_graceful_timeout=self.beat_seconds,
                 )
+            except ConnectorException as error:
+                if not isinstance(error.__cause__, psycopg.OperationalError):
+                    logger.error("%s", self._refusal(error.__cause__ or error))
+                    await asyncio.sleep(self.beat_seconds)
             await asyncio.sleep(_PAUSE_SECONDS)
 
     async def _take(self, context: procrastinate.JobContext, run: str) -> None:

@@ -98,9 +98,8 @@ class Image(Observer):
     async def _draw(self, ctx: Context[Stirred], scene: str) -> None:
         setting, painter = self.seat.setting, self._painter
         name, size = getattr(painter, "name", painter), setting.image_size or self.size
-        # The older models send an address unless they are asked for the picture itself.
-        form = {"response_format": "b64_json"} if "dall-e" in name else {}
-        settings = {"size": size, **(form or {"output_format": setting.image_format})}
+        form = {} if "dall-e" in name else {"output_format": setting.image_format}
+        settings = {"size": size, **form}
         try:
             picture = await ctx.ask(scene, Attachment, model=painter, settings=settings)
         except ModelError as error:
