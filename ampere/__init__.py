@@ -8,13 +8,14 @@ The public API is the `__all__` of this module and of `ampere.arcs`, `ampere.cli
 from ampere.bus.attachment import Attachment
 from ampere.bus.builtin import Memory
 from ampere.bus.event import Event
-from ampere.bus.messages import Message, Reply, ToolRequest
+from ampere.bus.messages import Message, Reply, ToolRequest, Usage
 from ampere.bus.record import Record
 from ampere.errors import (
     AmpereError,
     DivergenceError,
     LimitError,
     ModelError,
+    NotFoundError,
     StorageError,
     ToolError,
     UsageError,
@@ -43,6 +44,7 @@ __all__ = [
     "Memory",
     "Message",
     "ModelError",
+    "NotFoundError",
     "Observation",
     "Outcome",
     "Perception",
@@ -59,6 +61,7 @@ __all__ = [
     "ToolError",
     "ToolRequest",
     "ToolUse",
+    "Usage",
     "UsageError",
     "run_sync",
     "tool",

@@ -14,7 +14,7 @@ class UsageError(AmpereError):
 
 
 class NotFoundError(UsageError):
-    """No run, question or memory has that id."""
+    """There is no such run, question, memory or log."""
 
 
 class LimitError(AmpereError):
@@ -46,6 +46,10 @@ class DivergenceError(AmpereError):
         self.diff = diff
         if diff:
             self.add_note(diff)
+
+
+def needs_extra(what: str, extra: str) -> str:
+    return f'{what} the extra "{extra}": in a clone of Ampere, run pip install ".[{extra}]"'
 
 
 def describe(error: BaseException, hide: Callable[[str], str] = str) -> str:

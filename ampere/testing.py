@@ -13,6 +13,7 @@ from typing import Any
 from ampere.bus.attachment import Attachment
 from ampere.bus.event import Event
 from ampere.bus.messages import Message, ToolRequest
+from ampere.bus.plain import brief
 from ampere.errors import ModelError, storable
 from ampere.limits import Limits
 from ampere.propel.agent import Agent
@@ -81,7 +82,8 @@ class ScriptedModel:
             reply = self._replies(request)
             return await reply if inspect.isawaitable(reply) else reply
         if request.step > len(self._replies):
-            raise ModelError(f"the script has no reply number {request.step}")
+            last = brief(request.messages[-1].text, 200)
+            raise ModelError(f"the script has no reply number {request.step}, to: {last}")
         return self._replies[request.step - 1]
 
 

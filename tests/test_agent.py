@@ -284,3 +284,27 @@ async def test_a_model_can_be_asked_for_a_picture(reply, db):
     else:
         async with Runtime(db, agents=[planning(draw)]) as runtime:
             assert (await runtime.replay(run.id)).output == "b'drawn'"
+
+
+async def test_a_newcomers_slips_are_named_or_taken_as_meant(caplog):
+    async def key(self, trigger): ...
+
+    with pytest.raises(UsageError, match=r"Planner\.key cannot be async"):
+        Runtime(agents=[planning(None, key=key)])
+    Runtime(agents=[Echo()], grants={"echo": ["native_action:x"], "Other": ["native_action:x"]})
+    assert caplog.messages == ["`grants` names echo; is it Echo?"]
+    assert "as JSON" in (await run_once(Clerk(), ["not JSON"]))[0].reason
+    agent = planning(lambda ctx: ctx.now(), learn=lambda *_: Lesson("tea", "Boil it."))
+    async with Runtime(":memory:", agents=[agent]) as runtime:
+        await runtime.run(Said(text="hello"))
+        assert [memory.lesson for memory in await runtime.memory.search("tea")] == ["Boil it."]
+
+
+async def test_a_record_says_which_branch_it_happened_in():
+    agent = planning(lambda ctx: ctx.parallel(ctx.now(), ctx.parallel(ctx.now())))
+    async with Runtime(":memory:", agents=[agent]) as runtime:
+        await runtime.run(Said(text="hello"))
+        assert {record.branch async for record in runtime.events("ampere.ValueRead")} == {
+            (1,),
+            (2, 1),
+        }

@@ -144,7 +144,7 @@ async def test_fetch_asks_no_host_that_is_not_granted(site):
     [
         ("/endless", "Fetch.max_bytes"),
         ("/packed", "Fetch.max_bytes"),
-        ("/drip", "Fetch.seconds"),
+        ("/drip", "Fetch.timeout"),
         ("/loop", "redirects more than"),
         ("/file", "only http"),
         ("/port", "no port 99999"),
@@ -153,7 +153,7 @@ async def test_fetch_asks_no_host_that_is_not_granted(site):
     ],
 )
 async def test_fetch_names_what_it_will_not_take(site, path, reason):
-    fetch = Fetch(max_bytes=100_000, seconds=0.3 if path == "/drip" else 60)
+    fetch = Fetch(max_bytes=100_000, timeout=0.3 if path == "/drip" else 60)
     ((status, text),) = await results_of(fetch, LOOPBACK, site.get(path))
     assert status == "error" and reason in text
 
@@ -195,8 +195,8 @@ async def test_a_command_is_capped_and_leaves_nothing_running(root):
     assert long["output"].startswith("1\n2\n") and long["output"].endswith("100000\n")
     assert len(long["output"]) < 150 and "bytes left out" in long["output"]
 
-    ((status, text),) = await shell(root, "sleep 54321 & sleep 54321", seconds=0.5)
-    assert status == "error" and "Terminal.seconds" in text
+    ((status, text),) = await shell(root, "sleep 54321 & sleep 54321", timeout=0.5)
+    assert status == "error" and "Terminal.timeout" in text
     for process in Path("/proc").glob("[0-9]*/cmdline"):
         with suppress(OSError):
             assert process.read_bytes() != b"sleep\x0054321\x00"

@@ -119,7 +119,9 @@ async def test_relevance_tags_task_and_recency_each_decide_a_tie():
         await teach(runtime, Lesson("slow kettle", "both words"), Lesson("fast kettle", "one word"))
         assert await recalled(runtime, "slow kettle") == ["both words", "one word"]
 
-        await teach(runtime, Lesson("lamp", "has tag", ["urgent"]), Lesson("lamp urgent", "no tag"))
+        await teach(
+            runtime, Lesson("lamp", "has tag", tags=["urgent"]), Lesson("lamp urgent", "no tag")
+        )
         assert await recalled(runtime, "lamp") == ["has tag", "no tag"]
 
     async with opened(agent, clock=clock) as runtime:

@@ -67,6 +67,7 @@ def test_the_command_shows_what_each_wants_and_has(site, tmp_path):
     assert "no_such_module" in rows["gone"]["error"]
     assert "wants network_domain:…  granted" in run("plugins")
     assert "network_domain:example.com" in run("grants")
+    assert '"granted": true' in run("grants", "--json")
 
 
 @pytest.mark.parametrize("lacking", MAY_POST)

@@ -103,3 +103,20 @@ async def test_a_projection_must_be_given_to_the_runtime():
     async with Runtime(":memory:") as runtime:
         with pytest.raises(UsageError, match=r"projections=\[Words\(\)\]"):
             await runtime.query(Words, words.select())
+
+
+async def test_a_slip_in_a_projection_is_named():
+    class Eager(Projection):
+        metadata, handles = sa.Table("eager", sa.MetaData(), sa.Column("n")).metadata, (Said,)
+
+        async def apply(self, db, record): ...
+
+    class Bare(Eager):
+        handles = Said
+
+    for kind, slip in (Eager, "cannot be async"), (Bare, r"is a tuple: \(Said,\)"):
+        with pytest.raises(UsageError, match=slip):
+            await Runtime(":memory:", projections=[kind()]).__aenter__()
+    async with Runtime(":memory:") as runtime:
+        with pytest.raises(UsageError, match="by its class: Eager"):
+            await runtime.query(Eager(), sa.select(1))

@@ -11,21 +11,21 @@ from tests.shop import ROOT
 
 PUBLIC = {
     "ampere": """Agent AmpereError Attachment Context DivergenceError Event Lesson LimitError Limits
-        Memory Message ModelError Observation Outcome Perception Plan Question Recollection Record
-        Reply Run Runtime Spark StorageError Text ToolError ToolRequest ToolUse UsageError run_sync
-        tool""",
+        Memory Message ModelError NotFoundError Observation Outcome Perception Plan Question
+        Recollection Record Reply Run Runtime Spark StorageError Text ToolError ToolRequest ToolUse
+        Usage UsageError run_sync tool""",
     "ampere.arcs": """Arc Assignment Board BoardChanged BoardTools Breakdown Goal Grade Meeting
         Probe Report Role Ticket TicketAssigned TicketMoved TicketOpened Turn Verdict""",
-    "ampere.cli": "Db ModelName command complain existing say",
+    "ampere.cli": """DEFAULT_DB ConfigFile Db Json ModelName command complain existing say say_json
+        stop""",
     "ampere.config": "Budget Config ModelInfo Needs ProviderLimit Route reading",
     "ampere.events": """KnowledgeRetracted KnowledgeStored ModelCalled ModelFailed ModelReplied
         ModelRetried PermissionDenied PermissionGranted PermissionRevoked PhaseEntered PhaseExited
-        QuestionAsked RunCancelled RunCompleted RunEnded RunFailed RunStarted RunWaiting
-        TextOutput TextStreamed ToolCalled ToolFinished UnknownEvent""",
+        QuestionAsked QuestionClosed RunCancelled RunCompleted RunEnded RunFailed RunResumed
+        RunStarted RunWaiting TextOutput TextStreamed ToolCalled ToolFinished UnknownEvent""",
     "ampere.plugins": """Fetch FileRead FileWrite Files KnowledgeQuery LinkAccess Manifest Mcp
         McpServer ModelAccess NativeAction NetworkDomain Permission Plugin Terminal""",
-    "ampere.projections": """AgentCall Denial EventNote ModelCall PersonCall PhaseTrace Projection
-        Share ToolUse Trace""",
+    "ampere.projections": "AgentCall Denial EventNote ModelCall PersonCall Projection Trace",
     "ampere.surfaces": """Answer Card Choice Confirmation DateTimeField Form NumberField Option
         SecretField SelectionField Slot TextField ToggleField""",
     "ampere.testing": "ManualClock ModelRequest ScriptedModel ToolCall replay",

@@ -62,7 +62,8 @@ def _player(arc: "Arc", role: Role) -> Agent[Any, Any]:
 
 def terminal(arc: "Arc", kind: type[T]) -> T:
     """Its commands also find this Python, with what is installed in it."""
-    return kind(arc._root, [*dict.fromkeys([sys.prefix, sys.base_prefix])], arc.command_seconds)
+    python = [*dict.fromkeys([sys.prefix, sys.base_prefix])]
+    return kind(arc._root, programs=python, timeout=arc.command_seconds)
 
 
 def _plugin(arc: "Arc", role: Role, plugin: Plugin | str, speakers: list[str]) -> Plugin | str:

@@ -24,7 +24,7 @@ class BoardTools(Plugin):
         "board", "Board", "1", "Work on tickets, and hold meetings.", [NativeAction("board")]
     )
 
-    def __init__(self, colleagues: Sequence[str] = (), max_turns: int = 12) -> None:
+    def __init__(self, colleagues: Sequence[str] = (), *, max_turns: int = 12) -> None:
         self.colleagues = colleagues
         self.max_turns = max_turns
 

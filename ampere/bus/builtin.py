@@ -441,7 +441,7 @@ class KnowledgeRecalled(Builtin):
     degraded: str | None = None
 
 
-class MemoryContradicted(Builtin):
+class KnowledgeContradicted(Builtin):
     entry: str
     subject: str
     remembered: Any = None

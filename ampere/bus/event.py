@@ -1,6 +1,7 @@
 """The base class of everything on the log."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
@@ -60,3 +61,8 @@ class UnknownEvent(Event):
 
     type: str
     data: dict[str, Any] | None
+
+
+def wire_names(typed: Iterable[str]) -> list[str]:
+    """People may leave the prefix off a built-in event's name."""
+    return [name for given in typed for name in (given, BUILTIN_PREFIX + given)]

@@ -9,13 +9,10 @@ from urllib.parse import unquote
 
 from ampere.bus import sqlite
 from ampere.bus.locks import FileLocks, Locks
-from ampere.errors import UsageError
+from ampere.errors import UsageError, needs_extra
 
 MEMORY = ":memory:"
 
-_NEEDS_EXTRA = (
-    'PostgreSQL needs the extra "postgres": in a clone of Ampere, run pip install ".[postgres]"'
-)
 # A URL that is mistyped, quoted or in libpq's other form must not become a file with that name.
 _LOOKS_LIKE_URL = re.compile(
     r"(?P<scheme>\w[\w+.-]{1,30})://|^\W*postgres(ql)?:|(^|[\s'\"])(host|dbname|password) *=", re.I
@@ -68,7 +65,7 @@ def postgres(module: str) -> Any:
     try:
         return importlib.import_module(f"ampere.{module}")
     except ImportError:
-        raise UsageError(_NEEDS_EXTRA) from None
+        raise UsageError(needs_extra("PostgreSQL needs", "postgres")) from None
 
 
 def hide_passwords(text: str) -> str:

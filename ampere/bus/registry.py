@@ -32,9 +32,9 @@ class Registry(dict[str, type[Event]]):
 
     def names(self, *parents: type[Event]) -> list[str]:
         """The wire names of `parents` and their subclasses; none, meaning all, for `Event`."""
+        self.add(*parents)
         if Event in parents:
             return []
-        self.add(*parents)
         return [name for name, member in [*self.items()] if issubclass(member, parents)]
 
     def user_types(self) -> dict[str, type[Event]]:

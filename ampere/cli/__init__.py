@@ -22,11 +22,33 @@ from ampere.cli import (
     steering,
     teams,
 )
-from ampere.cli.session import INTERRUPTED, Db, ModelName, command, existing
-from ampere.cli.terminal import complain, say
+from ampere.cli.session import (
+    DEFAULT_DB,
+    INTERRUPTED,
+    ConfigFile,
+    Db,
+    Json,
+    ModelName,
+    command,
+    existing,
+    stop,
+)
+from ampere.cli.terminal import complain, say, say_json
 from ampere.errors import describe
 
-__all__ = ["Db", "ModelName", "command", "complain", "existing", "say"]
+__all__ = [
+    "DEFAULT_DB",
+    "ConfigFile",
+    "Db",
+    "Json",
+    "ModelName",
+    "command",
+    "complain",
+    "existing",
+    "say",
+    "say_json",
+    "stop",
+]
 
 
 class _Commands(TyperGroup):

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -25,10 +26,12 @@ from ampere.runtime.runtime import Runtime
 
 
 class App:
-    """The module may also set `agents`, `model`, `config`, `deps`, `projections` and `limits`."""
+    """The module may also set `agents`, `model`, `config`, `deps`, `grants` and the like."""
 
     def __init__(self, name: str) -> None:
         self.name = name
+        if re.fullmatch(r"[\w.]{2,}:\w+", name):
+            raise UsageError(f"APP is a file or module alone: {name.partition(':')[0]}")
         if "://" in name:
             raise UsageError("APP is a Python file or module, or an arc; give a log with --db")
         try:
@@ -62,6 +65,11 @@ class App:
         own = self._setting("config", Config | str | Path)
         if not config and isinstance(own, Config) and (file := default_config()):
             complain(f"{self.name} sets `config`, so {file} is not read", "note")
+        granted = self._setting("grants", dict) or {}
+        options["grants"] = granted | {
+            subject: [*granted.get(subject, ()), *more]
+            for subject, more in options.get("grants", {}).items()
+        }
         return Runtime(
             db,
             agents=self.agents,

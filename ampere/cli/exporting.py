@@ -11,11 +11,9 @@ import typer
 from ampere.cli import render
 from ampere.cli.session import DEFAULT_DB, Db, reading
 from ampere.cli.terminal import WarningHandler, say
-from ampere.errors import UsageError
+from ampere.errors import UsageError, needs_extra
 from ampere.projections.runs import UNFINISHED
 from ampere.runtime.runtime import Runtime
-
-_NEEDS_EXTRA = '--otlp needs the extra "otel": in a clone of Ampere, run pip install ".[otel]"'
 
 
 async def export(
@@ -63,7 +61,7 @@ async def _send(runtime: Runtime, runs: list[str], endpoint: str | None) -> None
     try:
         from ampere.projections.otel.past import send_runs
     except ImportError:
-        raise UsageError(_NEEDS_EXTRA) from None
+        raise UsageError(needs_extra("--otlp needs", "otel")) from None
     logging.getLogger("opentelemetry").handlers = [WarningHandler()]
     url = endpoint and endpoint.rstrip("/").removesuffix("/v1/traces") + "/v1/traces"
     spans = await asyncio.to_thread(send_runs, runtime._engine.bus.log, runs, url)

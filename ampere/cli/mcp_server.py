@@ -2,7 +2,6 @@
 
 import json
 import re
-import socket
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -21,6 +20,7 @@ from ampere.errors import AmpereError, UsageError, describe
 from ampere.plugins.tools import UntitledSchema
 from ampere.propel.blueprint import Blueprint
 from ampere.runtime.runtime import Runtime
+from ampere.ui.server import listen
 
 _LOOPBACK = "127.0.0.1"
 _STATUS = types.Tool(
@@ -54,7 +54,7 @@ class AgentTools:
     async def serve_http(self, port: int) -> None:
         """Given a loopback host, the SDK refuses any foreign `Host` or `Origin`."""
         app = self._server.streamable_http_app(host=_LOOPBACK)
-        with socket.create_server((_LOOPBACK, port)) as listener:
+        with listen(_LOOPBACK, port) as listener:
             complain(f"http://{_LOOPBACK}:{listener.getsockname()[1]}/mcp", "serving")
             config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1)
             await uvicorn.Server(config).serve([listener])

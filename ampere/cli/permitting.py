@@ -51,15 +51,12 @@ async def revoke(subject: Subject, permission: PermissionText, db: Db = DEFAULT_
 async def grants(db: Db = DEFAULT_DB, as_json: Json = False) -> None:
     """List what is granted and what is revoked."""
     async with reading(db) as runtime:
-        rows = [
-            (subject, permission, _STANDINGS[held])
-            for subject, permission, held in sorted(runtime._engine.world.grants)
-        ]
-    headings = ("subject", "permission", "standing")
-    for row in rows if as_json else ():
-        say_json(dict(zip(headings, row, strict=True)))
+        found = sorted(runtime._engine.world.grants)
+    for subject, permission, held in found if as_json else ():
+        say_json({"subject": subject, "permission": permission, "granted": held})
     if not as_json:
-        show_table(headings, rows, "Nothing is granted.")
+        rows = [(subject, permission, _STANDINGS[held]) for subject, permission, held in found]
+        show_table(("subject", "permission", "standing"), rows, "Nothing is granted.")
 
 
 async def plugins(

@@ -9,7 +9,7 @@ import typer
 
 from ampere.bus.attachment import Mentioned
 from ampere.bus.builtin import Setup
-from ampere.bus.event import Event, UnknownEvent
+from ampere.bus.event import Event, UnknownEvent, wire_names
 from ampere.bus.messages import Message
 from ampere.bus.plain import brief
 from ampere.cli import comparing, render
@@ -124,7 +124,7 @@ async def events(
     as_json: Json = False,
 ) -> None:
     """Print the log."""
-    names = [name for given in types or () for name in (given, f"ampere.{given}")]
+    names = wire_names(types or ())
     async with reading(db) as runtime:
         async for record in runtime.events(
             *names, run=run_id, agent=agent, after=after, follow=follow

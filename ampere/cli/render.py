@@ -56,7 +56,7 @@ def count(number: int, noun: str) -> str:
 
 def usage(used: Usage) -> str:
     tokens = f"{used.input_tokens:,} → {used.output_tokens:,} tokens"
-    return _DOT.join([tokens, cost(used.cost), f"{used.watts:.2f} W"])
+    return _DOT.join([tokens, cost(used.cost), f"{used.watts:.2f} watts"])
 
 
 def aside(*facts: str) -> tuple[str, str]:
@@ -129,7 +129,7 @@ def _note_line(note: EventNote) -> Text:
         return styled(("recalls ", "blue"), lines, aside(data.get("embeddings", ""), words_only))
     if note.type == builtin.CallRefused.__wire_name__:
         return styled(("not made: ", "red"), brief(data["error"], 200))
-    if note.type == builtin.MemoryContradicted.__wire_name__:
+    if note.type == builtin.KnowledgeContradicted.__wire_name__:
         before, now = (brief(data.get(side), 60) for side in ("remembered", "present"))
         change = f"{data['subject']} is {now}, but memory {data['entry']} has {before}"
         return styled(("disagrees ", "yellow"), change)

@@ -10,13 +10,13 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 from ampere.bus.location import Location
 from ampere.cli import terminal
-from ampere.errors import AmpereError, UsageError, describe
+from ampere.errors import AmpereError, NotFoundError, UsageError, describe
 from ampere.runtime.runtime import Runtime
 
 DEFAULT_DB = "ampere.db"
@@ -43,7 +43,7 @@ RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the st
 def existing(db: str, advice: str = "; choose one with --db, or try `ampere demo`") -> str:
     """A mistyped path must not look like an empty log."""
     if not (location := Location(db)).holds_a_log():
-        raise UsageError(f"there is no log at {location}{advice}")
+        raise NotFoundError(f"there is no log at {location}{advice}")
     return db
 
 
@@ -61,6 +61,23 @@ def db_option(db: str) -> str:
     return "" if is_implied else f" --db {shlex.quote(str(Location(db)))}"
 
 
+def stop(advice: str) -> NoReturn:
+    """Exit at once as interrupted, without waiting for a tool's thread, which cannot be stopped."""
+    terminal.complain(advice, "stopped")
+    sys.stdout.flush()
+    os._exit(INTERRUPTED)
+
+
+def _gives_way(ctx: typer.Context | None) -> bool:
+    """Whether this is an app's main command, and one of its subcommands is to run instead."""
+    if not (ctx and getattr(ctx, "invoked_subcommand", None)):
+        return False
+    sources = map(ctx.get_parameter_source, ctx.params)
+    if ctx.args or any(source and source.name == "COMMANDLINE" for source in sources):
+        raise UsageError(f"put the options after `{ctx.invoked_subcommand}`")
+    return True
+
+
 def command(function: Callable[..., Awaitable[int | None]]) -> Callable[..., None]:
     """Run an async command, which returns its exit status."""
 
@@ -69,7 +86,7 @@ def command(function: Callable[..., Awaitable[int | None]]) -> Callable[..., Non
         assert task is not None
         with suppress(NotImplementedError, RuntimeError):  # on Windows, or off the main thread
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-        return await function(**arguments)
+        return 0 if _gives_way(arguments.get("ctx")) else await function(**arguments)
 
     @functools.wraps(function)
     def run(**arguments: Any) -> None:
@@ -85,9 +102,7 @@ def command(function: Callable[..., Awaitable[int | None]]) -> Callable[..., Non
             terminal.complain(describe(error))
             status = BAD_INPUT
         except (KeyboardInterrupt, asyncio.CancelledError):
-            terminal.complain("`ampere resume APP` carries on any unfinished run", label="stopped")
-            sys.stdout.flush()
-            os._exit(INTERRUPTED)  # the log is closed, and a tool's thread cannot be stopped
+            stop("`ampere resume APP` carries on any unfinished run")
         if status:
             raise typer.Exit(status)
 

@@ -36,9 +36,9 @@ class Fetch(Plugin):
 
     manifest = Manifest("fetch", "HTTP fetch", "1", "Fetch pages from granted hosts.")
 
-    def __init__(self, max_bytes: int = 2_000_000, seconds: float = 15) -> None:
+    def __init__(self, *, max_bytes: int = 2_000_000, timeout: float = 15) -> None:
         self.max_bytes = max_bytes
-        self.seconds = seconds
+        self.timeout = timeout
 
     @tool(requires=[NetworkDomain.of(_host)], read_only=True)
     async def fetch(self, ctx: ToolContext, url: str) -> str | Attachment:
@@ -47,7 +47,7 @@ class Fetch(Plugin):
 
         client = await asyncio.to_thread(httpx.AsyncClient, timeout=None, trust_env=False)
         try:
-            async with client, asyncio.timeout(self.seconds):
+            async with client, asyncio.timeout(self.timeout):
                 for _ in range(_MOST_REDIRECTS + 1):
                     await ctx.require(_host(url))
                     # A small packed body can unpack to any size in one piece.
@@ -60,7 +60,7 @@ class Fetch(Plugin):
             denied.args = (f"the page redirects to {url}, and {denied}",)
             raise
         except TimeoutError:
-            raise ToolError(f"{url} took over {self.seconds:g} s (Fetch.seconds)") from None
+            raise ToolError(f"{url} took over {self.timeout:g} s (Fetch.timeout)") from None
         except httpx.HTTPError as error:
             raise ToolError(f"cannot fetch {url}: {describe(error)}") from None
         raise ToolError(f"{url} redirects more than {_MOST_REDIRECTS} times")

@@ -28,7 +28,9 @@ class Files(Plugin):
 
     manifest = Manifest("files", "Files", "1", "Read and write text files under one folder.")
 
-    def __init__(self, root: str | PathLike[str] = "workspace", max_bytes: int = 1_000_000) -> None:
+    def __init__(
+        self, root: str | PathLike[str] = "workspace", *, max_bytes: int = 1_000_000
+    ) -> None:
         self.root = Path(root).expanduser().resolve()
         self.max_bytes = max_bytes
 

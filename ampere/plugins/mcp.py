@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from ampere.errors import ToolError, UsageError
+from ampere.errors import ToolError, UsageError, needs_extra
 from ampere.plugins.permissions import McpServer
 from ampere.plugins.plugin import Manifest, Plugin
 from ampere.plugins.tools import Tool
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("ampere")
 
-NEEDS_EXTRA = 'MCP needs the extra "mcp": in a clone of Ampere, run pip install ".[mcp]"'
+NEEDS_EXTRA = needs_extra("MCP needs", "mcp")
 
 
 class Mcp(Plugin):

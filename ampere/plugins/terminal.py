@@ -36,13 +36,14 @@ class Terminal(Plugin):
     def __init__(
         self,
         root: str | PathLike[str] = "workspace",
+        *,
         programs: Sequence[str | PathLike[str]] = (),
-        seconds: float = 60,
+        timeout: float = 60,
         max_bytes: int = 100_000,
     ) -> None:
         self.root = Path(root).expanduser().resolve()
         self.programs = [Path(folder).expanduser().absolute() for folder in programs]
-        self.seconds = seconds
+        self.timeout = timeout
         self.max_bytes = max_bytes
 
     @tool(
@@ -70,7 +71,7 @@ class Terminal(Plugin):
         assert process.stdout is not None
         output, left_out = bytearray() if output is None else output, 0
         try:
-            async with asyncio.timeout(self.seconds):
+            async with asyncio.timeout(self.timeout):
                 if (first := await process.stdout.readline()) != _STARTED:
                     why = first.decode(errors="replace").strip()
                     raise ToolError(f"the sandbox cannot start here, so nothing was run: {why}")
@@ -82,7 +83,7 @@ class Terminal(Plugin):
                 status = await process.wait()
         except TimeoutError:
             raise ToolError(
-                f"the command was stopped after {self.seconds:g} s (Terminal.seconds). "
+                f"the command was stopped after {self.timeout:g} s (Terminal.timeout). "
                 f"Its output ended: {output[-1000:].decode(errors='replace')}"
             ) from None
         finally:

@@ -7,9 +7,6 @@ from ampere.projections.trace import (
     EventNote,
     ModelCall,
     PersonCall,
-    PhaseTrace,
-    Share,
-    ToolUse,
     Trace,
 )
 
@@ -19,9 +16,6 @@ __all__ = [
     "EventNote",
     "ModelCall",
     "PersonCall",
-    "PhaseTrace",
     "Projection",
-    "Share",
-    "ToolUse",
     "Trace",
 ]

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from inspect import iscoroutinefunction
 from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
@@ -69,6 +70,10 @@ class Projector:
         for attribute in ("metadata", "handles"):
             if not getattr(kind, attribute, None):
                 raise UsageError(f"the projection {kind.__name__} must set `{attribute}`")
+        if isinstance(kind.handles, type):
+            raise UsageError(f"{kind.__name__}.handles is a tuple: ({kind.handles.__name__},)")
+        if iscoroutinefunction(projection.apply):
+            raise UsageError(f"{kind.__name__}.apply runs in a thread, and cannot be async")
         for other in self._projections:
             if _name(other) == _name(kind) or other.metadata.tables.keys() & kind.metadata.tables:
                 raise UsageError(f"{_name(other)} and {_name(kind)} share a name or a table")
@@ -169,6 +174,8 @@ class Projector:
 
     def _catch_up(self, kind: type[Projection], head: int) -> None:
         if kind not in self._projections:
+            if not isinstance(kind, type):
+                raise UsageError(f"name the projection by its class: {type(kind).__name__}")
             raise UsageError(f"pass projections=[{kind.__name__}()] to Runtime before reading it")
         while (known := self._positions.get(kind, 0)) < head:
             types = self._log.codec.registry.names(*kind.handles)

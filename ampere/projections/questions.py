@@ -15,6 +15,7 @@ questions = sa.Table(
     sa.Column("run", sa.Text, index=True),
     sa.Column("call", sa.Text),
     sa.Column("agent", sa.Text),
+    sa.Column("key", sa.Text),
     sa.Column("surface", sa.JSON),
     sa.Column("deadline", sa.Float),
     sa.Column("open", sa.Boolean),
@@ -36,6 +37,7 @@ class Questions(Projection):
     metadata = questions.metadata
     handles = (builtin.QuestionAsked, builtin.QuestionClosed, builtin.Control)
     forks = True
+    version = 2
 
     def apply(self, db: sa.Connection, record: Record) -> None:
         match record.event:
@@ -46,6 +48,7 @@ class Questions(Projection):
                     "run": record.run,
                     "call": record.call,
                     "agent": record.agent,
+                    "key": record.key,
                     "surface": surface,
                     "deadline": deadline.timestamp() if deadline else None,
                     "open": True,

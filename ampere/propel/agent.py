@@ -150,4 +150,4 @@ class Agent(Generic[Trigger, Output]):
         used = f" (used {', '.join(outcome.tools)})" if outcome.tools else ""
         result = "done" if outcome.output is None else clip(as_text(outcome.output))
         seen = outcome.perception
-        return [Lesson(clip(seen.text), result + used, seen.tags, seen.facts)]
+        return [Lesson(clip(seen.text), result + used, tags=seen.tags, facts=seen.facts)]

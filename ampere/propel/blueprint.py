@@ -5,6 +5,7 @@ import logging
 import typing
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from inspect import iscoroutinefunction
 from itertools import chain
 from typing import Any
 
@@ -109,6 +110,9 @@ class Blueprint:
                 f"{name} sets escalate_below, so its output needs a `confidence` field, "
                 "or the agent a `confidence` method"
             )
+        for hook in ("key", "accepts"):
+            if iscoroutinefunction(getattr(agent, hook)):
+                raise UsageError(f"{name}.{hook} cannot be async")
         if not callable(agent.instructions):
             raise UsageError(f"{name}.instructions must be a method; fixed text is the docstring")
 

@@ -90,7 +90,8 @@ class Cycle:
                 asked = Message("user", self._perception.text, self._perception.attachments)
                 messages = turn(asked, self._ctx._work.tool_use, answer or "Done.", most)
                 journal.note(builtin.HistoryExtended(messages=messages))
-            for lesson in await self._hook("learn", outcome) or ():
+            lessons = await self._hook("learn", outcome) or ()
+            for lesson in [lessons] if isinstance(lessons, Lesson) else lessons:
                 _expect("learn", lesson, (Lesson,))
                 recalling.store(self._ctx._work, lesson, task)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ampere.bus.attachment import Mentioned
-from ampere.bus.builtin import Memory, MemoryContradicted
+from ampere.bus.builtin import KnowledgeContradicted, Memory
 from ampere.bus.event import Event
 from ampere.bus.plain import plain
 from ampere.propel.phases import Perception, as_text, clip
@@ -20,11 +20,11 @@ def present_facts(trigger: Event, perception: Perception) -> dict[str, Any]:
 
 def contradictions(
     memories: Sequence[Memory], present: Mapping[str, Any]
-) -> Iterator[MemoryContradicted]:
+) -> Iterator[KnowledgeContradicted]:
     for memory in memories:
         for subject, remembered in memory.facts.items():
             if subject in present and _loosely(present[subject]) != _loosely(remembered):
-                yield MemoryContradicted(
+                yield KnowledgeContradicted(
                     entry=memory.id,
                     subject=subject,
                     remembered=remembered,
@@ -32,7 +32,7 @@ def contradictions(
                 )
 
 
-def as_note(found: MemoryContradicted) -> str:
+def as_note(found: KnowledgeContradicted) -> str:
     before, now = (clip(as_text(value), 200) for value in (found.remembered, found.present))
     return f"Memory has {found.subject} as {before}, but now it is {now}."
 

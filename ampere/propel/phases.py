@@ -1,7 +1,7 @@
 """What the phases hand one another."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Generic, TypeVar
 
 from pydantic import JsonValue
@@ -11,7 +11,7 @@ from ampere.bus.attachment import Attachment, Mentioned
 from ampere.bus.builtin import Memory
 from ampere.bus.event import Event
 from ampere.bus.messages import Message
-from ampere.bus.plain import plain
+from ampere.bus.plain import brief, plain
 
 Output_co = TypeVar("Output_co", covariant=True)
 
@@ -25,6 +25,7 @@ class Perception:
 
     text: str
     attachments: tuple[Attachment, ...] = ()
+    _: KW_ONLY
     query: str | None = None
     tags: Sequence[str] = ()
     facts: Mapping[str, JsonValue] = field(default_factory=dict)
@@ -40,7 +41,7 @@ class Perception:
         else:
             text = "\n".join([type(event).__wire_name__, *lines])
         # Every trigger of a type has the same names, so only values can tell them apart.
-        return cls(text, tuple(files.values()), " ".join(_values(fields)))
+        return cls(text, tuple(files.values()), query=" ".join(_values(fields)))
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,7 @@ class Lesson:
 
     situation: str
     lesson: str
+    _: KW_ONLY
     tags: Sequence[str] = ()
     facts: Mapping[str, JsonValue] = field(default_factory=dict)
     scope: str | None = None
@@ -111,8 +113,7 @@ def as_text(value: object) -> str:
 
 
 def clip(text: str, length: int = 500) -> str:
-    line = " ".join(text[: 4 * length].split())
-    return line if len(line) <= length else line[: length - 1] + "…"
+    return brief(text, length)
 
 
 def _values(data: object) -> Iterator[str]:

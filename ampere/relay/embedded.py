@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ampere.errors import ModelError
+from ampere.errors import ModelError, needs_extra
 from ampere.relay import constrained
 from ampere.relay.model import ModelReply, ModelRequest, OnText, TooLongError
 from ampere.relay.relay import LOCAL
@@ -20,9 +20,7 @@ try:
 
     from ampere.relay.hub import fetch
 except ImportError:
-    raise ModelError(
-        'embedded models need the extra "local": in a clone of Ampere, run pip install ".[local]"'
-    ) from None
+    raise ModelError(needs_extra("embedded models need", "local")) from None
 
 _FILES = ["*.json", "*.safetensors", "*.jinja", "*.model", "*.txt"]
 _SAMPLING = ("temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty")

@@ -5,14 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from ampere.bus.messages import Message, ToolSchema
-from ampere.errors import ModelError, UsageError
+from ampere.errors import ModelError, UsageError, needs_extra
 from ampere.relay.shape import Shape
 
 OnText = Callable[[str], None]
 
-NEEDS_EMBEDDINGS = (
-    'embeddings need the extra "embeddings": in a clone of Ampere, run pip install ".[embeddings]"'
-)
+NEEDS_EMBEDDINGS = needs_extra("embeddings need", "embeddings")
 
 
 @dataclass(frozen=True, slots=True)

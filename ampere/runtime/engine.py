@@ -128,7 +128,7 @@ class Engine:
 
     # Steering
 
-    async def answer(self, question_id: str, value: object, text: str) -> None:
+    async def answer(self, question_id: str, value: object, text: str) -> str:
         question = await self.controls.question(question_id)
         surface = SURFACES.validate_python(question.surface)
         checked = check_answer(surface, value, text)
@@ -147,6 +147,7 @@ class Engine:
             value=checked if question.open else None, text=text or None
         )
         await self.controls.decide(question, verdict)
+        return str(question.run)
 
     async def cancel(self, run: Run, reason: str) -> Run:
         if run.status in UNFINISHED:

@@ -84,6 +84,10 @@ class Options:
         for agent in {rule.agent for rule in rules if rule.agent} - {*names}:
             for near in get_close_matches(agent, names, 1, 0.75):
                 logger.warning("the configuration names the agent %s; is it %s?", agent, near)
+        subjects = {name.lower(): name for name in (*names, *plugins)}
+        for subject in {granted.subject for granted in self.grants} - {*names, *plugins}:
+            for near in get_close_matches(subject.lower(), subjects, 1, 0.85):
+                logger.warning("`grants` names %s; is it %s?", subject, subjects[near])
         for blueprint in self.blueprints:
             if names.count(blueprint.name) > 1:
                 raise UsageError(f"two agents are named {blueprint.name}; give one another `name`")

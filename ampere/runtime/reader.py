@@ -139,7 +139,8 @@ class Reader:
         bus = self._engine.bus
         classes = [kind for kind in types if not isinstance(kind, str)]
         names = [kind for kind in types if isinstance(kind, str)]
-        names = [] if Event in classes else names + bus.codec.registry.names(*classes)
+        names += bus.codec.registry.names(*classes)
+        names = [] if Event in classes else names
         run = run and await self._resolve(run)
 
         def wanted(record: Record) -> bool:

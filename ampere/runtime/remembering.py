@@ -147,7 +147,7 @@ class Memories:
     async def correct(self, entry_id: str, lesson: str) -> str:
         """Replace an entry's lesson, and drop its facts. Returns the id of the new entry."""
         old = await self._current(entry_id)
-        new = Lesson(old.situation, lesson, old.tags, scope=old.scope, corrects=old.id)
+        new = Lesson(old.situation, lesson, tags=old.tags, scope=old.scope, corrects=old.id)
         return await self.add(old.agent, new, key=_private_key(old))
 
     async def retract(self, entry_id: str, reason: str = "") -> None:

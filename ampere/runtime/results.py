@@ -33,6 +33,7 @@ class Question:
     agent: str
     surface: Surface
     deadline: datetime | None
+    key: str | None
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,8 @@ def _questions_behind(db: sa.Connection, row: Any) -> list[Question]:
 
 def _question(row: Any) -> Question:
     deadline = datetime.fromtimestamp(row.deadline, UTC) if row.deadline else None
-    return Question(row.id, row.run, row.agent, SURFACES.validate_python(row.surface), deadline)
+    surface = SURFACES.validate_python(row.surface)
+    return Question(row.id, row.run, row.agent, surface, deadline, row.key)
 
 
 def resolve_run(log: Log, prefix: str) -> str:

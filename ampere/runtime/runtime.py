@@ -197,9 +197,12 @@ class Runtime(Reader, Generic[Output_co]):
         """Return once this process has no run to carry on and no timer is due."""
         await self._engine.idle()
 
-    async def answer(self, question_id: str, value: object, text: str = "") -> None:
-        """Answer a question, and let its run go on. `text` is a reason, or what an option needs."""
-        await self._engine.answer(question_id, value, text)
+    async def answer(self, question_id: str, value: object, text: str = "") -> str:
+        """Answer a question, and return the id of its run, which goes on.
+
+        `text` is a reason, or what an option needs.
+        """
+        return await self._engine.answer(question_id, value, text)
 
     async def dismiss(self, question_id: str, text: str = "") -> None:
         """Decline to answer a question, and let its run go on."""

@@ -105,7 +105,7 @@ class _Narrator:
             case PersonCall(call=call, status="unfinished") if call not in self._closed:
                 asked = record.expect(builtin.QuestionAsked)
                 surface = SURFACES.validate_python(asked.surface)
-                yield Question(question_id(record), run, agent, surface, asked.deadline)
+                yield Question(question_id(record), run, agent, surface, asked.deadline, record.key)
             case None if record.seq == 1 and isinstance(first := record.event, builtin.RunStarted):
                 parent = first.origin.run if first.origin else None
                 yield Run(

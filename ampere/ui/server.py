@@ -74,7 +74,7 @@ async def _serving(app: ASGIApp, host: str, port: int) -> AsyncIterator[str]:
         ws_max_size=_LONGEST_MESSAGE_BYTES,
     )
     server = _Server(config)
-    with _listen(host, port) as listener:
+    with listen(host, port) as listener:
         port = listener.getsockname()[1]
         serving = asyncio.create_task(server.serve([listener]))
         try:
@@ -84,7 +84,7 @@ async def _serving(app: ASGIApp, host: str, port: int) -> AsyncIterator[str]:
             await serving
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family)

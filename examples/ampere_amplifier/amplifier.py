@@ -147,17 +147,17 @@ class Amplifier:
 
         return self._session.during(work)
 
-    def watch(self, url: str, *, interval: float = 5, checks: int = 5) -> AsyncIterator[Entry]:
+    def watch(self, url: str, *, interval: float = 5, max_checks: int = 5) -> AsyncIterator[Entry]:
         host, session = host_of(url := url.strip()), self._session.name
         _check_texts([url])
-        _check_counts(checks=checks)
+        _check_counts(max_checks=max_checks)
         if not 0 <= interval < 1e9:
             raise UsageError("an interval is seconds, from 0 up")
 
         async def work(job: Job) -> None:
             await self.runtime.grant(Watcher.name, host)
             before = None
-            for number in range(1, checks + 1):
+            for number in range(1, max_checks + 1):
                 await asyncio.sleep(interval * (number > 1))
                 check = events.Check(session=session, url=url, number=number, before=before)
                 seen = (await job.run(check)).output
@@ -176,7 +176,7 @@ class Amplifier:
         async def work(job: Job) -> None:
             for each in DOMAINS if domain == "all" else [domain]:
                 study = events.Study(
-                    session=session, domain=each, wins_to_promote=promote_threshold
+                    session=session, domain=each, promote_threshold=promote_threshold
                 )
                 for _ in range(iterations):
                     if (await job.run(study)).status != "completed":

@@ -64,8 +64,7 @@ def name_of(model: Any) -> str:
 
 def _settings(model: str) -> dict[str, Any]:
     key = _glm_key() if model.startswith("zai/") else None
-    # Some models take no temperature, and can think without one.
-    return {"drop_params": True} | ({"api_key": key} if key else {})
+    return {"api_key": key} if key else {}
 
 
 def _glm_key() -> str | None:

@@ -12,8 +12,8 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Option
 
-from ampere import Runtime, UsageError
-from ampere.cli import Db, ModelName, command, complain, existing, say
+from ampere import Runtime
+from ampere.cli import DEFAULT_DB, Db, ModelName, command, complain, existing, say
 from ampere_amplifier import boundaries
 from ampere_amplifier.amplifier import LONGEST_INPUT, Amplifier
 from ampere_amplifier.distillation import DOMAINS, topics_of
@@ -75,12 +75,8 @@ async def amplify(
     glm_model: str = "glm-4-flash",
     deepseek_model: str = "deepseek-chat",
     journal_dir: JournalDir = _JOURNALS,
-    db: Db = "ampere.db",
+    db: Db = DEFAULT_DB,
 ) -> int:
-    if ctx.invoked_subcommand:
-        if ctx.args or any(ctx.get_parameter_source(n).name == "COMMANDLINE" for n in ctx.params):  # type: ignore[union-attr]
-            raise UsageError(f"put the options after `{ctx.invoked_subcommand}`")
-        return 0
     if mode == "advocate" and not claim and sys.stdin and not sys.stdin.isatty():
         piped = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "surrogateescape")
         claim = piped.read(LONGEST_INPUT + 1)
@@ -97,7 +93,7 @@ async def amplify(
 
     def work(amplifier: Amplifier) -> AsyncIterator[Entry]:
         if mode == "watcher":
-            return amplifier.watch(url, interval=interval, checks=max_checks)
+            return amplifier.watch(url, interval=interval, max_checks=max_checks)
         if mode != "think":
             return amplifier.explore(mode, *inputs, steps=num_thoughts)
         return amplifier.think(
@@ -131,7 +127,7 @@ async def ask(
     cloud_model: CloudModel = None,
     cloud_budget: CloudBudget = 1,
     journal_dir: JournalDir = _JOURNALS,
-    db: Db = "ampere.db",
+    db: Db = DEFAULT_DB,
 ) -> int:
     """Put one question through the router."""
     models = {"model": model, "cloud_model": cloud_model, "cloud_budget": cloud_budget}
@@ -149,7 +145,7 @@ async def distill(
     cloud_model: CloudModel = None,
     cloud_budget: CloudBudget = 1,
     journal_dir: JournalDir = _JOURNALS,
-    db: Db = "ampere.db",
+    db: Db = DEFAULT_DB,
 ) -> int:
     """Have the cloud model teach the local one, and keep the lessons that help."""
     if dry_run:
@@ -166,7 +162,7 @@ async def distill(
 
 @app.command()
 @command
-async def journal(journal_dir: JournalDir = _JOURNALS, db: Db = "ampere.db") -> None:
+async def journal(journal_dir: JournalDir = _JOURNALS, db: Db = DEFAULT_DB) -> None:
     """Write every session's files again, from the log."""
     async with Runtime(existing(db), projections=[Journal()]) as runtime:
         files = JournalFiles(runtime, journal_dir)
@@ -177,7 +173,7 @@ async def journal(journal_dir: JournalDir = _JOURNALS, db: Db = "ampere.db") -> 
 
 @app.command()
 @command
-async def routing(db: Db = "ampere.db") -> None:
+async def routing(db: Db = DEFAULT_DB) -> None:
     """Print, as JSON, where the router has sent prompts and how well it judged."""
     async with Runtime(existing(db), projections=[boundaries.Boundaries()]) as runtime:
         print(json.dumps(await boundaries.report(runtime), indent=2))

@@ -56,6 +56,7 @@ def topics_of(domain: str) -> Sequence[str]:
 
 
 class Distiller(Part[Study, Tried]):
+    name = "amplifier.Distiller"
     max_concurrent = 1
     priority = LOW
 
@@ -88,7 +89,7 @@ class Distiller(Part[Study, Tried]):
                 unaided=unaided,
                 aided=aided,
                 wins=wins,
-                promoted=wins >= ctx.trigger.wins_to_promote,
+                promoted=wins >= ctx.trigger.promote_threshold,
             )
         )
 
@@ -97,7 +98,7 @@ class Distiller(Part[Study, Tried]):
         if (trial := outcome.output) is None or not trial.wins:
             return await super().learn(ctx, outcome)
         scope = f"team:{TEAM}" if trial.promoted else "agent"
-        return [Lesson(trial.topic, trial.lesson, [trial.domain], scope=scope)]
+        return [Lesson(trial.topic, trial.lesson, tags=[trial.domain], scope=scope)]
 
 
 def _marks(answer: str, lesson: str) -> float:

@@ -122,7 +122,7 @@ class ModeOutput(InSession, name="amplifier.ModeOutput"):
 
 class Study(InSession, name="amplifier.Study"):
     domain: str
-    wins_to_promote: int
+    promote_threshold: int
 
 
 class Tried(InSession, name="amplifier.Tried"):

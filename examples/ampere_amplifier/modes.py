@@ -123,6 +123,7 @@ def urls_in(asked: Explore) -> list[str]:
 
 
 class Explorer(Part[Explore, ModeOutput]):
+    name = "amplifier.Explorer"
     plugins = [Fetch()]
     priority = HIGH
 

@@ -26,6 +26,7 @@ def score_each(texts: list[str], start: int = 0) -> list[Scores]:
 
 
 class Supervisor(Part[Begin | ReviewDue, Began | Reviewed | None]):
+    name = "amplifier.Supervisor"
     max_concurrent = 1  # so that each change to the standing builds on the last
 
     async def plan(

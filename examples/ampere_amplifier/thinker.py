@@ -20,6 +20,7 @@ def _taught(prompt: str, lessons: Sequence[Memory]) -> str:
 
 
 class Thinker(Part[Tick, Thought]):
+    name = "amplifier.Thinker"
     max_concurrent = 1  # so that thoughts are numbered in order
     max_memories = 1
     priority = NORMAL
@@ -55,6 +56,7 @@ class Thinker(Part[Tick, Thought]):
 
 
 class Answerer(Part[Asked, Answered]):
+    name = "amplifier.Answerer"
     max_memories = 1
     priority = URGENT
     teams = [TEAM]

@@ -21,6 +21,7 @@ def digest(text: str) -> str:
 
 
 class Watcher(Part[Check, ModeOutput]):
+    name = "amplifier.Watcher"
     plugins = [Fetch()]
     priority = HIGH
 

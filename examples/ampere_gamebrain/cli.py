@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import json
 import re
 import sys
 from collections import Counter
@@ -15,8 +14,8 @@ from urllib.parse import urlencode
 import typer
 from typer import Argument, Option
 
-from ampere import Runtime, UsageError
-from ampere.cli import Db, ModelName, command, complain, say
+from ampere import NotFoundError, Runtime, UsageError
+from ampere.cli import DEFAULT_DB, Db, Json, ModelName, command, complain, say, say_json
 from ampere_gamebrain import playing, reporting
 from ampere_gamebrain.brain import GameBrain
 from ampere_gamebrain.client import call, connect
@@ -46,7 +45,7 @@ async def serve(
     model: ModelName = None,
     copilot: Annotated[bool, Option("--copilot", help="A person has the last word.")] = False,
     config: ConfigFile = None,
-    db: Db = "ampere.db",
+    db: Db = DEFAULT_DB,
 ) -> None:
     """Answer an engine's world views."""
     config, given = (
@@ -131,7 +130,7 @@ async def ingest(
     file: Annotated[Path, Argument(exists=True, dir_okay=False, help="The game's alphax.txt.")],
     tier: Annotated[RuleTier, Option(help="A mod's file holds house rules.")] = "canonical",
     engine: Annotated[str, Option(help="By default smac, or thinker for house rules.")] = "",
-    db: Db = "ampere.db",
+    db: Db = DEFAULT_DB,
 ) -> None:
     """Learn the rules, in place of any that this engine had."""
     engine = engine or ("smac" if tier == "canonical" else "thinker")
@@ -145,18 +144,18 @@ async def ingest(
 
 async def surfaces(
     config: ConfigFile = None,
-    as_json: Annotated[bool, Option("--json", help="One surface a line.")] = False,
-    db: Db = "ampere.db",
+    as_json: Json = False,
+    db: Db = DEFAULT_DB,
 ) -> None:
     """List the 77 surfaces: which are on, and how often each was decided."""
     settings = load(default_config(config), kind="scripted")
-    has_log = "://" in db or Path(db).expanduser().exists()
-    lines = await reporting.lines_in(None, db, None) if has_log else []
-    fired = Counter(line.surface_id for line in lines)
+    fired: Counter[str | None] = Counter()
+    with suppress(NotFoundError):  # there is no log yet
+        fired.update(line.surface_id for line in await reporting.lines_in(None, db, None))
     for name, surface in SURFACES.items():
         row = {"id": name, **asdict(surface), "on": settings.is_on(name), "decisions": fired[name]}
         if as_json:
-            say(json.dumps(row))
+            say_json(row)
         else:
             about = ", ".join(surface.statuses).replace("_", " ")
             times = f"{fired[name]:,} decided" * bool(fired[name])

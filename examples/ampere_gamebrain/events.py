@@ -10,6 +10,8 @@ from ampere_gamebrain.contract import Choice, Orders
 from ampere_gamebrain.settings import Kind
 from ampere_gamebrain.standing import Intent, Seat, StandingAnswer, TurnPlan
 
+DECIDER = "gamebrain.Decider"
+
 Tier = Literal["llm", "deterministic", "plan", "queued", "deferred", "person"]
 
 

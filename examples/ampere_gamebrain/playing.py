@@ -13,7 +13,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from typer import Exit, Option
 
 from ampere import UsageError
-from ampere.cli import Db, complain, say
+from ampere.cli import DEFAULT_DB, Db, complain, say
 from ampere_gamebrain.brain import GameBrain
 from ampere_gamebrain.freeciv import (
     Result,
@@ -50,7 +50,7 @@ async def play(
     save_to: Annotated[Path | None, Option(help="Save the game as its last turn begins.")] = None,
     deadline_ms: DeadlineMs = 0,
     timeout: Timeout = 300,
-    db: Db = "ampere.db",
+    db: Db = DEFAULT_DB,
 ) -> int:
     """Play Freeciv, with the brain deciding research, production and hurrying."""
     find_server()

@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ampere import Runtime, UsageError
-from ampere.cli import Db, complain, existing, say
+from ampere.cli import DEFAULT_DB, Db, complain, existing, say
 from ampere_gamebrain.contract import side_of
 from ampere_gamebrain.knowledge.library import Library, for_engine
 from ampere_gamebrain.records import lines, replaying
@@ -48,7 +48,7 @@ async def lines_in(log: Path | None, db: str, game: str | None) -> list[lines.Li
 async def facts(
     engine: str = "thinker",
     faction: Annotated[str, Option(help="Add what this faction has learned.")] = "",
-    db: Db = "ampere.db",
+    db: Db = DEFAULT_DB,
 ) -> None:
     """List what is known of an engine's game, with where each fact came from."""
     async with _open(db) as runtime:
@@ -66,7 +66,7 @@ async def coverage(
     log: Log = None,
     max_degrade_rate: Annotated[float, Option(min=0, max=1, help="Fail above it.")] = 1,
     game: Game = None,
-    db: Db = "ampere.db",
+    db: Db = DEFAULT_DB,
 ) -> int:
     """Say who decided, and fail if a brain chose what was not offered."""
     report = summarise(await lines_in(log, db, game))
@@ -82,7 +82,7 @@ async def coverage(
     return FAILED if any(faults.values()) else 0
 
 
-async def records(store: Store = None, game: Game = None, db: Db = "ampere.db") -> None:
+async def records(store: Store = None, game: Game = None, db: Db = DEFAULT_DB) -> None:
     """Print the JSONL records from the log, and write their views to --store."""
     row = None
     async with _open(db) as runtime:
@@ -99,7 +99,7 @@ async def replay(
     exact: Annotated[bool, Option("--exact", help="Fail if any choice differs.")] = False,
     game: Game = None,
     config: ConfigFile = None,
-    db: Db = "ampere.db",
+    db: Db = DEFAULT_DB,
 ) -> int:
     """Decide the recorded views again, with the scripted brain."""
     settings = load(default_config(config), kind="scripted")
@@ -122,7 +122,7 @@ async def export_run(
     log: Log = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Write the file, and sign nothing.")] = False,
     game: Game = None,
-    db: Db = "ampere.db",
+    db: Db = DEFAULT_DB,
 ) -> int:
     """Write one game as a shuttle run, and have shuttle sign it."""
     rows = list(as_run(await lines_in(log, db, game), agent, datetime.now(UTC)))

@@ -1,7 +1,6 @@
 """`ampere meditator`."""
 
 import asyncio
-import os
 import shlex
 import signal
 import sys
@@ -15,7 +14,7 @@ import typer
 from typer import Argument, Option
 
 from ampere import Runtime, UsageError
-from ampere.cli import Db, ModelName, command, complain, existing, say
+from ampere.cli import DEFAULT_DB, ConfigFile, Db, ModelName, command, complain, existing, say, stop
 from ampere_meditator import lineage
 from ampere_meditator.architecture import DRY
 from ampere_meditator.chronicle import Chronicle
@@ -24,7 +23,7 @@ from ampere_meditator.meditator import EXAMPLES, Meditator
 from ampere_meditator.parts.structure import Console, Socket
 from ampere_meditator.studio import Studio
 
-FAILED, INTERRUPTED = 1, 130
+FAILED = 1
 
 
 def _option(name: str, *flags: str, also: tuple[str, ...] = (), **more: Any) -> Any:
@@ -51,6 +50,7 @@ Origins = Annotated[
 MindName = Annotated[str, Argument(metavar="MIND", help="Its home's name, such as duet/prover.")]
 
 _VAULT = Path("memory")
+_AS_IN_ARCHML = "As in archml, where local/NAME is on a local server, and not embedded."
 _ECHO_SECONDS = 0.25  # `timeout` and its like signal a process, and then its group
 
 app = typer.Typer(help="Minds that think for days, declared in archml.", rich_markup_mode=None)
@@ -90,8 +90,8 @@ async def meditate(
     grants: Grants = None,
     models_config: ModelsConfig = None,
     model_profile: ModelProfile = None,
-    voice_model: Annotated[Text, _option("voice-model", help="As in archml.")] = None,
-    utility_model: Annotated[Text, _option("utility-model", help="As in archml.")] = None,
+    voice_model: Annotated[Text, _option("voice-model", help=_AS_IN_ARCHML)] = None,
+    utility_model: Annotated[Text, _option("utility-model", help=_AS_IN_ARCHML)] = None,
     image_model: Annotated[Text, Option(envvar="OPENAI_IMAGE_MODEL")] = None,
     image_size: Annotated[Text, Option(envvar="OPENAI_IMAGE_SIZE")] = None,
     image_format: Annotated[
@@ -112,12 +112,9 @@ async def meditate(
     debug_prompts: Annotated[bool, Option("--debug-prompts", hidden=True)] = False,
     force_transient: Annotated[bool, Option("--force-transient", hidden=True)] = False,
     vault: Vault = _VAULT,
-    db: Db = "ampere.db",
+    config: ConfigFile = None,
+    db: Db = DEFAULT_DB,
 ) -> int:
-    if ctx.invoked_subcommand:
-        if any(ctx.get_parameter_source(n).name == "COMMANDLINE" for n in ctx.params):  # type: ignore[union-attr]
-            raise UsageError(f"put the options after `{ctx.invoked_subcommand}`")
-        return 0
     if not file:
         examples = ", ".join(sorted(example.stem for example in EXAMPLES.glob("*.archml")))
         raise UsageError(f"name an architecture with -a: a file, or one of {examples}")
@@ -137,7 +134,7 @@ async def meditate(
         interlocutor=interlocutor,
         components=components or (),
         grants=grants or (),
-        config=_config(),
+        config=_config(config),
         models_config=models_config,
         model_profile=model_profile,
         voice_model=voice_model,
@@ -150,7 +147,7 @@ async def meditate(
         allow_origins=allow_origins or (),
         sandbox=sandbox_backend != "none",
         max_concurrency=max_concurrency,
-        stream_stall_ms=stream_stall_ms,
+        stream_stall=stream_stall_ms / 1000,
     )
     has_socket = any(member.seat.first(Socket) for member in meditator.members.values())
     if (ws_port or ws_control or allow_origins) and not has_socket:
@@ -190,9 +187,7 @@ def _on_interrupt(sleep: Callable[[], None]) -> None:
             with suppress(OSError):  # the terminal may be gone
                 complain("a second Ctrl-C stops at once", "\ngoing to sleep")
         elif time.monotonic() - asked > _ECHO_SECONDS:
-            complain("the next waking takes up every committed word", "stopped")
-            sys.stdout.flush()
-            os._exit(INTERRUPTED)
+            stop("the next waking takes up every committed word")
 
     numbers = [getattr(signal, name, signal.SIGINT) for name in ("SIGINT", "SIGTERM", "SIGHUP")]
     for number in (
@@ -202,8 +197,8 @@ def _on_interrupt(sleep: Callable[[], None]) -> None:
             asyncio.get_running_loop().add_signal_handler(number, interrupted)
 
 
-def _config() -> Path | None:
-    return file if (file := Path("ampere.toml")).exists() else None
+def _config(given: Path | None) -> Path | None:
+    return given or next(Path().glob("ampere.toml"), None)
 
 
 def _short(path: Path) -> Path:
@@ -229,7 +224,8 @@ async def studio(
     model_profile: ModelProfile = None,
     allow_origins: Origins = None,
     vault: Vault = _VAULT,
-    db: Db = "ampere.db",
+    config: ConfigFile = None,
+    db: Db = DEFAULT_DB,
 ) -> None:
     """Wake, watch and talk to minds in a browser."""
     closing = asyncio.Event()
@@ -243,7 +239,7 @@ async def studio(
         pace=pace,
         components=components or (),
         grants=grants or (),
-        config=_config(),
+        config=_config(config),
         models_config=models_config,
         model_profile=model_profile,
         allow_origins=allow_origins or (),
@@ -258,7 +254,7 @@ async def studio(
 async def why(
     mind: MindName,
     words: Annotated[str, Argument(help="Some words of a memory, or its name.")],
-    db: Db = "ampere.db",
+    db: Db = DEFAULT_DB,
 ) -> None:
     """Show the thoughts that a memory came from."""
     async with _log(db) as runtime:
@@ -282,7 +278,7 @@ async def fork(
         int | None, Option(min=1, max=10**9, help="A burst; by default the last.")
     ] = None,
     vault: Vault = _VAULT,
-    db: Db = "ampere.db",
+    db: Db = DEFAULT_DB,
 ) -> None:
     """Make a new mind from another, as that was after any burst."""
     async with _log(db) as runtime:
@@ -297,7 +293,7 @@ async def retire(
     mind: MindName,
     reason: Annotated[str, Option(help="For the record.")] = "",
     vault: Vault = _VAULT,
-    db: Db = "ampere.db",
+    db: Db = DEFAULT_DB,
 ) -> None:
     """Move a mind to the graveyard. Nothing is deleted."""
     async with _log(db) as runtime:

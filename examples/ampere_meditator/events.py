@@ -35,7 +35,7 @@ class Bid:
         return f'{self.speaker} says: "{self.reason}"' if self.speaker else self.reason
 
 
-class OfMind(Event):
+class OfMind(Event, name="meditator.OfMind"):
     mind: str
 
 
@@ -92,7 +92,7 @@ class Decided(OfMind, name="meditator.Decided"):
 # Thinking and speaking
 
 
-class Prompted(OfMind):
+class Prompted(OfMind, name="meditator.Prompted"):
     """A streamed call to the mind's voice."""
 
     number: int

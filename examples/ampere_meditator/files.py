@@ -2,26 +2,24 @@
 
 import re
 import unicodedata
+from contextlib import suppress
 from pathlib import Path
 
 from ampere import LimitError, UsageError
+from ampere.config import reading
 
 LARGEST_BYTES = 1_000_000
 
 
 def read_text(file: Path, largest: int = LARGEST_BYTES) -> str:
-    try:
-        if file.exists() and not file.is_file():
-            raise UsageError(f"{file} is not a file")
-        if file.stat().st_size > largest:
+    with suppress(OSError):  # `reading` names the cause
+        if file.stat().st_size > largest and file.is_file():
             raise LimitError(f"{file} is over the limit of {largest:,} bytes")
-        text = file.read_text(encoding="utf-8-sig")
+        if not file.is_file():
+            raise UsageError(f"{file} is not a file")
+    with reading(file) as text:
         if "\0" in text:
             raise UnicodeError
-    except OSError as error:
-        raise UsageError(f"cannot read {file}: {error.strerror}") from None
-    except UnicodeError:
-        raise UsageError(f"{file} is not UTF-8 text; save it as UTF-8") from None
     return text
 
 

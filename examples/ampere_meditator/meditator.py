@@ -51,7 +51,7 @@ _DRY_PAUSE = 0.01  # seconds between the pieces of a dry burst
 class Meditator:
     """A mind, an agent or a society. `async with` wakes it, and leaving puts it to sleep.
 
-    Each argument is explained by the flag of `ampere meditator` that has its name.
+    The arguments mirror the flags of `ampere meditator`, with times in seconds.
     """
 
     def __init__(
@@ -83,12 +83,12 @@ class Meditator:
         allow_origins: Sequence[str] = (),
         sandbox: bool = True,
         max_concurrency: int = 4,
-        stream_stall_ms: float = 30_000,
+        stream_stall: float = 30,
     ) -> None:
-        if min(max_concurrency, stream_stall_ms, 1 if max_bursts is None else max_bursts) < 1:
-            raise UsageError("max_bursts, max_concurrency and stream_stall_ms are 1 or more")
-        if not 0 <= (pace or 0) < 1e9:
-            raise UsageError("the pace is a number of seconds, from 0 up")
+        if min(max_concurrency, 1 if max_bursts is None else max_bursts) < 1:
+            raise UsageError("max_bursts and max_concurrency are 1 or more")
+        if not (0 <= (pace or 0) < 1e9 and stream_stall > 0):
+            raise UsageError("the pace is a number of seconds from 0 up, and stream_stall above 0")
         roles: dict[Role, str | None] = {"voice": voice_model, "utility": utility_model}
         overrides = {role: named for role, named in roles.items() if named}
         if dry_run:
@@ -102,7 +102,7 @@ class Meditator:
             asyncio.Semaphore(1 if Voice(model).is_embedded else max_concurrency),
             pace,
             max_bursts,
-            stream_stall_ms / 1000,
+            stream_stall,
             sandbox,
             image_model,
             image_size,

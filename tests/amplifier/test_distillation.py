@@ -49,7 +49,7 @@ async def test_a_lesson_that_helps_is_kept_and_after_three_wins_the_thinker_reca
         assert LESSON in prompt_of(model.requests[-1])
         await thoughts(amplifier, 1, "bread")
         assert LESSON not in prompt_of(model.requests[-1])
-    assert len({prompt_of(r) for r in model.requests if r.agent == "Distiller"}) == 6
+    assert len({prompt_of(r) for r in model.requests if r.agent == "amplifier.Distiller"}) == 6
 
 
 async def test_a_lesson_that_harms_changes_nothing_or_is_only_copied_is_not_kept(tmp_path):

@@ -94,7 +94,7 @@ async def test_the_watcher_records_a_baseline_errors_and_changes(tmp_path, serve
     old, new = page(article(*PROSE[:3])), page(article(*PROSE[1:4]))
     url = serve(old, old, page(b"", status=503), new)
     async with opened(tmp_path, model := saying(["It moved on."])) as amplifier:
-        entries = await gathered(amplifier.watch(url, interval=0, checks=5))
+        entries = await gathered(amplifier.watch(url, interval=0, max_checks=5))
     steps = [entry.metadata["step"] for entry in entries]
     assert steps == ["baseline", "unchanged", "error", "changed", "unchanged"]
     changed = entries[3]
@@ -108,7 +108,7 @@ async def test_the_watcher_records_a_baseline_errors_and_changes(tmp_path, serve
 async def test_a_change_at_the_end_of_a_long_paragraph_shows(tmp_path, serve):
     url = serve(*(page(article(f"{GOOD} {PROSE[0]} {PROSE[1]} It costs ${n}.")) for n in (5, 9)))
     async with opened(tmp_path, saying(PROSE)) as amplifier:
-        _, changed = await gathered(amplifier.watch(url, interval=0, checks=2))
+        _, changed = await gathered(amplifier.watch(url, interval=0, max_checks=2))
     assert changed.content.startswith("+ It costs $9.\n- It costs $5.\n")
 
 
@@ -126,7 +126,7 @@ async def test_markup_is_stripped_from_pages_and_from_nothing_else(tmp_path, ser
 async def test_a_change_is_recorded_when_no_model_can_comment(tmp_path, serve):
     url = serve(page(b"open", "text/plain"), page(b"closed", "text/plain"))
     async with opened(tmp_path, ScriptedModel([ModelError("down")])) as amplifier:
-        _, changed = await gathered(amplifier.watch(url, interval=0, checks=2))
+        _, changed = await gathered(amplifier.watch(url, interval=0, max_checks=2))
     assert changed.content.startswith("+ closed\n- open\n\nThere is no commentary")
 
 

@@ -116,7 +116,7 @@ async def test_a_busy_model_serves_questions_then_modes_then_thoughts_then_lesso
         ):
             tasks.append(asyncio.create_task(gathered(entries)))
         while len(await amplifier.runtime.runs(status="running")) < 5 or not (
-            await amplifier.runtime.runs(agent="Thinker")
+            await amplifier.runtime.runs(agent="amplifier.Thinker")
         ):
             await asyncio.sleep(0.01)
         for _ in range(100):  # far more reads than any run makes on its way to the model's queue
@@ -125,7 +125,12 @@ async def test_a_busy_model_serves_questions_then_modes_then_thoughts_then_lesso
         free.set()
         await asyncio.gather(*tasks)
     order = [*dict.fromkeys(request.agent for request in model.requests[1:])]
-    assert order == ["Answerer", "Explorer", "Thinker", "Distiller"]
+    assert order == [
+        "amplifier.Answerer",
+        "amplifier.Explorer",
+        "amplifier.Thinker",
+        "amplifier.Distiller",
+    ]
 
 
 async def test_a_model_that_says_nothing_hands_over_to_the_other(tmp_path):

@@ -80,7 +80,7 @@ async def test_each_decision_is_one_run_of_six_phases_that_replays():
     async with GameBrain(":memory:", model=model(says("x"), says("unit:0"))) as brain:
         orders = await brain.decide(view())
         assert [(it.action_id, it.reason) for it in orders.choices] == [("unit:0", "Why not.")]
-        (run,) = await brain.runtime.runs(agent="Decider")
+        (run,) = await brain.runtime.runs(agent="gamebrain.Decider")
         assert len((await brain.runtime.trace(run.id)).phases) == 6
         await brain.runtime.replay(run.id)
         with pytest.raises(UsageError, match="scope: "):

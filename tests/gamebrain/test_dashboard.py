@@ -27,7 +27,7 @@ async def test_the_dashboard_follows_a_game_and_keeps_text_as_text(page, tmp_pat
         await links.last.click()
         await expect(page.get_by_text("No fact matched this decision.")).to_be_visible()
         await page.locator("a.id").click()
-        await expect(page.get_by_text("Decider").first).to_be_visible()
+        await expect(page.get_by_text("gamebrain.Decider").first).to_be_visible()
         assert await page.locator("main img").count() == 0
         counts = {"decisions": 2, "by_brain": 1, "differed": 1, "degraded": 1, "diverged": 1}
         (surface,) = (await game.get("dashboard/api/evals"))["surfaces"]

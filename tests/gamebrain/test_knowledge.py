@@ -129,7 +129,7 @@ async def test_memory_follows_the_doctrine_file_and_keeps_what_it_replaced(tmp_p
     async def entries(text):
         (tmp_path / "ours.toml").write_text(text)
         async with GameBrain(db, doctrine=[tmp_path / "ours.toml"]) as brain:
-            found = await brain.runtime.memory.entries("Archivist")
+            found = await brain.runtime.memory.entries("gamebrain.Archivist")
             return {it.situation: await brain.runtime.memory.why(it.id) for it in found}
 
     first = await entries(DOCTRINE)
@@ -159,7 +159,7 @@ async def test_facts_are_fetched_once_a_turn_and_an_entry_off_the_schema_is_none
     async with engine(db, doctrine=[]) as game:
         assert await grounding(game) == []
         odd = Lesson("Granary", "Free.", facts={"fact": {"label": "Granary"}})
-        await game.brain.runtime.memory.add("Archivist", odd)
+        await game.brain.runtime.memory.add("gamebrain.Archivist", odd)
         await asyncio.to_thread(ingest, tmp_path, ALPHAX)
         assert await grounding(game) == []
         assert len(await grounding(game, turn=71)) == 2
@@ -196,7 +196,7 @@ async def test_a_faction_learns_across_games_and_no_other_faction_does(db):
         assert await grounding(game, faction="Blues", contacts=["Reds"]) == []
         assert await grounding(game, engine="glsmac", contacts=["Reds"]) == []
         memory = game.brain.runtime.memory
-        entry, *_ = await memory.entries("Archivist", key="thinker/Greens")
+        entry, *_ = await memory.entries("gamebrain.Archivist", key="thinker/Greens")
         assert entry.facts["fact"]["learned"] and len(entry.facts["fact"]["held"]["games"]) == 2
         assert (await memory.why(entry.id)).sources[0].type == "gamebrain.StudyWanted"
 

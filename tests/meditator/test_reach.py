@@ -341,3 +341,9 @@ async def test_a_stream_that_breaks_keeps_just_what_was_shown(provider, models_y
     provider.replies[:] = [Pieces(["Half a", " thought"], "cut"), Pieces(["Another"]), "Last."]
     watch = await lived(mind())
     assert watch.text().startswith("Half a thought\n\n> ⟂") and "Half a thought\n" in journal()
+
+
+def test_the_command_reads_the_configuration_that_it_is_given(tmp_path):
+    env = {"AMPERE_CONFIG": written("colour = 1", "mine.toml")}
+    done = ampere("meditator", "-a", mind(), "--model", "openai/x", cwd=tmp_path, env=env)
+    assert done.returncode == 2 and "mine.toml: colour: unknown key" in done.stderr

@@ -106,7 +106,7 @@ async def test_an_urgent_message_supersedes_the_burst_which_keeps_its_words():
 
 async def test_a_stream_that_stalls_fails_and_the_pace_backs_off_until_one_succeeds(caplog):
     model = thinking(lambda n: forever(n) if n == 1 else ModelError("down") if n < 5 else " Yes.")
-    watch = await lived(mind(), model, max_bursts=6, pace=0.05, stream_stall_ms=1500)
+    watch = await lived(mind(), model, max_bursts=6, pace=0.05, stream_stall=1.5)
     assert [end["reason"] for end in watch.events("stream/boundary")][3:5] == ["error", "completed"]
     assert [pace["tickMs"] for pace in watch.events("mind/pace")] == [300, 300, 400, 400, 50]
     assert "sent nothing for 1.5 s" in caplog.text and caplog.text.count("down") == 1

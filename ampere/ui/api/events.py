@@ -9,6 +9,7 @@ from typing import Any
 from starlette.responses import Response
 
 from ampere.bus import builtin
+from ampere.bus.event import wire_names
 from ampere.bus.log import Log
 from ampere.bus.record import ATTACHMENT, Record
 from ampere.errors import NotFoundError, UsageError
@@ -37,10 +38,6 @@ def _clipped(data: Any) -> Any:
         case dict():
             return {name: _clipped(data[name]) for name in [*data][:_CLIPPED_ITEMS]}
     return data
-
-
-def wire_names(types: Sequence[str]) -> list[str]:
-    return [name for given in types for name in (given, f"ampere.{given}")]
 
 
 async def page(

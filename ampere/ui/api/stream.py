@@ -16,10 +16,11 @@ from pydantic_core import to_json
 from starlette.responses import StreamingResponse
 
 from ampere.bus.builtin import TextStreamed
+from ampere.bus.event import wire_names
 from ampere.bus.log import Log
 from ampere.bus.record import CONTROL, RUN, Record
 from ampere.runtime.engine import POLL_SECONDS
-from ampere.ui.api.events import as_json, wire_names
+from ampere.ui.api.events import as_json
 from ampere.ui.api.wire import Position, Site
 
 _PAGE = 200

@@ -118,7 +118,7 @@ function noteFor(given) {
   );
 }
 
-export function questionCard(view, { id, run, agent, surface, deadline }) {
+function questionCard(view, { id, run, agent, surface, deadline }) {
   const { body, read, note, buttons } = SURFACES[surface.kind](surface);
   // Enter would press the first button, and so turn a reason for saying no into a yes.
   const onkeydown = (event) => event.key === "Enter" && !read && event.preventDefault();

@@ -86,7 +86,7 @@ const WORDS = {
     d.memories.map((memory) => memory.lesson).join(" · ") || "nothing",
     "memory",
   ],
-  MemoryContradicted: (d) => [
+  KnowledgeContradicted: (d) => [
     "disagrees",
     `${d.subject} is ${brief(d.present)}, but memory has ${brief(d.remembered)}`,
     "warn",

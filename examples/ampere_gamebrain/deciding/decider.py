@@ -23,7 +23,7 @@ from ampere_gamebrain.deciding.fairness import with_ledger
 from ampere_gamebrain.deciding.judging import Brain, Judge, NoAnswer, Ruling
 from ampere_gamebrain.deciding.recalling import Prepared, Recalled
 from ampere_gamebrain.deciding.recording import conclude
-from ampere_gamebrain.events import Decided, DecisionWanted, Tier
+from ampere_gamebrain.events import DECIDER, Decided, DecisionWanted, Tier
 from ampere_gamebrain.parts import Parts
 
 Ctx = Context[DecisionWanted, Parts]
@@ -49,6 +49,7 @@ class _Briefed(Observation):
 class Decider(Agent[DecisionWanted, Decided]):
     """Answers one world view with legal orders."""
 
+    name = DECIDER
     overlap = "parallel"
     max_concurrent = 1000
 

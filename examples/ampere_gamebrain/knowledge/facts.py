@@ -10,7 +10,7 @@ from ampere import Lesson, Memory
 from ampere_gamebrain.conditions import Bound, Condition
 from ampere_gamebrain.contract import Closed, Name, Number, Whole
 
-ARCHIVIST = "Archivist"  # the agent whose memory holds the facts
+ARCHIVIST = "gamebrain.Archivist"  # the agent whose memory holds the facts
 ENGINE = r"^[A-Za-z0-9_-]{1,200}$"
 
 FactId = Annotated[str, Field(pattern=r"^[^\s:]+:\S+$", max_length=300)]
@@ -80,8 +80,8 @@ class Fact(Closed):
         return Lesson(
             self.id,
             self.text,
-            (self.engine, self.kind),
-            {"fact": stored.model_dump(mode="json", exclude_defaults=True)},
+            tags=(self.engine, self.kind),
+            facts={"fact": stored.model_dump(mode="json", exclude_defaults=True)},
             corrects=replaces,
         )
 

@@ -11,6 +11,7 @@ from ampere.events import ModelCalled, ModelReplied, ModelRetried, RunStarted
 from ampere.projections import Projection
 from ampere_gamebrain.contract import side_of
 from ampere_gamebrain.events import (
+    DECIDER,
     Decided,
     DecisionWanted,
     OutcomeReported,
@@ -113,7 +114,7 @@ class GameDecisions(Projection):
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         """What every decision has goes in bulk, since this thread slows the next decision."""
         readable = [record for record in records if record.payload is not None]
-        started = [it for it in readable if it.is_a(RunStarted) and it.agent == "Decider"]
+        started = [it for it in readable if it.is_a(RunStarted) and it.agent == DECIDER]
         for statement, rows in (
             (_insert, [_asked(it) for it in readable if it.is_a(DecisionWanted)]),
             (_this, [{"decision": it.cause, "run": it.run} for it in started]),

@@ -125,7 +125,9 @@ class Sandboxed(Rooted):
             f"ulimit -t {ceil(cpu)}; ulimit -v {self.mem // 1024}; export PYTHONUNBUFFERED=1; "
         )
         command += f"exec {program} -c {shlex.quote(script)}"
-        terminal = Terminal(self.folder, [sys.base_prefix], wall, self.max_output)
+        terminal = Terminal(
+            self.folder, programs=[sys.base_prefix], timeout=wall, max_bytes=self.max_output
+        )
         ended = await terminal.run(command, output)
         status = f"\n[exit status {ended.status}]" * bool(ended.status)
         return (ended.output.rstrip() or "(no output)") + status

@@ -3,7 +3,7 @@
 // Control characters but tab and line ends, and the marks that reverse the direction of text.
 const UNSEEN = /[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)/g;
 
-export function visible(text) {
+function visible(text) {
   return String(text).replace(UNSEEN, (character) => {
     const code = character.charCodeAt(0).toString(16);
     return code.length > 2 ? `\\u${code}` : `\\x${code.padStart(2, "0")}`;

@@ -29,7 +29,7 @@ const STATUSES = {
 const WAIT = Symbol("the call id of a wait");
 
 // In milliseconds, with the microseconds that Date drops.
-export const momentOf = (event) =>
+const momentOf = (event) =>
   Date.parse(event.time) + Number(event.time.match(/\.\d{3}(\d{3})/)?.[1] ?? 0) / 1000;
 
 export class Timeline {

@@ -17,7 +17,7 @@ const TYPES = [
     "ModelRetried",
   ],
   ...["ToolCalled", "ToolFinished", "PermissionDenied", "QuestionAsked", "QuestionClosed"],
-  ...["KnowledgeRecalled", "KnowledgeStored", "MemoryContradicted"],
+  ...["KnowledgeRecalled", "KnowledgeStored", "KnowledgeContradicted"],
 ];
 const LOOK_BACK = 1500;
 const KEPT = 300;
