@@ -1,0 +1,101 @@
+"""A log in each released format opens whole. Never rewrite one of them: add another."""
+
+import json
+import shutil
+import sqlite3
+from base64 import b64decode
+from contextlib import closing
+from hashlib import sha256
+
+import pytest
+
+from ampere import Event, Runtime
+from ampere.arcs import Board
+from ampere.bus.log import FORMAT
+from ampere_amplifier import Amplifier
+from ampere_gamebrain import GameBrain
+from tests.amplifier.helpers import GOOD, saying, thoughts
+from tests.formats.program import AGENTS, MODEL, Settled
+from tests.meditator.helpers import lived, mind
+from tests.shop import ROOT, ampere
+
+LOGS = ROOT / "tests/formats"
+PACKAGES = ("ampere", "ampere_amplifier", "ampere_gamebrain", "ampere_meditator")
+NEVER_STORED = {"ampere.TextStreamed", "UnknownEvent"}
+
+
+def our_events(parent=Event):
+    for kind in parent.__subclasses__():
+        if kind.__module__.partition(".")[0] in PACKAGES:
+            yield kind
+            yield from our_events(kind)
+
+
+def stored_types(file):
+    with closing(sqlite3.connect(f"file:{file}?immutable=1", uri=True)) as db:
+        return {name for (name,) in db.execute("SELECT topic FROM ampere_events")}
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def statuses(request, db, monkeypatch):
+    """Puts the log at `db`, and gives how each of its runs stood."""
+    monkeypatch.chdir(db.parent)
+    shutil.copy(LOGS / f"{request.param}.db", db)
+    return json.loads((LOGS / f"{request.param}.json").read_text())
+
+
+def test_the_logs_have_every_type_of_event():
+    leaves = {kind.__wire_name__ for kind in our_events() if not [*our_events(kind)]}
+    stored = {name for file in LOGS.glob("*.db") for name in stored_types(file)}
+    assert leaves - stored == NEVER_STORED
+
+
+@pytest.mark.parametrize("store_in", ["sqlite", "postgres"])
+async def test_every_event_reads_with_all_its_fields_and_every_run_traces(
+    statuses, db, store_in, request
+):
+    if store_in == "postgres":
+        file, db = db, request.getfixturevalue("url")
+        assert ampere("copy", file, db, cwd=".").returncode == 0
+    assert "all sound" in ampere("verify", "--db", db, cwd=".").stdout
+    async with Runtime(db, agents=AGENTS, execute=False) as runtime:
+        async for record in runtime.events(Event, *our_events()):
+            if record.data is not None and record.version == record.event.__schema_version__:
+                assert holds(json.loads(record.event.model_dump_json()), record.data), record
+        assert {run.id: run.status for run in await runtime.runs(limit=None)} == statuses
+        for run, status in statuses.items():
+            assert (await runtime.trace(run)).status == status
+
+
+def holds(read, stored):
+    """Whether all that was stored is there. A later field, with its default, may be too."""
+    if isinstance(stored, dict) and "sha256" in stored:  # an attachment, read with its bytes
+        return sha256(b64decode(read["base64"])).hexdigest() == stored["sha256"]
+    if isinstance(stored, dict):
+        return all(name in read and holds(read[name], value) for name, value in stored.items())
+    if isinstance(stored, list):
+        return len(read) == len(stored) and all(map(holds, read, stored))
+    return read == stored
+
+
+async def test_the_programs_runs_replay_and_its_waiting_run_goes_on(statuses, db):
+    async with Runtime(db, agents=AGENTS, model=MODEL) as runtime:
+        for agent, count in ("Manager", 1), ("Ponderer", 5), ("team", 1):
+            runs = await runtime.runs(agent=agent, status="completed")
+            runs += await runtime.runs(agent=agent, status="failed")
+            assert [(await runtime.replay(run.id)).whole for run in runs] == [True] * count
+        assert [it.status for it in await Board(runtime).tickets()] == ["done", "backlog"]
+        assert (await runtime.history("Clerk", "ada"))[0].text == "Hello."
+        assert await runtime.history("Clerk", "bob") == []
+        (waiting,) = [run for run in await runtime.runs(status="waiting") if run.key == "cy"]
+        await runtime.answer(waiting.questions[0].id, True)
+        assert (await runtime.wait(waiting.id)).output == Settled(refunded=True, confidence=0.9)
+
+
+async def test_the_apps_go_on_from_where_they_were(statuses, db):
+    async with Amplifier(db, model=saying([GOOD])) as amplifier:
+        assert (await thoughts(amplifier, 1, "tides"))[0].metadata["thought_number"] == 4
+    async with GameBrain(db) as brain:
+        assert (await brain.coverage())["decisions"] == 2
+    watch = await lived(mind(), dry_run=True)
+    assert watch.events("stream/boundary")[0]["burstIndex"] > 6
