@@ -158,7 +158,7 @@ async def test_the_first_answer_wins(db):
         answers = (r.answer(run.questions[0].id, True) for r in (runtime, other) * 3)
         results = await asyncio.gather(*answers, return_exceptions=True)
         await runtime.wait(run.id)
-    assert (results.count(None), payer.paid) == (1, [1])
+    assert (results.count(run.id), payer.paid) == (1, [1])
     assert all("already answered" in str(result) for result in results if result)
 
 
