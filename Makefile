@@ -3,15 +3,20 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint installs bench bench-ui bench-amplifier bench-meditator bench-gamebrain bench-teams bench-fleet chaos supervision recall kills
+.PHONY: demo test test-slow compiled lint installs bench bench-ui bench-amplifier bench-meditator bench-gamebrain bench-teams bench-fleet chaos supervision recall kills
 
 demo: $(VENV)/.local
 	$(BIN)/ampere demo
 
+test: compiled
+	$(BIN)/pytest -m "not slow" --numprocesses 2
+
+test-slow: compiled
+	$(BIN)/pytest -m slow
+
 # The tests start hundreds of processes, and Python may have been told to save no bytecode.
-test: $(VENV)/.dev
+compiled: $(VENV)/.dev
 	$(BIN)/python -m compileall -q ampere examples
-	$(BIN)/pytest
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -91,6 +91,7 @@ async def test_a_stream_resumes_from_a_position_with_nothing_lost_or_repeated(db
     assert [event["data"]["text"] for event in seen] == [str(number) for number in range(451)]
 
 
+@pytest.mark.slow
 async def test_a_stream_of_one_run_catches_up_from_far_behind():
     async with api(Echo()) as (runtime, client):
         run = await runtime.run(Said(text="first"))
@@ -126,6 +127,7 @@ async def test_a_stream_can_be_told_to_end_and_ends_with_its_server():
         await client.aclose()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "path", "body", "status", "why"),
     [
@@ -267,6 +269,7 @@ async def test_a_run_is_cancelled_through_the_api():
         assert (await runtime.get(run)).reason == "enough"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 async def test_the_command_serves_an_app_with_no_model_and_stops_cleanly(tmp_path, stop):
     with ui_process(ROOT / "examples/refunds.py", cwd=tmp_path) as (process, url):
@@ -277,6 +280,7 @@ async def test_the_command_serves_an_app_with_no_model_and_stops_cleanly(tmp_pat
         assert "only forks are executed here" in process.stderr.read()
 
 
+@pytest.mark.slow
 @pytest.mark.sqlite
 async def test_the_command_names_what_keeps_it_from_serving(db):
     assert "there is no log" in ampere("ui", cwd=db.parent).stderr

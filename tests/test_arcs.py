@@ -108,6 +108,7 @@ async def test_a_sequence_may_repeat_a_role_and_leave_one_out():
     assert order(model) == ["b", "a", "b"] and [*tasks] == ["b", "a", "b#2"]
 
 
+@pytest.mark.slow
 @given(st.data())
 def test_any_graph_ends_and_takes_each_role_only_after_what_it_needs(data):
     names, roles, before = [f"r{n}" for n in range(data.draw(st.integers(1, 6)))], [], {}
@@ -338,6 +339,7 @@ async def test_a_commands_exit_status_decides_whatever_the_model_claims(tmp_path
     assert (await run_arc(arc, model, allow=["files", "terminal"]))[0].output.success is True
 
 
+@pytest.mark.slow
 @needs_sandbox
 async def test_a_command_that_never_ends_is_a_failed_check(tmp_path):
     arc = checked_by("sleep 600", tmp_path, command_seconds=1.5)

@@ -160,6 +160,7 @@ async def test_a_refused_request_costs_nothing_and_a_cut_stream_is_charged(provi
     assert charges[-1]["total"]["tokens"] == cut.reserved.tokens + 120
 
 
+@pytest.mark.slow
 @pytest.mark.sqlite
 async def test_spend_is_reported_by_agent_model_and_day(db):
     clock = ManualClock()

@@ -45,6 +45,7 @@ def lines(done):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
+@pytest.mark.slow
 @pytest.mark.contract
 def test_json_stands_alone_on_standard_output(cli):
     (run,) = lines(cli(*RUN, "--json"))
@@ -71,6 +72,7 @@ def test_json_stands_alone_on_standard_output(cli):
     )
 
 
+@pytest.mark.slow
 def test_grant_ask_answer_resume_and_text_stays_text(cli):
     cli(*MAY_REFUND)
     waiting = cli(*RUN)
@@ -85,6 +87,7 @@ def test_grant_ask_answer_resume_and_text_stays_text(cli):
     assert "revoked" in lines(cli(*RUN, "--json"))[0]["output"]
 
 
+@pytest.mark.slow
 def test_a_question_is_answered_inline_on_a_terminal(cli, tmp_path):
     cli(*MAY_REFUND)
     ours, theirs = pty.openpty()
@@ -108,6 +111,7 @@ def test_a_question_is_answered_inline_on_a_terminal(cli, tmp_path):
     assert process.returncode == 0
 
 
+@pytest.mark.slow
 def test_replay_export_fork_diff_and_cancel(cli, tmp_path):
     (run,) = lines(cli(*RUN, "--json"))
     (fork,) = lines(
@@ -143,6 +147,7 @@ def assert_one_line(done, cause):
 TWINS = APP + '\nclass Other(Event, name="Asked"): ...'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "arguments", "cause"),
     [
@@ -175,6 +180,7 @@ def test_a_read_only_folder_gets_one_line(cli, tmp_path):
     assert_one_line(cli(*RUN, "--db", "locked/ampere.db", prefix=prefix), "locked is read-only")
 
 
+@pytest.mark.slow
 def test_a_provider_failure_gets_one_line_and_is_recorded(cli, provider):
     provider.replies = [Status(404, "The model does not exist")]
     assert_one_line(cli(*RUN, "--model", "openai/gpt-0"), "The model does not exist")
@@ -193,6 +199,7 @@ except SystemExit:
     assert "replay" in shown and shown.endswith("set()\n")
 
 
+@pytest.mark.slow
 def test_an_installed_app_adds_a_command_and_a_broken_one_harms_no_other(tmp_path):
     (info := tmp_path / "some-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: some\nVersion: 1\n")

@@ -29,6 +29,7 @@ def strike(folder, point, how="SIGKILL"):
     return ampere("run", APP, "Order", cwd=folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("point", "unfinished"),
     [
@@ -46,6 +47,7 @@ def test_after_kill_9_only_the_unfinished_call_is_made_again(tmp_path, point, un
     assert effects(tmp_path) == ONCE + Counter(unfinished)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("answer", "status", "output", "charges"),
     [
@@ -65,6 +67,7 @@ def test_a_tool_caught_mid_flight_waits_for_a_person(tmp_path, answer, status, o
     assert (run["status"], run["output"], effects(tmp_path)["charge"]) == (status, output, charges)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["SIGINT", "SIGTERM"])
 def test_ctrl_c_lets_an_unrepeatable_tool_finish_and_leaves_the_run_resumable(tmp_path, how):
     stopped = strike(tmp_path, "charge", how)
@@ -74,6 +77,7 @@ def test_ctrl_c_lets_an_unrepeatable_tool_finish_and_leaves_the_run_resumable(tm
     assert effects(tmp_path) == ONCE
 
 
+@pytest.mark.slow
 def test_a_second_process_follows_and_takes_over_when_the_first_dies(tmp_path):
     (tmp_path / "fault").write_text("after-plan SIGSTOP")
     arguments = "run", APP, "Order", "--id", "1"
@@ -89,6 +93,7 @@ def test_a_second_process_follows_and_takes_over_when_the_first_dies(tmp_path):
     assert effects(tmp_path) == ONCE + ONCE
 
 
+@pytest.mark.slow
 def test_a_frozen_owner_that_wakes_after_a_takeover_stops(tmp_path):
     (tmp_path / "fault").write_text("after-plan SIGSTOP")
     with start("run", APP, "Order", "--json", cwd=tmp_path) as frozen:
@@ -102,6 +107,7 @@ def test_a_frozen_owner_that_wakes_after_a_takeover_stops(tmp_path):
     assert (json.loads(stdout)["output"], effects(tmp_path)) == ("charged", ONCE)
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_run_with_one_line_and_leaves_it_resumable(tmp_path):
     def shrink_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))

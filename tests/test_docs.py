@@ -32,6 +32,7 @@ def name(path):
     return str(path.relative_to(ROOT))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in ROOT.glob("docs/*.md") if snippets(p)], ids=name)
 def test_a_pages_examples_run(page, tmp_path):
     script = ["import asyncio"]
@@ -49,6 +50,7 @@ def test_a_pages_examples_run(page, tmp_path):
     subprocess.run([sys.executable, "page.py"], cwd=tmp_path, check=True)
 
 
+@pytest.mark.slow
 def test_the_readmes_agent_runs(tmp_path, provider):
     provider.replies += [
         calls(("look_up", '{"order": "A17"}')),
@@ -60,6 +62,7 @@ def test_the_readmes_agent_runs(tmp_path, provider):
     assert ampere("replay", "shop.py", printed.split()[0], cwd=tmp_path).returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("example", "reply", "status"),
     [
@@ -103,6 +106,7 @@ def test_concept_pages_name_real_code_and_tests():
         assert [test for test in named if f"def {test}(" not in tests] == []
 
 
+@pytest.mark.slow
 def test_every_command_limit_and_stored_event_is_documented(tmp_path):
     listed = ampere("--help", cwd=tmp_path).stdout.partition("Commands:")[2]
     source = "".join((ROOT / f"ampere/{f}.py").read_text() for f in ("bus/builtin", "arcs/changes"))

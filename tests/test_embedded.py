@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+import pytest
 from pydantic import BaseModel, Field
 
 from ampere import Agent, Runtime, Text, tool
@@ -17,6 +18,7 @@ class Chat(Agent[Said, str]):
     settings = {"temperature": 0, "max_tokens": 16}
 
 
+@pytest.mark.slow
 def test_the_demo_extracts_routes_withholds_and_recalls(tmp_path):
     demo = ampere("demo", cwd=tmp_path)
     assert demo.returncode == 0, demo.stderr
@@ -34,6 +36,7 @@ def test_the_demo_extracts_routes_withholds_and_recalls(tmp_path):
     assert ampere("replay", "ampere.cli.mailroom", runs[2]["id"], cwd=tmp_path).returncode == 0
 
 
+@pytest.mark.slow
 async def test_it_streams_and_reports_usage():
     async with Runtime(":memory:", agents=[Chat()], model=MODEL) as runtime:
         items = [item async for item in runtime.stream(Said(text="What is the capital of France?"))]
@@ -52,6 +55,7 @@ async def test_runs_at_the_same_time_each_get_their_own_answer():
     assert all(city in run.output for city, run in zip(capitals.values(), runs, strict=True))
 
 
+@pytest.mark.slow
 async def test_runs_that_reach_the_model_at_the_same_instant_all_complete():
     class Curt(Chat):
         settings = {"max_tokens": 1}
@@ -63,6 +67,7 @@ async def test_runs_that_reach_the_model_at_the_same_instant_all_complete():
             assert [(run.status, run.reason) for run in runs] == [("completed", None)] * 4
 
 
+@pytest.mark.slow
 async def test_a_folder_serves_as_a_model_and_nested_arguments_are_held_to_their_schema():
     from huggingface_hub import snapshot_download
 

@@ -141,6 +141,7 @@ def cut_copy(db, cut):
     return copy
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2])
 async def test_resuming_from_any_commit_gives_the_same_results_and_effects(tmp_path, seed):
     whole = Scenario(seed)
@@ -215,6 +216,7 @@ async def play_a_team(db):
     return state, replied, len(model.requests)
 
 
+@pytest.mark.slow
 async def test_a_team_resumed_from_any_commit_ends_with_the_same_report_and_board(tmp_path):
     with commits() as boundaries:
         expected, replied, _ = await play_a_team(tmp_path / "whole.db")

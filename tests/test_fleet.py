@@ -61,6 +61,7 @@ def fleet(url, tmp_path):
         yield Fleet(url, tmp_path, stack)
 
 
+@pytest.mark.slow
 async def test_workers_share_the_runs_and_each_key_keeps_its_order(fleet):
     workers = fleet.hire(2)
     async with fleet.front() as front:
@@ -78,6 +79,7 @@ async def test_workers_share_the_runs_and_each_key_keeps_its_order(fleet):
         assert theirs == [f"{edge}:{customer}{n}" for n in range(6) for edge in ("begin", "end")]
 
 
+@pytest.mark.slow
 async def test_a_dead_workers_run_is_taken_up_and_an_unsafe_step_is_not_repeated(fleet):
     fleet.hire(3)
     async with fleet.front() as front:
@@ -89,6 +91,7 @@ async def test_a_dead_workers_run_is_taken_up_and_an_unsafe_step_is_not_repeated
     assert fleet.effects() == ["begin:safe", "begin:safe", "end:safe", "begin:unsafe"]
 
 
+@pytest.mark.slow
 async def test_a_frozen_worker_that_wakes_late_writes_nothing_and_works_on(fleet):
     workers = {str(worker.pid): worker for worker in fleet.hire(2)}
     async with fleet.front() as front:
@@ -102,6 +105,7 @@ async def test_a_frozen_worker_that_wakes_late_writes_nothing_and_works_on(fleet
         await assert_every_call_ends_once(front, run.id)
 
 
+@pytest.mark.slow
 async def test_a_step_longer_than_the_takeover_time_is_made_once_and_sigterm_lets_it_end(fleet):
     workers = fleet.hire(2)
     async with fleet.front() as front:
@@ -112,6 +116,7 @@ async def test_a_step_longer_than_the_takeover_time_is_made_once_and_sigterm_let
     assert fleet.effects() == ["begin:x", "end:x"]
 
 
+@pytest.mark.slow
 async def test_answers_timers_and_cancellations_reach_whichever_worker_has_the_agent(fleet):
     fleet.hire(1, "--agent", "Talker")
     async with fleet.front() as front:
@@ -146,6 +151,7 @@ async def test_a_worker_for_some_agents_can_ask_the_others_and_keeps_their_budge
         worker("Nobody")
 
 
+@pytest.mark.slow
 async def test_a_reply_is_streamed_live_from_another_process(fleet):
     fleet.hire(1)
     async with fleet.front() as front:
@@ -154,6 +160,7 @@ async def test_a_reply_is_streamed_live_from_another_process(fleet):
     assert len(pieces) > 1 and "".join(pieces) == items[-1].output and isinstance(items[-1], Run)
 
 
+@pytest.mark.slow
 async def test_a_budget_and_a_revocation_hold_across_workers(url):
     async def once_both_are_at_work(_):
         await until(lambda: all(model.requests for model in models))
@@ -212,6 +219,7 @@ async def test_a_queue_that_the_server_refuses_to_serve_is_reported(url, caplog)
         await until(lambda: "cannot use the jobs in" in caplog.text)
 
 
+@pytest.mark.slow
 async def test_runs_go_on_through_a_crash_of_the_server(cluster):
     inside, release = [], asyncio.Event()
 

@@ -75,6 +75,7 @@ def shop(db, clock):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.sqlite
 async def test_nothing_of_a_key_is_left_in_any_file_and_the_rest_is_whole(db):
     clock = ManualClock()
@@ -128,6 +129,7 @@ async def test_a_forgotten_key_and_its_attachment_can_come_back():
     assert message.attachments == (PRIVATE,) and "earlier runs" not in message.text
 
 
+@pytest.mark.slow
 @pytest.mark.sqlite
 async def test_every_command_copes_with_an_erased_run(db):
     async with shop(db, ManualClock()) as runtime:

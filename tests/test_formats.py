@@ -50,6 +50,7 @@ def test_the_logs_have_every_type_of_event():
     assert leaves - stored == NEVER_STORED
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store_in", ["sqlite", "postgres"])
 async def test_every_event_reads_with_all_its_fields_and_every_run_traces(
     statuses, db, store_in, request

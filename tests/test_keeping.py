@@ -47,6 +47,7 @@ async def cli(*arguments, db):
     return done
 
 
+@pytest.mark.slow
 async def test_a_log_moves_to_postgresql_and_back_and_its_runs_go_on(db, url):
     await fill(db)
     assert "verified" in (await cli("copy", db, url, db=db)).stdout
@@ -62,6 +63,7 @@ async def test_a_log_moves_to_postgresql_and_back_and_its_runs_go_on(db, url):
     assert "all sound" in (await cli("verify", "--db", url, db=db)).stdout
 
 
+@pytest.mark.slow
 async def test_a_live_log_is_backed_up_whole_and_another_log_is_never_added_to(db, tmp_path):
     async with Runtime(db, agents=[Echo()]) as runtime:
         copying = asyncio.create_task(cli("copy", db, "backup.db", db=db))
@@ -101,6 +103,7 @@ async def test_verify_names_what_is_wrong(db, harm, fault):
     assert done.returncode == 1 and fault in " ".join(json.loads(done.stdout)["faults"])
 
 
+@pytest.mark.slow
 async def test_rebuild_mends_a_projection_under_a_running_process(db, url):
     await fill(url)
     async with Runtime(url) as runtime:
@@ -180,6 +183,7 @@ async def test_an_unsuitable_database_or_user_is_named(cluster, url):
         assert "permission denied" in denied and "\n" not in denied
 
 
+@pytest.mark.slow
 def test_a_reader_makes_no_log_and_a_missing_extra_is_named(url, tmp_path):
     for _ in range(2):
         assert (

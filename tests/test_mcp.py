@@ -30,6 +30,7 @@ def url():
         server.kill()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transport", ["stdio", "http"])
 async def test_calls_are_validated_recorded_and_replay_with_no_server(transport, request, tmp_path):
     server = Mcp("peer", PEER if transport == "stdio" else request.getfixturevalue("url"))
@@ -47,6 +48,7 @@ async def test_calls_are_validated_recorded_and_replay_with_no_server(transport,
     assert replay(tmp_path / "run.jsonl", using(Mcp("peer", ["no-such-program"]))).whole
 
 
+@pytest.mark.slow
 async def test_a_server_that_is_not_granted_is_never_started(tmp_path):
     server = Mcp("peer", PEER, env={"MARKER": str(tmp_path / "started")})
     _, trace, requests = await run_once(using(server), [ADD, "ok"])
@@ -56,6 +58,7 @@ async def test_a_server_that_is_not_granted_is_never_started(tmp_path):
     assert (tmp_path / "started").exists()
 
 
+@pytest.mark.slow
 async def test_a_shared_server_outlives_the_run_that_opened_it_but_not_the_runtime():
     first_is_done = asyncio.Event()
 
@@ -74,6 +77,7 @@ async def test_a_shared_server_outlives_the_run_that_opened_it_but_not_the_runti
         os.kill(int(first.output), 0)
 
 
+@pytest.mark.slow
 async def test_a_server_that_dies_is_an_error_for_the_model_and_is_started_again():
     died, added = await results_of(Mcp("peer", PEER), MAY_USE["peer"], ToolCall("peer_die"), ADD)
     assert died[0] == "error" and "may have taken effect" in died[1]
@@ -135,6 +139,7 @@ async def test_a_dead_server_is_reported_and_takes_down_nothing_else(fault, capl
     assert reason in trace.denials[0].detail and "MCP server peer" in caplog.text
 
 
+@pytest.mark.slow
 async def test_an_approved_call_is_made_after_a_restart_and_hints_count_only_if_trusted(db):
     def opened(**options):
         agent = using(Mcp("peer", PEER, **options))
@@ -188,6 +193,7 @@ async def use_the_greeter(client, folder):
     assert later.structured_content["output"] == "Hello, stranger."
 
 
+@pytest.mark.slow
 async def test_agents_are_served_over_stdio(tmp_path):
     (tmp_path / "app.py").write_text(APP)
     arguments, env = ["-m", "ampere", "mcp", "app.py"], {"PYTHONPATH": str(ROOT)}
@@ -198,6 +204,7 @@ async def test_agents_are_served_over_stdio(tmp_path):
         await use_the_greeter(client, tmp_path)
 
 
+@pytest.mark.slow
 async def test_agents_are_served_over_http_to_loopback_callers_only(tmp_path):
     (tmp_path / "app.py").write_text(APP)
     with start("mcp", "app.py", "--port", 0, cwd=tmp_path) as server:

@@ -59,6 +59,7 @@ async def test_runs_with_one_key_share_a_conversation_that_can_be_listed():
     assert [m.text for m in history] == ["ann: one", "reply 1", "ann: three", "reply 3"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", range(16))
 async def test_a_call_and_its_result_stay_or_go_together_at_every_window_size(db, size):
     for _ in range(3):

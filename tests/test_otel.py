@@ -204,6 +204,7 @@ async def test_with_no_sdk_nothing_is_added_to_the_log():
         assert {record.traceparent async for record in runtime.events()} == {None}
 
 
+@pytest.mark.slow
 async def test_past_runs_are_sent_with_their_true_times_and_the_same_ids(db, receiver):
     clock = ManualClock()
     began = int(clock().timestamp()) * 10**9
@@ -237,6 +238,7 @@ async def test_past_runs_are_sent_with_their_true_times_and_the_same_ids(db, rec
     assert refused.returncode == 2 and "401" in refused.stderr and "took 0 spans" in refused.stderr
 
 
+@pytest.mark.slow
 async def test_an_export_leaves_out_waits_and_downtime_even_once_erased(db, tmp_path, receiver):
     class Keyed(Careful):
         def key(self, trigger):
@@ -269,6 +271,7 @@ async def test_an_export_leaves_out_waits_and_downtime_even_once_erased(db, tmp_
             await runtime.forget("ada")
 
 
+@pytest.mark.slow
 def test_the_commands_traceparent_is_kept_for_a_later_export(tmp_path, receiver):
     hire = "run", ROOT / "examples/onboarding.py", "LaptopChosen", '{"name": "A", "laptop": "b"}'
     ampere(*hire, cwd=tmp_path, env={"TRACEPARENT": TRACEPARENT})

@@ -56,6 +56,7 @@ def test_a_mistyped_name_lists_what_is_installed(caplog):
     assert "no plugin 'flies' is installed; there are: fetch, files, terminal" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_command_shows_what_each_wants_and_has(site, tmp_path):
     def run(*arguments):
         return ampere(*arguments, cwd=tmp_path, env={"PYTHONPATH": f"{ROOT}:{site}"}).stdout

@@ -85,6 +85,7 @@ sparks = st.builds(
 )
 
 
+@pytest.mark.slow
 @given(stack=st.lists(sparks, max_size=2), added=sparks, place=st.integers(0, 2))
 def test_adding_a_spark_never_widens_access(root, stack, added, place):
     before = asyncio.run(access(root, stack))

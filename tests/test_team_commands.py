@@ -56,6 +56,7 @@ def lines(done):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
+@pytest.mark.slow
 def test_an_arc_shows_its_progress_and_its_exit_status_says_whether_it_succeeded(cli):
     done = cli(f"arc run team.py --goal 'Build {HOSTILE}'")
     assert done.returncode == 0 and "--allow board" in done.stderr
@@ -67,6 +68,7 @@ def test_an_arc_shows_its_progress_and_its_exit_status_says_whether_it_succeeded
     assert re.search("team.*ship.code plan  2 calls", cli(f"trace {run['id']}").stdout, re.S)
 
 
+@pytest.mark.slow
 def test_an_arc_resumes_after_kill_9_and_replays_without_its_model(cli, tmp_path):
     (tmp_path / "fault").touch()
     assert cli("arc run team.py --goal Build").returncode == -signal.SIGKILL
@@ -77,6 +79,7 @@ def test_an_arc_resumes_after_kill_9_and_replays_without_its_model(cli, tmp_path
     assert Counter((tmp_path / "calls.txt").read_text().split()) == {"pm": 1, "code": 2, "qa": 2}
 
 
+@pytest.mark.slow
 def test_a_blocked_team_waits_for_an_answer_or_is_cancelled_from_another_process(cli):
     assert "ampere answer" in cli("arc run team.py --goal 'Build it dear' --allow board").stdout
     assert re.search("T1 +waiting_for_human", cli("threads").stdout)
@@ -86,6 +89,7 @@ def test_a_blocked_team_waits_for_an_answer_or_is_cancelled_from_another_process
     assert (standing["runs"], standing["questions"]) == ({"cancelled": 2, "completed": 2}, 0)
 
 
+@pytest.mark.slow
 def test_a_person_opens_moves_and_discusses_tickets(cli):
     assert lines(cli("tickets --open 'Boil water' --priority high --json"))[0]["id"] == "T1"
     refused = cli("tickets t1 --move blocked")
@@ -112,6 +116,7 @@ def test_bad_input_is_refused_before_a_log_is_made(cli, tmp_path, line, reason):
     assert not (tmp_path / "ampere.db").exists()
 
 
+@pytest.mark.slow
 def test_an_overlaid_arc_is_listed_recorded_through_litellm_and_graded_offline(
     cli, tmp_path, provider
 ):
@@ -137,6 +142,7 @@ def edit(path, old, new):
     return calls(("edit_file", json.dumps({"path": path, "old": old, "new": new})))
 
 
+@pytest.mark.slow
 @needs_sandbox
 def test_the_example_team_mends_a_test_and_cannot_cheat(cli, tmp_path, provider):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
@@ -158,6 +164,7 @@ def test_the_example_team_mends_a_test_and_cannot_cheat(cli, tmp_path, provider)
     subprocess.run([sys.executable, "-m", "unittest"], cwd=tmp_path / "scratch", check=True)
 
 
+@pytest.mark.slow
 async def test_the_board_and_an_arcs_graph_follow_the_team_in_a_browser(page):
     review = Role("qa", verdict=True, returns_to="code", max_rounds=2)
     arc = Arc("a", [Role("pm"), Role("code", for_each="pm"), review, Role("ship", plugins="board")])

@@ -161,6 +161,7 @@ async def test_hooks_get_typed_results_from_tools_and_steps():
     assert run.output == "(2030, 2031)"
 
 
+@pytest.mark.slow
 async def test_stored_bytes_grow_in_step_with_the_run(tmp_path):
     def fill() -> str:
         return "x" * 500

@@ -3,6 +3,7 @@
 import asyncio
 import re
 
+import pytest
 from playwright.async_api import expect
 from starlette.routing import Mount
 
@@ -40,6 +41,7 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
+@pytest.mark.slow
 async def test_a_run_is_started_watched_approved_forked_and_compared(page, db):
     async with Runtime(db) as runtime:
         await runtime.grant("Clerk", "native_action:refund")
@@ -76,6 +78,7 @@ async def test_a_run_is_started_watched_approved_forked_and_compared(page, db):
         await expect(output).to_contain_text(re.compile('"refunded":true.*"refunded":false'))
 
 
+@pytest.mark.slow
 async def test_a_log_that_another_process_writes_is_followed_and_answered(page, db):
     agent = planning(lambda ctx: ctx.ask_person(Confirmation("Go on?")))
     async with Runtime(db, agents=[agent]) as runtime:
@@ -114,6 +117,7 @@ async def test_tokens_show_as_they_come_even_if_the_page_opens_late(page, provid
         await stream.aclose()
 
 
+@pytest.mark.slow
 async def test_a_call_shows_its_prompt_its_route_and_what_was_withheld_and_recalled(page):
     async with served(Clerk(), model=ScriptedModel([LOOK_UP, YES])) as (runtime, url):
         first, second = await runtime.run(A17), await runtime.run(A17)
@@ -140,6 +144,7 @@ async def test_a_call_shows_its_prompt_its_route_and_what_was_withheld_and_recal
         await expect(page.locator("tbody tr")).to_contain_text("native_action:refundgranted")
 
 
+@pytest.mark.slow
 async def test_the_keyboard_finds_a_run_and_steps_through_it_and_the_address_keeps_up(page):
     async with served(Clerk(), Echo(), model=ScriptedModel([LOOK_UP, YES])) as (runtime, url):
         run = await runtime.run(A17)
@@ -169,6 +174,7 @@ async def test_the_keyboard_finds_a_run_and_steps_through_it_and_the_address_kee
         assert await page.evaluate(background) != light
 
 
+@pytest.mark.slow
 async def test_all_four_surfaces_are_answered(page, db):
     fields = [
         TextField("name", pattern="[A-Z].*"),
@@ -230,6 +236,7 @@ async def test_all_four_surfaces_are_answered(page, db):
     }
 
 
+@pytest.mark.slow
 async def test_markup_and_escapes_show_as_text_on_every_page(page):
     class Nasty(Agent[Said, str]):
         name = "<b>Nasty</b>"
@@ -261,6 +268,7 @@ async def test_markup_and_escapes_show_as_text_on_every_page(page):
             assert await page.evaluate("window.broken") is None
 
 
+@pytest.mark.slow
 async def test_a_large_result_and_a_long_number_are_shown_whole(page):
     class Reader(Agent[Said, str]):
         @tool(read_only=True)
@@ -275,6 +283,7 @@ async def test_a_large_result_and_a_long_number_are_shown_whole(page):
         await expect(page.locator(".detail")).to_contain_text(str(2**63 - 1))
 
 
+@pytest.mark.slow
 async def test_parallel_calls_keep_their_own_children_and_compare_alike_with_a_fork(page):
     class Nested(Agent[Said, str]):
         @tool(read_only=True)
@@ -295,6 +304,7 @@ async def test_parallel_calls_keep_their_own_children_and_compare_alike_with_a_f
         await expect(page.get_by_text("the same decisions")).to_be_visible()
 
 
+@pytest.mark.slow
 async def test_a_run_says_when_no_process_has_it_and_a_tab_drops_what_is_forgotten(page, db):
     agent = planning(lambda ctx: asyncio.Future(), key=lambda *_: "ada")
     async with Runtime(db, agents=[agent]) as runtime:
@@ -321,6 +331,7 @@ async def test_a_click_lands_though_the_list_changes_under_it(page):
         await expect(page).to_have_url(re.compile(run.id))
 
 
+@pytest.mark.slow
 async def test_a_long_run_draws_only_the_rows_in_sight(page):
     clerk = type("Clerk", (Clerk,), {"max_steps": 301})()
     async with served(clerk, model=ScriptedModel([LOOK_UP] * 300 + [YES])) as (runtime, url):
@@ -331,6 +342,7 @@ async def test_a_long_run_draws_only_the_rows_in_sight(page):
         assert await page.get_by_role("option").count() < 60
 
 
+@pytest.mark.slow
 async def test_the_graph_the_chart_and_the_budgets_follow_the_log(page):
     class Answered(Event):
         text: str
@@ -358,6 +370,7 @@ async def test_the_graph_the_chart_and_the_budgets_follow_the_log(page):
         await expect(page.locator("tr").last).to_contain_text("100%")
 
 
+@pytest.mark.slow
 async def test_a_memory_is_corrected_and_retracted(page):
     async with served() as (runtime, url):
         await runtime.memory.add("Clerk", Lesson("a kettle", "refund it"))
@@ -373,6 +386,7 @@ async def test_a_memory_is_corrected_and_retracted(page):
         await expect(page.locator("main .badge")).to_have_text("retracted")
 
 
+@pytest.mark.slow
 async def test_a_page_says_what_is_wrong_and_recovers_when_its_server_returns(page):
     async with Runtime(":memory:", agents=[Echo()]) as runtime:
         async with serve(runtime, port=0) as url:
@@ -388,6 +402,7 @@ async def test_a_page_says_what_is_wrong_and_recovers_when_its_server_returns(pa
             await expect(page.get_by_role("alert")).to_have_count(0)
 
 
+@pytest.mark.slow
 async def test_the_manuals_page_joins_the_shell_where_it_is_mounted_behind_a_token(page, tmp_path):
     (script,) = re.findall(r"```js\n(.*?)```", (ROOT / "docs/ui.md").read_text(), re.DOTALL)
     (tmp_path / "page.js").write_text(script)

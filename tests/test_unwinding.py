@@ -307,6 +307,7 @@ class Tagger(Agent[Tagged, Done]):
 """
 
 
+@pytest.mark.slow
 def test_a_set_replays_whatever_order_a_process_keeps_it_in(tmp_path):
     (tmp_path / "app.py").write_text(SETS)
     arguments = "run", "app.py", "Tagged", json.dumps({"tags": list("abcde")}), "--json"

@@ -7,6 +7,7 @@ import sys
 from contextlib import contextmanager
 
 import httpx
+import pytest
 
 from ampere.testing import replay
 from examples.web_desk import Desk, Resolved
@@ -34,6 +35,7 @@ def complain(client, customer):
     return client.post("complaints", json={"customer": customer, "text": "It broke."}).json()
 
 
+@pytest.mark.slow
 def test_it_is_killed_while_it_waits_and_goes_on_remembers_and_replays(tmp_path):
     with desk(tmp_path) as client:
         runs = [complain(client, customer) for customer in ("ada", "bob")]
@@ -54,6 +56,7 @@ def test_it_is_killed_while_it_waits_and_goes_on_remembers_and_replays(tmp_path)
     assert replay(tmp_path / "ada.jsonl", Desk()).output == Resolved(refunded=True)
 
 
+@pytest.mark.slow
 def test_the_commands_see_its_grants(tmp_path):
     complaint = '{"customer": "ada", "text": "It broke."}'
     done = ampere("run", "examples.web_desk", "Complained", complaint, cwd=tmp_path)

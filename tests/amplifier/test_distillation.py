@@ -1,5 +1,7 @@
 import random
 
+import pytest
+
 from ampere import ModelError
 from ampere.testing import ScriptedModel
 from tests.amplifier.helpers import (
@@ -35,6 +37,7 @@ def knowledge(folder):
     return ampere("knowledge", "search", "tides", "--json", cwd=folder).stdout
 
 
+@pytest.mark.slow
 async def test_a_lesson_that_helps_is_kept_and_after_three_wins_the_thinker_recalls_it(tmp_path):
     model, cloud = student(GOOD, "It is one of those things that people do."), teacher()
     async with opened(tmp_path, model, cloud_model=cloud) as amplifier:
@@ -52,6 +55,7 @@ async def test_a_lesson_that_helps_is_kept_and_after_three_wins_the_thinker_reca
     assert len({prompt_of(r) for r in model.requests if r.agent == "amplifier.Distiller"}) == 6
 
 
+@pytest.mark.slow
 async def test_a_lesson_that_harms_changes_nothing_or_is_only_copied_is_not_kept(tmp_path):
     for model in (student(NONSENSE, GOOD), student(GOOD, GOOD), student(LESSON, NONSENSE)):
         async with opened(tmp_path, model, cloud_model=teacher()) as amplifier:
@@ -67,6 +71,7 @@ async def test_a_loss_ends_a_streak(tmp_path):
     assert len(cloud.requests) == 2
 
 
+@pytest.mark.slow
 async def test_luck_promotes_no_lesson(tmp_path):
     chance = random.Random(0)
     model = ScriptedModel(lambda _: chance.choice(PROSE))

@@ -197,6 +197,7 @@ def test_a_missing_input_exits_with_1(mode, flag, tmp_path):
     assert done.stderr.startswith(f"error: {mode} needs --{flag}") and done.stderr.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_the_command_takes_sources_in_a_row(tmp_path, provider, serve):
     provider.replies += PROSE[:5]
     sources = "--sources", "Honey is slow.", serve(page(article(GOOD))), "ask"
@@ -206,6 +207,7 @@ def test_the_command_takes_sources_in_a_row(tmp_path, provider, serve):
     assert journalled(tmp_path)[-1]["metadata"]["sources"] == [*sources[1:]]
 
 
+@pytest.mark.slow
 def test_the_advocate_reads_a_claim_as_windows_saves_it(tmp_path, provider):
     provider.replies += PROSE[:2]
     flags = "-m", "advocate", "--num-thoughts", 1, "--model", LOOPBACK
@@ -223,6 +225,7 @@ def test_a_claim_in_another_encoding_is_refused_by_name(encoding, tmp_path):
     assert (process.returncode, complaint) == (2, b"error: an input is not UTF-8 text\n")
 
 
+@pytest.mark.slow
 def test_an_input_for_another_mode_is_pointed_out(tmp_path, provider):
     provider.replies.append(GOOD)
     flags = "--claim", "Ice is slow.", "--max-thoughts", 1, "--model", LOOPBACK

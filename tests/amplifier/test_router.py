@@ -3,6 +3,8 @@
 import asyncio
 import json
 
+import pytest
+
 from ampere import ModelError
 from ampere.testing import ScriptedModel
 from tests.amplifier.helpers import (
@@ -66,6 +68,7 @@ async def test_a_poor_answer_stands_when_the_cloud_is_down(tmp_path):
         assert await routes(it, EASY) + await routes(it, HARD) == ["local", "local"]
 
 
+@pytest.mark.slow
 async def test_calibration_compares_confidence_with_success(tmp_path):
     async with opened(tmp_path, saying([GOOD])) as amplifier:
         await thoughts(amplifier, 9)
@@ -78,6 +81,7 @@ async def test_calibration_compares_confidence_with_success(tmp_path):
     assert report["hour"]["accuracy"] == 1
 
 
+@pytest.mark.slow
 async def test_a_spent_cloud_budget_hands_over_to_the_local_model_across_restarts(
     tmp_path, provider
 ):

@@ -71,6 +71,7 @@ async def test_a_gain_earns_trust(tmp_path):
     assert details(tmp_path, "summary", "trust_score") == [0.5, 0.55, 0.6]
 
 
+@pytest.mark.slow
 async def test_a_restart_carries_on_with_the_same_conditions_and_trust(tmp_path):
     async def conditions(folder, *restarts):
         model = saying([*[NONSENSE] * 6, *PROSE])

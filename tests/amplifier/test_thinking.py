@@ -61,6 +61,7 @@ async def test_the_journal_has_the_originals_format(tmp_path):
     assert {prompt_of(request) for request in model.requests} == {"Think about this: tides"}
 
 
+@pytest.mark.slow
 async def test_the_journals_are_rebuilt_from_the_log_byte_for_byte(tmp_path):
     for _ in range(2):
         async with opened(tmp_path, saying([*PROSE[:3], "café \0 \U0001f30a"])) as amplifier:
@@ -93,6 +94,7 @@ async def test_a_journal_that_is_moved_away_is_written_whole_again(tmp_path):
     assert PROSE[0] in amplifier.journal.with_suffix(".md").read_text()
 
 
+@pytest.mark.slow
 async def test_a_failed_tick_is_journalled_and_the_next_tries_again(tmp_path):
     model = saying([PROSE[0], ModelError("the model is down"), "  ", PROSE[1]])
     async with opened(tmp_path, model) as amplifier:
@@ -136,6 +138,7 @@ async def test_bad_arguments_are_refused_before_anything_is_thought(tmp_path):
     assert model.requests == []
 
 
+@pytest.mark.slow
 def test_a_models_text_stays_text_in_the_terminal_and_in_markdown(tmp_path, provider):
     provider.replies.append("\x1b[2J[red]Look[/red]\n```\n# <b>up</b>")
     done = ampere("amplifier", "--model", LOOPBACK, "--max-thoughts", 1, cwd=tmp_path)
@@ -145,6 +148,7 @@ def test_a_models_text_stays_text_in_the_terminal_and_in_markdown(tmp_path, prov
     assert "````text\n\\x1b[2J[red]Look[/red]\n```\n# <b>up</b>\n````" in markdown.read_text()
 
 
+@pytest.mark.slow
 def test_a_model_that_never_answers_gets_one_line_and_a_whole_journal(tmp_path, provider):
     provider.replies += [Status(404, "no such model")] * 5
     done = ampere("amplifier", "--model", LOOPBACK, "--max-thoughts", 1, "-i", 0, cwd=tmp_path)
@@ -153,6 +157,7 @@ def test_a_model_that_never_answers_gets_one_line_and_a_whole_journal(tmp_path, 
     assert len(failures(tmp_path)) == 5
 
 
+@pytest.mark.slow
 def test_kill_9_loses_no_thought_and_repeats_none(tmp_path, provider):
     provider.replies += [f"{text} ({n})" for n, text in enumerate(PROSE * 20)]
     flags = "amplifier", "--model", LOOPBACK, "-i", 0, "--supervise", "--supervisor-interval", 0.05
@@ -175,6 +180,7 @@ def test_kill_9_loses_no_thought_and_repeats_none(tmp_path, provider):
     assert texts == [json.loads(line)["data"]["message"]["text"] for line in replies.splitlines()]
 
 
+@pytest.mark.slow
 def test_being_stopped_is_how_endless_thinking_ends(tmp_path, provider):
     provider.replies += PROSE
     with start("amplifier", "--model", LOOPBACK, "-i", 600, cwd=tmp_path) as process:
@@ -192,6 +198,7 @@ def no_ollama(monkeypatch):
         yield
 
 
+@pytest.mark.slow
 @needs_embedded
 async def test_the_backends_are_one_fallback_chain(tmp_path, monkeypatch):
     with Provider() as ollama, Provider() as glm, Provider() as deepseek:
@@ -220,6 +227,7 @@ def test_having_no_model_is_one_clear_line(tmp_path, no_ollama):
     assert not (tmp_path / "journals").exists()
 
 
+@pytest.mark.slow
 @needs_embedded
 async def test_it_thinks_under_supervision_on_the_embedded_model(tmp_path, no_ollama):
     async with Amplifier(tmp_path / "ampere.db", journal_dir=tmp_path / "journals") as amplifier:

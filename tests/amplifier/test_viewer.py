@@ -1,3 +1,4 @@
+import pytest
 from playwright.async_api import expect
 
 from tests.amplifier.helpers import LOOPBACK, NONSENSE, PROSE, opened, saying, thoughts
@@ -7,6 +8,7 @@ from tests.shop import start
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 
 
+@pytest.mark.slow
 async def test_the_viewer_follows_thoughts_and_charts_scores_trust_and_directives(tmp_path, page):
     model = saying([MARKUP, *[NONSENSE] * 2, *PROSE])
     async with opened(tmp_path, model) as amplifier, amplifier.viewer(port=0) as url:
@@ -27,6 +29,7 @@ async def test_the_viewer_follows_thoughts_and_charts_scores_trust_and_directive
         await expect(page.get_by_role("cell", name="Supervisor").first).to_be_visible()
 
 
+@pytest.mark.slow
 async def test_the_command_serves_it_behind_the_uis_guard(tmp_path, provider):
     provider.replies += PROSE
     with start("amplifier", "--model", LOOPBACK, "--viewer", "-p", 0, cwd=tmp_path) as process:

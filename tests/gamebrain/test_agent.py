@@ -3,6 +3,7 @@
 import asyncio
 import sys
 
+import pytest
 from mcp import Client, StdioServerParameters
 
 from tests.gamebrain.helpers import chosen, engine, hurry, view
@@ -22,6 +23,7 @@ async def claim(game):
     return await game.post("agent/next", {"wait": 60})
 
 
+@pytest.mark.slow
 async def test_a_real_mcp_client_decides_a_turn():
     async with engine(kind="agent") as game, mcp_client(game.url) as client:
 
@@ -60,6 +62,7 @@ async def test_a_real_mcp_client_decides_a_turn():
         assert (await call("issue_orders", orders=orders))["command"] == "skip 1\nmove 2 3 4"
 
 
+@pytest.mark.slow
 async def test_the_agents_routes_exist_only_in_its_mode():
     async with engine() as game, mcp_client(game.url) as client:
         result = await client.call_tool("next_decision", {})

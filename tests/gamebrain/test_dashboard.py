@@ -1,5 +1,6 @@
 """The dashboard and the copilot's inbox, in Chromium."""
 
+import pytest
 from playwright.async_api import expect
 
 from tests.gamebrain.helpers import chosen, engine, model, says, view
@@ -7,6 +8,7 @@ from tests.gamebrain.helpers import chosen, engine, model, says, view
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
+@pytest.mark.slow
 async def test_the_dashboard_follows_a_game_and_keeps_text_as_text(page, tmp_path):
     (state := tmp_path / "result").write_text('{"halted": "at dusk"}')
     async with engine(model=model(says("unit:0"), "?"), dashboard_game_state=state) as game:

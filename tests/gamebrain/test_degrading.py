@@ -96,6 +96,7 @@ IDS = st.sampled_from(["a", "A", "a ", "b", "defer", "unit:1", "facility:1", "1"
 ANSWERS = st.one_of(st.text(), st.lists(IDS, max_size=3).map(lambda ids: says(*ids)))
 
 
+@pytest.mark.slow
 @given(
     offered=st.lists(IDS, max_size=4),
     native=st.one_of(st.none(), IDS, st.integers(-2, 2), st.booleans()),
@@ -128,6 +129,7 @@ async def test_fifty_requests_to_a_hanging_model_each_get_one_answer_and_one_rec
     assert sorted(json.loads(line)["base_id"] for line in log.open()) == list(range(50))
 
 
+@pytest.mark.slow
 async def test_a_hosted_model_decides_is_priced_and_is_given_up_on(provider):
     provider.replies += [Status(503), says("facility:3"), Pieces([])]
     async with engine(model="openai/gpt-6-luna", effort="low") as game:
@@ -142,6 +144,7 @@ async def test_a_hosted_model_decides_is_priced_and_is_given_up_on(provider):
     assert '["unit:0", "unit:1", "facility:3"]' in json.dumps(provider.requests[0])
 
 
+@pytest.mark.slow
 @needs_embedded
 async def test_the_embedded_model_gives_a_legal_answer():
     async with engine(model="local/HuggingFaceTB/SmolLM2-135M-Instruct") as game:
@@ -160,6 +163,7 @@ async def test_an_engine_that_hangs_up_stops_the_model_and_is_recorded_as_a_fall
     assert record["degrade_reason"] == "the engine stopped waiting"
 
 
+@pytest.mark.slow
 async def test_a_kill_loses_no_answered_decision_and_closes_the_open_one(tmp_path, provider):
     provider.replies += [says("facility:3"), Pieces([])]
     with serving("--model", "openai/gpt-6-luna", cwd=tmp_path) as (process, url):
@@ -203,6 +207,7 @@ async def test_advice_that_nobody_accepts_in_time_leaves_the_inbox():
         assert (await game.last())[0]["degraded"] and await game.brain.runtime.inbox() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", ["--copilot", "--brain=agent"])
 async def test_stopping_the_server_answers_what_waits(option, tmp_path):
     with serving(option, cwd=tmp_path) as (process, url):

@@ -88,6 +88,7 @@ async def save(tmp_path):
     return tmp_path / "turn12.sav.gz"
 
 
+@pytest.mark.slow
 async def test_the_brains_choices_are_read_back_as_applied(db):
     native, _ = await played(Setup(101, 30))
     async with GameBrain(db) as brain, brain.serve(port=0) as url:
@@ -122,6 +123,7 @@ async def test_a_view_shows_only_the_players_that_were_met():
     assert last["contacts"] and {*last["scores"]} <= {"Ampere", *last["contacts"]}
 
 
+@pytest.mark.slow
 async def test_a_seed_always_gives_the_same_game():
     async def game(seed):
         result, sent = await played(Setup(seed, 20), preferring("Workers"))
@@ -130,6 +132,7 @@ async def test_a_seed_always_gives_the_same_game():
     assert await game(SEED) == await game(SEED) != await game(SEED + 1)
 
 
+@pytest.mark.slow
 async def test_repeating_the_native_choice_changes_nothing():
     alone, _ = await played(Setup(SEED, 25))
     echoed, _ = await played(Setup(SEED, 25), lambda view: view["native_choice"])
@@ -137,6 +140,7 @@ async def test_repeating_the_native_choice_changes_nothing():
     assert alone.tally.applied == echoed.tally.changed == 0 < echoed.tally.applied
 
 
+@pytest.mark.slow
 async def test_an_overwritten_choice_is_recorded_as_diverged():
     choose = preferring("Bronze Working", "Warriors", "Do not hurry")
     result, sent = await played(Setup(SEED, 30), choose)
@@ -161,6 +165,7 @@ async def test_degraded_orders_are_not_counted_as_the_brains():
     assert result.tally.degraded == result.tally.decisions > 0 == result.tally.applied
 
 
+@pytest.mark.slow
 async def test_a_game_whose_server_stalls_is_stopped():
     frozen = []
 
@@ -173,6 +178,7 @@ async def test_a_game_whose_server_stalls_is_stopped():
     assert not is_running(frozen[0])
 
 
+@pytest.mark.slow
 async def test_a_game_whose_brain_stalls_is_stopped():
     with (
         Puppet(lambda view: brain.closing.wait()) as brain,
@@ -190,6 +196,7 @@ async def test_a_server_that_dies_ends_the_game():
         await play_game(brain.url, Setup(SEED, 50), crash)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_no_server_outlives_its_command(stop, tmp_path):
     asked = threading.Event()
@@ -217,6 +224,7 @@ def test_no_server_outlives_its_command(stop, tmp_path):
     pytest.fail("the server is still there")
 
 
+@pytest.mark.slow
 def test_play_prints_scores_and_counts_and_saves(tmp_path):
     options = ("--seed", SEED, "--turns", 8, "--save-to", "kept")
     done = ampere("gamebrain", "play", *options, cwd=tmp_path)
@@ -226,6 +234,7 @@ def test_play_prints_scores_and_counts_and_saves(tmp_path):
     assert b"\nturn=8\n" in gzip.decompress((tmp_path / "kept").read_bytes())
 
 
+@pytest.mark.slow
 def test_ab_pairs_the_arms_by_seed(tmp_path):
     options = ("--seed", SEED, "--seeds", 2, "--turns", 12, "--json")
     done = ampere("gamebrain", "ab", *options, cwd=tmp_path)
@@ -239,6 +248,7 @@ def test_ab_pairs_the_arms_by_seed(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_ab_plays_from_a_checksummed_save(save, tmp_path):
     options = ("--arm", "native", "--arm", "native", "--seeds", 1, "--turns", 10)
     done = ampere("gamebrain", "ab", "--save", save, *options, cwd=tmp_path)
@@ -247,6 +257,7 @@ def test_ab_plays_from_a_checksummed_save(save, tmp_path):
     assert "One game gives no interval" in done.stdout
 
 
+@pytest.mark.slow
 async def test_a_save_carries_on_in_a_different_way_for_each_seed(save):
     async def game(seed):
         result, sent = await played(Setup(seed, 25, Save.at(save)))

@@ -46,6 +46,7 @@ async def grounding(game, **changes):
     return (await game.last())[1]["grounding"] or []
 
 
+@pytest.mark.slow
 def test_rules_are_read_from_alphax_however_it_was_saved(tmp_path):
     saved = codecs.BOM_UTF8 + ALPHAX.replace("\n", " \r\n").encode("latin-1")
     for data in ALPHAX, saved:
@@ -72,6 +73,7 @@ def test_rules_are_read_from_alphax_however_it_was_saved(tmp_path):
         ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
@@ -89,6 +91,7 @@ def test_a_wrong_alphax_is_refused_and_loses_nothing(data, cause, tmp_path):
     assert len(facts(tmp_path)) == 13
 
 
+@pytest.mark.slow
 async def test_grounding_matches_labels_exactly_and_says_where_each_fact_came_from(tmp_path, db):
     ingest(tmp_path, ALPHAX)
     modded = "; modded\n#FACILITIES\nGranary, 9, 1, None, Disable, Dearer"
@@ -103,6 +106,7 @@ async def test_grounding_matches_labels_exactly_and_says_where_each_fact_came_fr
         assert (await game.last())[0]["knowledge"]["quipu_absent"]
 
 
+@pytest.mark.slow
 async def test_rules_come_first_within_the_token_budget(tmp_path, db):
     ingest(tmp_path, ALPHAX)
     (tmp_path / "ours.toml").write_text(DOCTRINE)
@@ -155,6 +159,7 @@ def test_doctrine_is_checked_against_its_schema(old, new, cause, tmp_path):
         GameBrain(doctrine=[tmp_path / "ours.toml"])
 
 
+@pytest.mark.slow
 async def test_facts_are_fetched_once_a_turn_and_an_entry_off_the_schema_is_none(tmp_path, db):
     async with engine(db, doctrine=[]) as game:
         assert await grounding(game) == []

@@ -21,6 +21,7 @@ async def record(folder, **settings):
         return await game.get("coverage"), game.brain.game_id
 
 
+@pytest.mark.slow
 async def test_each_decision_is_one_line_whose_views_are_stored_by_hash(tmp_path):
     await record(tmp_path, model=model(says("unit:0"), says("hurry:now")))
     text = (tmp_path / "game.jsonl").read_text()
@@ -45,6 +46,7 @@ async def test_a_file_that_cannot_be_written_costs_no_decision(tmp_path):
     assert not telemetry["healthy"] and "not in its files" in telemetry["failures"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.contract
 async def test_coverage_is_the_same_from_the_route_the_log_and_the_file(tmp_path):
     covered, _ = await record(tmp_path, model=model(says("unit:0"), "Oops."))
@@ -60,6 +62,7 @@ async def test_coverage_is_the_same_from_the_route_the_log_and_the_file(tmp_path
     assert "line 5" in gamebrain(tmp_path, "coverage", "torn.jsonl").stderr
 
 
+@pytest.mark.slow
 async def test_replay_tells_a_faithful_record_from_a_diverged_or_incomplete_one(tmp_path):
     def replay(*options):
         done = gamebrain(tmp_path, "replay", *options)
@@ -80,6 +83,7 @@ async def test_replay_tells_a_faithful_record_from_a_diverged_or_incomplete_one(
     assert (status, report["surfaces_lost"], report["missing_inputs"]) == (1, ["base.hurry"], 2)
 
 
+@pytest.mark.slow
 async def test_one_game_is_exported_as_a_run_and_given_to_shuttle(tmp_path):
     def export(*options, **more):
         return gamebrain(tmp_path, "export-run", "game.jsonl", "--agent", "a; b", *options, **more)
@@ -101,6 +105,7 @@ async def test_one_game_is_exported_as_a_run_and_given_to_shuttle(tmp_path):
     assert "no decisions" in export("--dry-run", "--game", "other").stderr
 
 
+@pytest.mark.slow
 def test_check_refuses_the_wrong_brain_or_no_rules(tmp_path):
     def check(*options):
         done = gamebrain(tmp_path, "check", "--url", url, "--brain", *options)

@@ -53,6 +53,7 @@ async def test_a_surface_with_no_native_answer_is_never_asked():
         assert await game.decide(view(surface_id="unit.move")) == ["unit:1"]
 
 
+@pytest.mark.slow
 async def test_arguments_beat_the_environment_which_beats_the_file(config, monkeypatch):
     async def brain(**settings):
         async with engine(**settings) as game:

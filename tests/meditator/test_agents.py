@@ -238,6 +238,7 @@ async def test_an_estimate_stops_a_task_at_its_cap():
     assert len(watch.events("agent/step")) == 2 and "hard cap" in journal("max")
 
 
+@pytest.mark.slow
 @needs_sandbox
 async def test_sleep_lets_a_script_end_so_that_its_outcome_is_known():
     script = "touch begun; sleep 11; echo ended"
@@ -248,6 +249,7 @@ async def test_sleep_lets_a_script_end_so_that_its_outcome_is_known():
     assert (answer["answer"], requests[0].messages[-1].text) == ("Done.", "ended")
 
 
+@pytest.mark.slow
 @needs_sandbox
 async def test_an_agent_is_told_of_a_job_that_a_crash_interrupted(tmp_path, provider):
     script = json.dumps({"language": "bash", "script": "touch begun; sleep 600"})

@@ -57,6 +57,7 @@ async def tree_of(file, member=None):
             return json.loads(await client.recv())["data"]["tree"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", [*EXAMPLES, *SAMPLES], ids=lambda file: file.stem)
 async def test_every_example_and_sample_runs_dry(file, caplog):
     watch = await lived(file, dry_run=True, max_bursts=16)
@@ -153,6 +154,7 @@ def test_an_unknown_attribute_is_only_warned_of(caplog):
     assert "the attribute bursttoken is ignored; did you mean burstTokens?" in caplog.text
 
 
+@pytest.mark.slow
 async def test_templates_merge_by_name():
     Path("lib").mkdir()
     written(
@@ -213,6 +215,7 @@ def test_a_broken_component_is_named_with_its_line():
         Meditator(mind(), dry_run=True, components=["parts.py"])
 
 
+@pytest.mark.slow
 def test_the_command_takes_the_originals_flags_and_variables(tmp_path):
     env = {
         "MEDITATOR_DRY_RUN": "1",

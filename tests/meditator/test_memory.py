@@ -75,6 +75,7 @@ async def thoughts_on_the_log():
         return [record.data["text"] async for record in runtime.events("meditator.Thought")]
 
 
+@pytest.mark.slow
 @pytest.mark.contract
 async def test_sleep_is_announced_and_waking_tells_how_long_and_what_changed():
     first, second, third = thinking(), thinking(), thinking()
@@ -104,6 +105,7 @@ async def test_a_mind_whose_memory_is_off_is_told_so_and_begins_anew():
     ]
 
 
+@pytest.mark.slow
 async def test_the_vault_is_committed_at_wake_now_and_then_and_at_sleep():
     Path("memory").mkdir()
     Path("memory/private.txt").write_text("Not the mind's.")
@@ -225,6 +227,7 @@ async def test_a_mind_is_awake_once_whatever_the_log_or_the_vault():
             await lived(mind(), thinking(), vault="other")
 
 
+@pytest.mark.slow
 async def test_a_retired_mind_is_archived_and_does_not_wake(tmp_path):
     await lived(mind(), thinking())
     before = journal()
@@ -237,6 +240,7 @@ async def test_a_retired_mind_is_archived_and_does_not_wake(tmp_path):
             await lived(mind(), thinking(), **options)
 
 
+@pytest.mark.slow
 async def test_any_memory_leads_back_to_its_thoughts(tmp_path):
     def retell(request):
         return "Heard of " + re.search(r"Sentence (\d+-\d)", text_of(request))[1] + "."
@@ -259,6 +263,7 @@ async def test_any_memory_leads_back_to_its_thoughts(tmp_path):
     assert "did you mean ada?" in ampere("meditator", "why", "adda", "x", cwd=tmp_path).stderr
 
 
+@pytest.mark.slow
 async def test_a_fork_has_what_its_parent_had_at_that_burst_and_no_more(tmp_path):
     file = mind(SMALL + '<m-act every="2" cooldown="0" intentCooldown="0"><m-note/></m-act>')
     for note in ("Early.", "Late."):
@@ -280,6 +285,7 @@ async def test_a_fork_has_what_its_parent_had_at_that_burst_and_no_more(tmp_path
     assert files_in("memory/ada") == before
 
 
+@pytest.mark.slow
 async def test_after_kill_9_a_mind_wakes_with_every_committed_word(tmp_path):
     for lines in (3, 9, 20):
         with start("meditator", "-a", mind(), "--dry-run", "--pace", "0", cwd=tmp_path) as process:
@@ -309,6 +315,7 @@ async def test_a_burst_and_a_message_that_a_crash_caught_are_not_lost():
     assert re.search(r"Remember me.*number 1 is here.*I crashed", text_of(bursts(model)[1]), re.S)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["/sleep", signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_the_console_takes_lines_and_one_signal_or_a_command_announces_sleep(how, tmp_path):
     arguments = ["meditator", "-a", mind(), "--dry-run", "--stdin"]
@@ -325,6 +332,7 @@ def test_the_console_takes_lines_and_one_signal_or_a_command_announces_sleep(how
     assert git("log", "-1", "--format=%s") == "dry-ada: sleep\n"
 
 
+@pytest.mark.slow
 def test_a_second_ctrl_c_stops_at_once(tmp_path, provider):
     provider.replies += [Pieces(["Thinking.\n"]), Pieces(["Closing.\n"])]
     with start("meditator", "-a", mind(), "--model", "openai/gpt-6-luna", cwd=tmp_path) as process:
@@ -342,6 +350,7 @@ async def test_no_home_lies_inside_another(names):
         await lived(mind(), thinking(), name=names[1])
 
 
+@pytest.mark.slow
 async def test_all_that_is_filed_reaches_the_vault():
     numbers = itertools.count()
 

@@ -94,6 +94,7 @@ def using(*calls):
     return thinking(wordy, reaching_for=impulse("reach"), the_hands=lambda _: next(queue, "No."))
 
 
+@pytest.mark.slow
 async def test_a_sense_without_a_grant_is_missed_aloud_and_begins_once_granted(world, caplog):
     async with awake(senses(world), thinking(), pace=0.05) as watch:
         await until(lambda: watch.text().count("⟂ Here it is") > 1)
@@ -108,6 +109,7 @@ async def test_a_sense_without_a_grant_is_missed_aloud_and_begins_once_granted(w
     assert first == 0.6 and all(0.32 <= salience <= 0.48 for salience in later)
 
 
+@pytest.mark.slow
 async def test_a_dry_run_has_no_network_whatever_is_granted_and_is_the_same_each_time(world):
     async with awake(
         senses(world), dry_run=True, pace=0.05, grants=["network_domain:127.0.0.1"]
@@ -291,6 +293,7 @@ def test_a_model_that_cannot_be_found_is_refused_before_waking(text, attributes,
         Meditator(mind("", attributes), models_config=text and written(text, "models.yaml"))
 
 
+@pytest.mark.slow
 def test_the_command_fails_if_no_burst_succeeds(provider, tmp_path):
     provider.replies += [Status(401, "bad key")] * 2
     done = ampere(
@@ -299,6 +302,7 @@ def test_the_command_fails_if_no_burst_succeeds(provider, tmp_path):
     assert done.returncode == 1 and "bad key" in done.stderr
 
 
+@pytest.mark.slow
 async def test_a_mind_whose_every_burst_is_cut_still_keeps_house_and_meets_its_cap(caplog):
     file = mind(
         """<m-timeout timeout="0" urgent/><m-memory tailLength="50" blockMin="50"/>
@@ -343,6 +347,7 @@ async def test_a_stream_that_breaks_keeps_just_what_was_shown(provider, models_y
     assert watch.text().startswith("Half a thought\n\n> ⟂") and "Half a thought\n" in journal()
 
 
+@pytest.mark.slow
 def test_the_command_reads_the_configuration_that_it_is_given(tmp_path):
     env = {"AMPERE_CONFIG": written("colour = 1", "mine.toml")}
     done = ampere("meditator", "-a", mind(), "--model", "openai/x", cwd=tmp_path, env=env)

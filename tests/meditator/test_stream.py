@@ -50,6 +50,7 @@ async def test_a_frame_has_the_identity_and_memory_then_the_tail_stimulus_and_br
     assert "↪ *So I turn.*" in journal()
 
 
+@pytest.mark.slow
 async def test_the_frame_stays_bounded_when_the_summaries_overshoot():
     model = thinking(wordy, Retell="Far too long. " * 500)
     watch = await lived(mind(SMALL), model, max_bursts=40)
@@ -104,6 +105,7 @@ async def test_an_urgent_message_supersedes_the_burst_which_keeps_its_words():
     assert bursts(model)[1].messages[-1].text.startswith(seen[-100:].strip()[:4])
 
 
+@pytest.mark.slow
 async def test_a_stream_that_stalls_fails_and_the_pace_backs_off_until_one_succeeds(caplog):
     model = thinking(lambda n: forever(n) if n == 1 else ModelError("down") if n < 5 else " Yes.")
     watch = await lived(mind(), model, max_bursts=6, pace=0.05, stream_stall=1.5)
@@ -142,6 +144,7 @@ async def test_only_the_most_salient_bids_are_kept():
     assert re.findall(r"> ⟂ (n\d)", journal()) == ["n9"]
 
 
+@pytest.mark.slow
 async def test_a_watchdog_wakes_a_silent_mind_and_leaves_a_busy_one_alone():
     file = mind(
         """<m-timeout timeout="6s" reset="..[name=stream]/chunk" urgent prompt="Too quiet."/>
@@ -154,6 +157,7 @@ async def test_a_watchdog_wakes_a_silent_mind_and_leaves_a_busy_one_alone():
         await until(lambda: "> ⟂ Too quiet." in watch.text())
 
 
+@pytest.mark.slow
 async def test_the_loop_guard_needs_no_model_and_an_association_does():
     observers = '<m-interrupts rateLimit="0"/><m-loop-guard overlap="0.9" cooldown="1h"/>'
     stuck = thinking(lambda n: f" {n}" + " Round the same old well we walk again." * 10)
@@ -233,6 +237,7 @@ async def test_being_addressed_raises_the_urge_and_forces_nothing(urge, replies)
     assert (answer["addressed"], answer["accepted"]) == (True, replies)
 
 
+@pytest.mark.slow
 async def test_an_urgent_message_cuts_speech_short_and_what_was_said_stays():
     model = thinking(wordy, pause=0.05, Say_it_aloud="la " * 2000, stay_silent=impulse("sing"))
     async with awake(mind('<m-speech every="1"/>'), model, pace=60) as watch:

@@ -130,6 +130,7 @@ async def test_a_port_that_is_taken_is_refused_before_the_mind_wakes(tmp_path):
     assert not (tmp_path / "memory/ada").exists()
 
 
+@pytest.mark.slow
 @needs_embedded
 async def test_a_mind_on_the_embedded_model_is_interrupted_sleeps_and_wakes_remembering(tmp_path):
     file = mind(
@@ -154,6 +155,7 @@ async def test_a_mind_on_the_embedded_model_is_interrupted_sleeps_and_wakes_reme
     assert "crashed" not in frame["frame"]
 
 
+@pytest.mark.slow
 async def test_the_studio_wakes_shows_speaks_and_puts_to_sleep(page, tmp_path):
     written(f'<m-mind name="ada" pace="1s">I am {HOSTILE}.<m-economy/></m-mind>', "ada.archml")
     written("<m-mind><m-straem/></m-mind>", "broken.archml")
@@ -194,6 +196,7 @@ async def test_the_studio_wakes_shows_speaks_and_puts_to_sleep(page, tmp_path):
     assert journal("dry-ada").count("going to sleep now") == 2
 
 
+@pytest.mark.slow
 async def test_the_studio_wakes_only_what_it_offers_and_can_force_a_mind_to_stop(
     tmp_path, provider
 ):
