@@ -9,7 +9,7 @@ demo: $(VENV)/.local
 	$(BIN)/ampere demo
 
 test: compiled
-	$(BIN)/pytest -m "not slow" --numprocesses 2
+	$(BIN)/pytest -m "not slow" --numprocesses 2 --dist worksteal
 
 test-slow: compiled
 	$(BIN)/pytest -m slow

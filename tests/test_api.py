@@ -103,6 +103,7 @@ async def test_a_stream_of_one_run_catches_up_from_far_behind():
             assert [event["position"] for event in await sent(response.aiter_lines(), 0)] == own[3:]
 
 
+@pytest.mark.slow
 @pytest.mark.sqlite
 async def test_a_reader_that_stops_reading_holds_up_no_run_and_loses_nothing():
     big = "x" * 400_000
@@ -186,6 +187,7 @@ async def test_an_attachment_is_only_ever_a_download_and_a_visitor_cannot_name_a
     assert response.headers["content-type"] == "application/octet-stream"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("headers", "status"),
     [

@@ -59,6 +59,7 @@ def test_words_that_yaml_would_turn_into_other_things_stay_words(load):
     assert (arc.name, arc.roles[0].role, arc.roles[1].command) == ("007", "no", "true")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "reason"),
     [

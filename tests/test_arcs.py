@@ -147,6 +147,7 @@ async def test_a_fan_out_gives_each_part_its_own_run_and_the_join_gets_them_in_o
     assert tasks["work/3"] == tasks["work"] == "completed" and run.output.success
 
 
+@pytest.mark.slow
 async def test_a_fan_out_stores_bytes_in_proportion_to_its_parts(tmp_path):
     async def stored(count):
         arc, db = Arc("a", FANNED), tmp_path / f"{count}.db"

@@ -131,6 +131,7 @@ def test_replay_export_fork_diff_and_cancel(cli, tmp_path):
     assert "had already completed" in cli("cancel", run["id"]).stderr
 
 
+@pytest.mark.slow
 def test_history_is_imported_and_listed(cli, tmp_path):
     (tmp_path / "chat.json").write_text('[{"role": "user", "content": "Grüß"}]\r\n', "utf-8-sig")
     assert lines(cli("history", "Clerk", "ann", "--import", "chat.json", "--json")) == [
@@ -173,6 +174,7 @@ def test_bad_input_gets_one_line_and_changes_nothing(cli, tmp_path, source, argu
     assert (tmp_path / "app.py").read_text() == source
 
 
+@pytest.mark.slow
 def test_a_read_only_folder_gets_one_line(cli, tmp_path):
     (tmp_path / "locked").mkdir(0o555)
     # Root may write anywhere, until it gives that right up.
@@ -187,6 +189,7 @@ def test_a_provider_failure_gets_one_line_and_is_recorded(cli, provider):
     assert "The model does not exist" in cli("runs", "--status", "failed").stdout
 
 
+@pytest.mark.slow
 def test_import_and_help_load_no_model_library():
     script = """
 import sys, ampere, ampere.cli

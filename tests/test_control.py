@@ -167,6 +167,7 @@ async def test_a_timer_fires_once_across_restarts_and_processes(db):
         assert await heard_after(a, clock, 10**6) == ["ring"]
 
 
+@pytest.mark.slow
 async def test_a_repeating_timer_keeps_its_rhythm_collapses_missed_ticks_and_stops(db):
     clock = ManualClock()
     for seconds, ticks in ((9, 0), (1, 1), (105, 2), (5, 3)):

@@ -73,6 +73,7 @@ async def test_a_failing_subscriber_harms_neither_publisher_nor_neighbours():
     assert {*reasons} == {"plan raised SystemExit: no", "ZeroDivisionError: division by zero"}
 
 
+@pytest.mark.slow
 @pytest.mark.sqlite
 async def test_an_event_from_another_process_reaches_a_running_runtime(db):
     async with Runtime(db, agents=[Echo()]) as runtime:

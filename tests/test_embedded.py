@@ -47,6 +47,7 @@ async def test_it_streams_and_reports_usage():
     assert usage.input_tokens > 5 and usage.output_tokens > 1 and usage.cost == 0
 
 
+@pytest.mark.slow
 async def test_runs_at_the_same_time_each_get_their_own_answer():
     capitals = {"France": "Paris", "Italy": "Rome", "Japan": "Tokyo"}
     async with Runtime(":memory:", agents=[Chat()], model=MODEL) as runtime:

@@ -190,6 +190,7 @@ async def test_a_budget_and_a_revocation_hold_across_workers(url):
     assert (trace.tool_calls[0].status, clerk.done) == ("denied", [])
 
 
+@pytest.mark.slow
 async def test_an_idle_worker_is_told_of_a_job_and_need_not_look(url, monkeypatch):
     monkeypatch.setattr("ampere.runtime.fleet.jobs._POLL_SECONDS", 3600)
     async with Runtime(url, agents=[Echo()]) as runtime, asyncio.timeout(60):

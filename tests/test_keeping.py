@@ -78,6 +78,7 @@ async def test_a_live_log_is_backed_up_whole_and_another_log_is_never_added_to(d
     assert await events(tmp_path / "backup.db") == copied
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("harm", "fault"),
     [
@@ -115,6 +116,7 @@ async def test_rebuild_mends_a_projection_under_a_running_process(db, url):
         assert await runtime.runs() == before
 
 
+@pytest.mark.slow
 async def test_a_forgotten_key_is_in_none_of_the_databases_tables_files(cluster, url):
     agent = planning(lambda ctx: ctx.now(), key=lambda self, event: "ada")
     async with Runtime(url, agents=[agent]) as runtime:

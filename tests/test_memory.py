@@ -37,6 +37,7 @@ async def test_a_failure_is_recorded_as_an_outcome():
     assert (outcome["succeeded"], outcome["summary"]) == (False, "scripted: RuntimeError: down")
 
 
+@pytest.mark.slow
 async def test_one_keys_or_agents_memory_never_reaches_anothers_prompt(db):
     await run_once(Personal(), ["noted"], Said(text="ann: my kettle code is 4711"), db)
     for agent in (Personal(), Helper()):

@@ -90,6 +90,7 @@ async def test_each_surface_survives_a_restart_and_is_answered_from_elsewhere(
         ).output == f"Answer(status='answered', value={value!r}, text='because')"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("surface", "given", "fault"),
     [
@@ -159,7 +160,7 @@ async def test_the_first_answer_wins(db):
         results = await asyncio.gather(*answers, return_exceptions=True)
         await runtime.wait(run.id)
     assert (results.count(run.id), payer.paid) == (1, [1])
-    assert all("already answered" in str(result) for result in results if result)
+    assert all("already answered" in str(result) for result in results if result != run.id)
 
 
 async def test_an_approval_that_times_out_is_a_refusal(db):
@@ -195,6 +196,7 @@ async def test_a_question_can_be_dismissed():
         ).output == "Answer(status='dismissed', value=None, text='not mine')"
 
 
+@pytest.mark.slow
 async def test_a_waiting_run_holds_no_task_or_context():
     contexts = weakref.WeakSet()
 

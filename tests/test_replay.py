@@ -157,6 +157,7 @@ async def test_a_damaged_export_is_refused_and_never_passes(export, damage, mess
         replay(file, Clerk())
 
 
+@pytest.mark.slow
 async def test_importing_and_replaying_need_no_network(export):
     file = await export(Clerk(), [LOOK_UP, YES], A17)
     script = f"""

@@ -169,6 +169,7 @@ async def test_time_chance_and_caught_errors_are_the_same_after_a_restart(db):
     assert seen[0] == seen[1]
 
 
+@pytest.mark.slow
 async def test_a_call_that_the_agent_timed_out_is_not_made_again(db):
     async def hang(request):
         await asyncio.Event().wait()

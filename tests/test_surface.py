@@ -82,6 +82,7 @@ def test_the_public_names(module):
     assert all(hasattr(exported, name) for name in exported.__all__)
 
 
+@pytest.mark.slow
 def test_the_apps_use_only_the_public_api():
     sources = [*ROOT.glob("examples/ampere_*/**/*.py")]
     assert sources
@@ -92,6 +93,7 @@ def test_the_apps_use_only_the_public_api():
             assert ast.unparse(node.value) in ("self", "os") or node.attr.endswith("__"), node.attr
 
 
+@pytest.mark.slow
 def test_a_type_checker_sees_the_real_types(tmp_path):
     (tmp_path / "typed.py").write_text(TYPED)
     # Strict mode reports an `ignore` that is not needed, so the two mistakes must be found.

@@ -98,6 +98,7 @@ async def test_a_log_that_another_process_writes_is_followed_and_answered(page, 
         assert "value=False, text='too dear'" in (await runtime.get(run.id)).output
 
 
+@pytest.mark.slow
 async def test_tokens_show_as_they_come_even_if_the_page_opens_late(page, provider):
     class Chat(Agent[Said, str]): ...
 
@@ -318,6 +319,7 @@ async def test_a_run_says_when_no_process_has_it_and_a_tab_drops_what_is_forgott
         await expect(page.locator("main")).not_to_contain_text("marmalade")
 
 
+@pytest.mark.slow
 async def test_a_click_lands_though_the_list_changes_under_it(page):
     async with served(Clerk(), Echo(), model=ScriptedModel([YES])) as (runtime, url):
         run = await runtime.run(A17)

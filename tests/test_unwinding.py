@@ -177,6 +177,7 @@ async def test_a_branch_stopped_by_closing_does_not_wait_for_its_siblings_answer
     assert done == [1, 2]
 
 
+@pytest.mark.slow
 async def test_a_run_stopped_by_a_full_disk_goes_on_by_itself_and_frees_its_key(db):
     limit = resource.getrlimit(resource.RLIMIT_FSIZE)
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

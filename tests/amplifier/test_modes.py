@@ -180,6 +180,7 @@ async def test_wrong_inputs_are_refused_by_name(tmp_path):
                 amplifier.explore(*arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mode", "flag"),
     [
@@ -217,6 +218,7 @@ def test_the_advocate_reads_a_claim_as_windows_saves_it(tmp_path, provider):
     assert journalled(tmp_path)[-1]["metadata"]["claim"] == "Cafés are\nquiet."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
 def test_a_claim_in_another_encoding_is_refused_by_name(encoding, tmp_path):
     flags = "-m", "advocate", "--model", LOOPBACK

@@ -32,6 +32,7 @@ def cloud(*texts):
     return saying(texts or [GOOD], name="cloud")
 
 
+@pytest.mark.slow
 async def test_a_question_answered_well_becomes_a_reflex_and_is_checked_again_later(tmp_path):
     async with opened(tmp_path, model := saying([GOOD])) as amplifier:
         assert await routes(amplifier, EASY, 5) == ["local"] * 4 + ["reflex"]

@@ -64,6 +64,7 @@ async def test_three_declines_cost_trust_and_roll_every_condition_back(tmp_path)
     assert steered != first == last
 
 
+@pytest.mark.slow
 @pytest.mark.contract
 async def test_a_gain_earns_trust(tmp_path):
     async with opened(tmp_path, saying([*[NONSENSE] * 10, *PROSE])) as amplifier:

@@ -36,6 +36,7 @@ async def test_the_dashboard_follows_a_game_and_keeps_text_as_text(page, tmp_pat
         assert surface == counts | {"surface_id": "base.production", "applied": 0}
 
 
+@pytest.mark.slow
 async def test_a_person_changes_the_advice_in_the_inbox(page):
     async with engine(copilot=True) as game:
         asking = game.ask(view())

@@ -45,6 +45,7 @@ async def test_a_bad_answer_yields_the_native_choice_and_is_no_model_decision(se
     assert covered["brain"]["malformed"] == (why == "no valid output")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "fallback"),
     [
@@ -114,6 +115,7 @@ def test_no_input_yields_an_action_that_was_not_offered(offered, native, answers
     assert ids or orders.notes or (orders.degraded and native not in offered)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deadline", [1, 600])
 async def test_fifty_requests_to_a_hanging_model_each_get_one_answer_and_one_record(
     deadline, tmp_path

@@ -103,6 +103,7 @@ async def test_the_brains_choices_are_read_back_as_applied(db):
     assert result.scores != native.scores
 
 
+@pytest.mark.slow
 async def test_what_is_ordered_comes_to_pass():
     choose = preferring("Warriors", "Hurry production")
     _, sent = await played(Setup(SEED, 12), choose)
@@ -154,6 +155,7 @@ async def test_an_overwritten_choice_is_recorded_as_diverged():
         assert report["applied_item_name"] != report["intended_item_name"]
 
 
+@pytest.mark.slow
 async def test_a_choice_that_never_took_is_not_applied():
     result, sent = await played(Setup(SEED, 5), lambda view: "unit:199")
     assert result.tally.diverged == result.tally.decisions > 0 == result.tally.applied
@@ -267,6 +269,7 @@ async def test_a_save_carries_on_in_a_different_way_for_each_seed(save):
     assert await game(1) == await game(1) != await game(2)
 
 
+@pytest.mark.slow
 async def test_somebody_elses_save_can_be_played(save):
     text = gzip.decompress(save.read_bytes()).replace(b'"ampere"', b'"somebody"')
     save.write_bytes(text.replace(b'ai.level="Away"', b'ai.level="Hard"'))
@@ -274,6 +277,7 @@ async def test_somebody_elses_save_can_be_played(save):
     assert result.last_turn == 26 and result.tally.applied > 0
 
 
+@pytest.mark.slow
 async def test_a_changed_or_broken_save_is_refused(save):
     setup = Setup(1, 1, Save.at(save))
     text = gzip.decompress(save.read_bytes())
@@ -285,6 +289,7 @@ async def test_a_changed_or_broken_save_is_refused(save):
             await played(replace(setup, save=Save.at(save)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [

@@ -122,6 +122,7 @@ def test_check_refuses_the_wrong_brain_or_no_rules(tmp_path):
     assert status == 2 and "no game brain answers" in why
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["coverage", "records", "replay", "facts"])
 def test_a_missing_log_is_not_an_empty_one(name, tmp_path):
     done = gamebrain(tmp_path, name)

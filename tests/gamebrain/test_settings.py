@@ -27,6 +27,7 @@ def config(tmp_path):
     return tmp_path / "na.toml"
 
 
+@pytest.mark.slow
 def test_the_registry_has_77_surfaces(config):
     listed = ampere("gamebrain", "surfaces", "--json", cwd=config.parent).stdout.splitlines()
     rows = [json.loads(line) for line in listed]

@@ -363,6 +363,7 @@ async def test_all_that_is_filed_reaches_the_vault():
     assert len(filed) > 10 and filed == {f.name for f in Path("memory/ada/knowledge").iterdir()}
 
 
+@pytest.mark.slow
 async def test_a_reworded_summary_still_leads_back_to_where_it_began():
     retellings = iter(["A bird was seen.", "A bird was seen.", "The heron stood still."])
     model = thinking(
@@ -384,6 +385,7 @@ async def test_a_bid_that_a_crash_left_undecided_is_perceived_once():
     assert journal().count("A late result.") == 1
 
 
+@pytest.mark.slow
 async def test_a_fork_of_a_dry_mind_is_dry_and_needs_no_burst_to_have_ended():
     async with awake(mind(), thinking(), max_bursts=1) as watch:
         await watch.meditator.wait()

@@ -204,6 +204,7 @@ async def test_a_picture_is_drawn_through_the_relay(world, monkeypatch):
     assert (world.paths[0]["prompt"], world.paths[0]["size"]) == ("A weir. In ink.", "1024x1024")
 
 
+@pytest.mark.slow
 async def test_spending_slows_each_mind_by_itself_and_across_wakings():
     def member(name, budget):
         economy = f'<m-economy budget="{budget}" estInPrice="1" estOutPrice="2"/>'

@@ -70,6 +70,7 @@ async def test_a_flood_of_messages_is_heard_whole_and_in_order_within_the_bound(
     assert max(len(text_of(request)) for request in bursts(model)) < 16_000 + 1500 + 400
 
 
+@pytest.mark.slow
 async def test_neither_a_hanging_nor_a_failing_summary_holds_up_the_stream_or_loses_its_block():
     async with awake(mind(SMALL), thinking(wordy, Retell=forever)) as watch:
         await watch.seen("stream/boundary", 6)
@@ -114,6 +115,7 @@ async def test_a_stream_that_stalls_fails_and_the_pace_backs_off_until_one_succe
     assert "sent nothing for 1.5 s" in caplog.text and caplog.text.count("down") == 1
 
 
+@pytest.mark.slow
 async def test_bids_meet_a_threshold_a_rate_limit_and_a_regions_gain():
     def timer(name, salience):
         return f'<m-timeout name="{name}" timeout="0" salience="{salience}" prompt="{name}"/>'
@@ -248,6 +250,7 @@ async def test_an_urgent_message_cuts_speech_short_and_what_was_said_stays():
     assert f'🗣 "{watch.text("speech_fragment")}"' in journal()
 
 
+@pytest.mark.slow
 async def test_members_of_a_society_hear_one_another_and_keep_their_own_homes():
     file = written(
         """<m-society name="town" external-face="cy"><m-commons name="square" members="ada bo"/>
@@ -270,6 +273,7 @@ async def test_members_of_a_society_hear_one_another_and_keep_their_own_homes():
     assert all("going to sleep" in journal(f"town/{name}") for name in watch.meditator.members)
 
 
+@pytest.mark.slow
 async def test_every_run_of_a_mind_replays_without_a_model():
     async with awake("lighthouse", dry_run=True, max_bursts=12) as watch:
         await watch.meditator.wait()
