@@ -16,6 +16,7 @@ from ampere_amplifier import Amplifier
 from ampere_gamebrain import GameBrain
 from tests.amplifier.helpers import GOOD, saying, thoughts
 from tests.formats.program import AGENTS, MODEL, Settled
+from tests.formats.signatures import signatures
 from tests.meditator.helpers import lived, mind
 from tests.shop import ROOT, ampere
 
@@ -42,6 +43,13 @@ def statuses(request, db, monkeypatch):
     monkeypatch.chdir(db.parent)
     shutil.copy(LOGS / f"{request.param}.db", db)
     return json.loads((LOGS / f"{request.param}.json").read_text())
+
+
+def test_every_released_argument_field_and_flag_is_still_there():
+    today = signatures()
+    for line in (LOGS / "signatures.txt").read_text().splitlines():
+        name, _, words = line.partition(" =")
+        assert {*words.split()} <= {*today[name]}, name
 
 
 def test_the_logs_have_every_type_of_event():
