@@ -55,7 +55,7 @@ async def open_model(name: str) -> "HostedModel":
     info = _catalogue(model, provider)
     if provider.startswith("ollama"):  # or litellm would ask the server, and block the loop
         for kind in ("ollama", "ollama_chat"):
-            known = {"litellm_provider": kind, "mode": "chat", "supports_function_calling": True}
+            known = {"litellm_provider": kind, "mode": "chat"}
             _api.model_cost.setdefault(f"{kind}/{model}", known)
     return HostedModel(name, provider, info)
 
