@@ -27,7 +27,8 @@ NEVER_STORED = {"ampere.TextStreamed", "UnknownEvent"}
 
 def our_events(parent=Event):
     for kind in parent.__subclasses__():
-        if kind.__module__.partition(".")[0] in PACKAGES:
+        is_the_demos = kind.__module__.startswith("ampere.cli")
+        if kind.__module__.partition(".")[0] in PACKAGES and not is_the_demos:
             yield kind
             yield from our_events(kind)
 
