@@ -174,8 +174,9 @@ async def test_a_message_ends_a_wait():
             return ToolCall("spawn", {"language": "bash", "script": "sleep 600"})
         return ToolCall("wait", {"id": job_in(request)}) if request.step == 2 else "Stopped."
 
-    async with awake(agent("<m-jobs/><m-ws/>"), ScriptedModel(reply), grants=TERMINAL) as watch:
-        await watch.seen("agent/status", 2)
+    model = ScriptedModel(reply)
+    async with awake(agent("<m-jobs/><m-ws/>"), model, grants=TERMINAL) as watch:
+        await until(lambda: len(model.requests) == 2)  # or it could hear before it waits
         await watch.meditator.say("Never mind.")
         assert (await watch.seen("agent/answer"))["answer"] == "Stopped."
 
