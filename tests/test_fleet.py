@@ -175,7 +175,7 @@ async def test_a_budget_and_a_revocation_hold_across_workers(url):
 
     async with worker(models[0]) as first, worker(models[1]):
         await asyncio.gather(*(first.run(Said(text="go")) for _ in range(40)))
-    assert sum(len(m.requests) for m in models) == 25
+    assert all(model.requests for model in models) and sum(len(m.requests) for m in models) == 25
 
     async def revoked_meanwhile(request):
         await elsewhere.revoke("Clerk", "native_action:refund")
