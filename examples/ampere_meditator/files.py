@@ -13,10 +13,11 @@ LARGEST_BYTES = 1_000_000
 
 def read_text(file: Path, largest: int = LARGEST_BYTES) -> str:
     with suppress(OSError):  # `reading` names the cause
-        if file.stat().st_size > largest and file.is_file():
-            raise LimitError(f"{file} is over the limit of {largest:,} bytes")
+        size = file.stat().st_size
         if not file.is_file():
             raise UsageError(f"{file} is not a file")
+        if size > largest:
+            raise LimitError(f"{file} is over the limit of {largest:,} bytes")
     with reading(file) as text:
         if "\0" in text:
             raise UnicodeError
