@@ -1,8 +1,8 @@
 """Agents that can be watched, stopped, resumed and trusted.
 
 The public API is the `__all__` of this module and of `ampere.arcs`, `ampere.cli`,
-`ampere.config`, `ampere.events`, `ampere.plugins`, `ampere.projections`, `ampere.surfaces`,
-`ampere.testing` and `ampere.ui`. Everything else may change.
+`ampere.config`, `ampere.events`, `ampere.models`, `ampere.plugins`, `ampere.projections`,
+`ampere.surfaces`, `ampere.testing` and `ampere.ui`. Everything else may change.
 """
 
 from ampere.bus.attachment import Attachment
@@ -21,7 +21,7 @@ from ampere.errors import (
     UsageError,
 )
 from ampere.limits import Limits
-from ampere.plugins.tools import tool
+from ampere.plugins.decorator import tool
 from ampere.projections.trace import ToolUse
 from ampere.propel.agent import Agent
 from ampere.propel.context import Context
@@ -29,7 +29,7 @@ from ampere.propel.phases import Lesson, Observation, Outcome, Perception, Plan,
 from ampere.propel.sparks import Spark
 from ampere.runtime.results import Question, Run
 from ampere.runtime.runtime import Runtime, run_sync
-from ampere.runtime.streaming import Text
+from ampere.runtime.streaming import Partial, Text, Thinking
 
 __all__ = [
     "Agent",
@@ -47,6 +47,7 @@ __all__ = [
     "NotFoundError",
     "Observation",
     "Outcome",
+    "Partial",
     "Perception",
     "Plan",
     "Question",
@@ -58,6 +59,7 @@ __all__ = [
     "Spark",
     "StorageError",
     "Text",
+    "Thinking",
     "ToolError",
     "ToolRequest",
     "ToolUse",

@@ -6,11 +6,15 @@ from pydantic import ValidationError
 
 
 class AmpereError(Exception):
-    """The base of everything Ampere raises."""
+    """The base of everything Ampere raises. `code` becomes `Run.code` if it fails a run."""
+
+    code = "error"
 
 
 class UsageError(AmpereError):
     """A definition, argument or input is wrong."""
+
+    code = "usage"
 
 
 class NotFoundError(UsageError):
@@ -19,6 +23,8 @@ class NotFoundError(UsageError):
 
 class LimitError(AmpereError):
     """Something went past one of the stated limits."""
+
+    code = "limit"
 
 
 class StorageError(AmpereError):
@@ -30,11 +36,23 @@ class ConflictError(StorageError):
 
 
 class ModelError(AmpereError):
-    """A model gave no usable reply."""
+    """A model gave no usable reply. docs/models.md lists the codes.
+
+    The relay tries again after "unavailable" and "rate_limited", in `retry_after` seconds if given.
+    """
+
+    def __init__(
+        self, *args: object, code: str = "model", retry_after: float | None = None
+    ) -> None:
+        super().__init__(*args)
+        self.code = code
+        self.retry_after = retry_after
 
 
 class ToolError(AmpereError):
     """A tool or step failed, or was not allowed to run."""
+
+    code = "tool"
 
 
 class DivergenceError(AmpereError):
@@ -46,6 +64,10 @@ class DivergenceError(AmpereError):
         self.diff = diff
         if diff:
             self.add_note(diff)
+
+
+def code_of(error: BaseException) -> str:
+    return error.code if isinstance(error, AmpereError) else AmpereError.code
 
 
 def needs_extra(what: str, extra: str) -> str:
@@ -67,5 +89,8 @@ def describe(error: BaseException, hide: Callable[[str], str] = str) -> str:
 
 
 def storable(text: str) -> str:
-    """Spell out lone surrogates, which UTF-8 cannot hold."""
-    return text.encode(errors="backslashreplace").decode()
+    """Spell out lone surrogates, which UTF-8 cannot hold. A pair becomes its character."""
+    if text.isascii():
+        return text
+    paired = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    return paired.encode(errors="backslashreplace").decode()

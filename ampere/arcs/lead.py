@@ -11,9 +11,9 @@ from ampere.arcs.casting import terminal
 from ampere.arcs.flow import Flow
 from ampere.arcs.handovers import Assignment, Goal, Report
 from ampere.errors import ToolError, UsageError
+from ampere.plugins.decorator import tool
 from ampere.plugins.permissions import FileRead, FileWrite
 from ampere.plugins.terminal import CommandResult, Terminal
-from ampere.plugins.tools import tool
 from ampere.propel.agent import Agent
 from ampere.propel.context import Context
 from ampere.propel.phases import Lesson, Observation, Outcome, Perception, Plan, clip

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ampere.arcs.handovers import Assignment, Breakdown, Turn, Verdict
 from ampere.propel.agent import Agent
 from ampere.propel.context import Context
+from ampere.propel.editions import output_in
 from ampere.propel.phases import Lesson, Outcome, Perception
 from ampere.relay.shape import shape_of
 
@@ -30,6 +31,7 @@ class Member(Agent[Assignment | Turn, Output]):
     async def perceive(self, ctx: Context[Assignment | Turn]) -> Perception:
         at_work = isinstance(trigger := ctx.trigger, Assignment)
         output = shape_of(GIVES[trigger.wants] if isinstance(trigger, Assignment) else str)
+        output = output_in(ctx._journal.recording.edition, output)
         ctx._brief = replace(ctx._brief, output=output, tools=at_work)
         return Perception(str(ctx.trigger))
 

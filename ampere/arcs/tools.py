@@ -8,9 +8,9 @@ from ampere.arcs.blockers import Blocker, Escalation
 from ampere.arcs.board import Board
 from ampere.arcs.meetings import Sitting, whom
 from ampere.errors import LimitError, ToolError
+from ampere.plugins.decorator import tool
 from ampere.plugins.permissions import NativeAction
 from ampere.plugins.plugin import Manifest, Plugin
-from ampere.plugins.tools import tool
 from ampere.propel.context import Context
 
 _MOST_SHOWN = 50

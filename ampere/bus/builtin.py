@@ -5,13 +5,13 @@ A field that is `None` is not stored, so every field that can be `None` defaults
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import JsonValue
+from pydantic import BeforeValidator, JsonValue
 
 from ampere.bus.attachment import Attachment
 from ampere.bus.event import Builtin
-from ampere.bus.messages import Message, ToolSchema, Trim, Usage
+from ampere.bus.messages import Citation, Message, ToolSchema, Trim, Usage
 
 # The log
 
@@ -59,6 +59,7 @@ class RunStarted(Builtin):
     trigger: str
     origin: Origin | None = None
     asker: str | None = None  # the run that waits for this one's output
+    edition: int = 1  # of the default behaviour, which the run keeps
 
 
 class RunResumed(Builtin):
@@ -80,10 +81,12 @@ class RunEnded(Builtin):
 
 class RunCompleted(RunEnded):
     output: str | None = None  # the id of the output event
+    incomplete: bool | None = None
 
 
 class RunFailed(RunEnded):
     reason: str
+    code: str = "unknown"  # as it is for a run that failed before codes were stored
 
 
 class RunCancelled(RunEnded):
@@ -121,6 +124,7 @@ class CallRefused(Builtin):
 
     kind: str
     error: str
+    code: str | None = None
 
 
 class CallGivenUp(Builtin):
@@ -155,6 +159,11 @@ class ValueRead(Builtin):
 # Models
 
 SUPPLIED = "supplied"  # stands for the model where a fork was given the reply
+
+# An unknown cost is not stored, and must not read back as the field's default of 0.
+StoredUsage = Annotated[
+    Usage, BeforeValidator(lambda it: {"cost": None} | it if isinstance(it, dict) else it)
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -200,20 +209,29 @@ class BudgetCharged(Builtin):
 
 class TextEmbedded(Builtin):
     model: str
-    usage: Usage
+    usage: StoredUsage
 
 
 class ModelReplied(CallEnded):
     model: str | None = None  # none for a reply that a fork was given
     message: Message
-    usage: Usage
+    usage: StoredUsage
     finish: str
+    thinking: str | None = None
+    searches: tuple[str, ...] | None = None
+    citations: tuple[Citation, ...] | None = None
 
 
 class ModelFailed(CallEnded):
-    """`partial` is the incomplete text that had been streamed. `passed_on` is to another try."""
+    """`partial` is the incomplete text that had been streamed. `passed_on` is to another try.
+
+    A failure that `model` may have billed has `usage`.
+    """
 
     error: str
+    code: str | None = None
+    model: str | None = None
+    usage: StoredUsage | None = None
     partial: str | None = None
     interrupted: bool | None = None
     passed_on: bool | None = None
@@ -244,18 +262,23 @@ class ModelCalled(CallStarted):
     queued: float | None = None  # seconds, for the provider's limits
 
     def abandoned(self, reason: str) -> CallEnded:
-        return ModelFailed(error=reason, interrupted=True)
+        return ModelFailed(error=reason, model=self.model, usage=Usage(cost=None), interrupted=True)
 
 
 class ModelRetried(CallNote):
+    """A try that `model` may have billed has `usage`."""
+
     error: str
+    model: str | None = None
+    usage: StoredUsage | None = None
     partial: str | None = None
 
 
 class TextStreamed(Builtin):
-    """A reply's text so far. Sent to live subscribers that name this type, and never stored."""
+    """A reply so far. Sent to live subscribers that name this type, and never stored."""
 
     text: str
+    thinking: str | None = None
 
 
 # Tools

@@ -66,12 +66,17 @@ class ToolSchema:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """What model calls consumed. `cost` is in US dollars, and `None` when a price is unknown."""
+    """What model calls consumed. `cost` is in US dollars, and `None` when it is unknown.
+
+    `cached_tokens` are among the input tokens, and `reasoning_tokens` among the output tokens.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = 0.0
     watts: float = 0.0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -79,14 +84,31 @@ class Usage:
             self.output_tokens + other.output_tokens,
             None if self.cost is None or other.cost is None else self.cost + other.cost,
             self.watts + other.watts,
+            self.cached_tokens + other.cached_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
         )
 
 
 @dataclass(frozen=True, slots=True)
+class Citation:
+    """A source that a provider's own tool found. `text` is the passage cited, where it is given."""
+
+    url: str = ""
+    title: str = ""
+    text: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Reply:
-    """A model's text. `finish` is "length" if it was cut off."""
+    """A model's text. `finish` is "length" if it was cut off.
+
+    `searches` are the queries that the provider's own tools ran.
+    """
 
     text: str
     model: str
     usage: Usage
     finish: str
+    thinking: str = ""
+    searches: tuple[str, ...] = ()
+    citations: tuple[Citation, ...] = ()

@@ -12,7 +12,7 @@ from ampere.cli.live import shown_live
 from ampere.cli.reading import show_trace
 from ampere.cli.session import DEFAULT_DB, FAILED, Db, ModelName, db_option
 from ampere.cli.terminal import complain, say
-from ampere.relay.relay import TINY_MODEL
+from ampere.relay.model import TINY_MODEL
 from ampere.runtime.runtime import Runtime
 
 LETTERS = (
@@ -45,7 +45,7 @@ async def demo(
             )
         )
     async with Runtime(db, agents=[mailroom.Clerk(), mailroom.Writer()], model=model) as runtime:
-        await runtime._engine.world.relay.open(model)  # fail, or download, before the first letter
+        await runtime._engine.world.relay.load(model)  # fail, or download, before the first letter
         for letter in letters or LETTERS:
             say("\n", ("Letter: ", "bold"), letter)
             async with shown_live(runtime):

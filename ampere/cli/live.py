@@ -118,6 +118,8 @@ class _View:
 
     def _stream(self, record: Record, call: tuple[str, str | None]) -> None:
         text, shown = record.expect(builtin.TextStreamed).text, self._streamed.get(call, "")
+        if text == shown:  # only its reasoning has grown
+            return
         if not text.startswith(shown):
             shown, self._writing = "", self._writing and ("", None)
         if self._writing != call:

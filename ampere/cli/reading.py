@@ -19,8 +19,8 @@ from ampere.errors import UsageError, describe
 from ampere.projections.comparison import compare
 from ampere.projections.runs import Status
 from ampere.projections.trace import Trace
-from ampere.relay.chat import write_messages
 from ampere.relay.prompts import as_data
+from ampere.relay.providers.chat import write_messages
 from ampere.runtime.results import Run
 from ampere.runtime.runtime import Runtime
 

@@ -29,7 +29,10 @@ async def spend(
     if not keys or not set(keys) <= set(_KEYS):
         raise UsageError(f"--by takes any of {', '.join(_KEYS)}, not {by!r}")
     async with reading(db, config or default_config()) as runtime:
-        spent, budgets = await runtime.spend(since), await runtime._engine.world.admission.used()
+        spent, budgets = (
+            await runtime.spend(since),
+            await runtime._engine.world.relay.budgets_used(),
+        )
 
     def group(row: Spend) -> list[str]:
         return [getattr(row, key) for key in keys]

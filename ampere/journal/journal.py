@@ -16,7 +16,7 @@ from ampere.bus.attachment import Mentioned
 from ampere.bus.codec import Codec
 from ampere.bus.event import Event
 from ampere.bus.plain import with_sets_sorted
-from ampere.errors import AmpereError, DivergenceError, StorageError, UsageError, describe
+from ampere.errors import AmpereError, DivergenceError, StorageError, UsageError, code_of, describe
 from ampere.journal.calls import PHASES, Scope, current_scope, phase_of
 from ampere.journal.compare import diff, noun
 from ampere.journal.pen import Pen
@@ -83,8 +83,8 @@ class Journal:
                 raise
             # The agent may catch this and go on, so every later reading must raise the same.
             kind = next((name for name, kind in _ERRORS.items() if isinstance(error, kind)), "")
-            refusal = self.pen.write(builtin.CallRefused(kind=kind, error=describe(error)), call)
-            raise _as_error(refusal.expect(builtin.CallRefused)) from error
+            refusal = builtin.CallRefused(kind=kind, error=describe(error), code=code_of(error))
+            raise _as_error(self.pen.write(refusal, call).expect(builtin.CallRefused)) from error
         finally:
             scope.busy = False
 
@@ -286,4 +286,6 @@ def _urgency(error: BaseException) -> int:
 
 
 def _as_error(refusal: builtin.CallRefused) -> AmpereError:
-    return _ERRORS.get(refusal.kind, AmpereError)(refusal.error)
+    error = _ERRORS.get(refusal.kind, AmpereError)(refusal.error)
+    error.code = refusal.code or error.code
+    return error

@@ -14,7 +14,7 @@ from ampere.bus.record import RUN, Record
 from ampere.bus.writer import Fate
 from ampere.errors import StorageError, UsageError
 from ampere.journal.calls import encloses
-from ampere.journal.recording import ENDS, STARTS, Recording
+from ampere.journal.recording import EDITION, ENDS, STARTS, Recording
 from ampere.journal.signals import Hindered, Stopped
 
 # The secrets that the running tool can see, as they would be spelt in a payload.
@@ -59,11 +59,12 @@ class Pen:
         key: str | None,
         origin: builtin.Origin | None = None,
         inherited: Sequence[Record] = (),
+        edition: int = EDITION,
     ) -> "Pen":
         """Begin a run. Its first event is the claim, which only one process can store."""
         asker = trigger.run if trigger.to and not origin else None
         first = bus.codec.record(
-            builtin.RunStarted(trigger=trigger.type, origin=origin, asker=asker),
+            builtin.RunStarted(trigger=trigger.type, origin=origin, asker=asker, edition=edition),
             RUN + run_id,
             1,
             bus.now(),
@@ -145,8 +146,8 @@ class Pen:
     def has_readers(self) -> bool:
         return self.bus.has_text_readers(self.recording.id, self.recording.started.fork)
 
-    def show_text(self, text: str, call: str) -> None:
-        self.bus.show_text(self._record(builtin.TextStreamed(text=text), 0, call))
+    def show_text(self, so_far: builtin.TextStreamed, call: str) -> None:
+        self.bus.show_text(self._record(so_far, 0, call))
 
     def end_text(self, call: str) -> None:
         self.bus.texts.pop((self.recording.started.stream, call), None)

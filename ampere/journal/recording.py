@@ -13,6 +13,8 @@ from ampere.bus.registry import Registry
 from ampere.errors import StorageError, UsageError
 from ampere.journal.calls import REQUEST, encloses, is_independent
 
+EDITION = 2  # that new runs record; `propel/editions.py` has what earlier ones did differently
+
 EFFECTS = (builtin.ModelCalled, builtin.ToolCalled, builtin.QuestionAsked, builtin.AgentAsked)
 STARTS, ENDS, _NOTES = (
     frozenset(Registry().names(kind))
@@ -91,6 +93,21 @@ class Recording:
         if own[0].fork and own[0].payload and (origin := own[0].expect(builtin.RunStarted).origin):
             inherited = cls.load(log, origin.run, origin.through).before(origin.at)
         return cls(trigger, own, inherited, log.stream(CONTROL + run_id))
+
+    @property
+    def edition(self) -> int:
+        return self.started.expect(builtin.RunStarted).edition
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether the last word before Learn was a model's reply that had been cut off."""
+        for record in reversed(self.records):
+            if record.phase != "learn":
+                if record.is_a(builtin.ModelCalled):
+                    break
+                if record.is_a(builtin.ModelReplied) and (record.data or {})["finish"] == "length":
+                    return True
+        return False
 
     @property
     def resumes(self) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 from ampere.bus.attachment import Attachment
 from ampere.bus.messages import Message
 from ampere.errors import UsageError
-from ampere.relay.chat import read_calls
+from ampere.relay.providers.chat import read_calls
 
 _ROLES = {"developer": "system"} | {r: r for r in ("system", "user", "assistant", "tool")}
 _DATA_URL = re.compile(r"data:([^;,]+);base64,(.*)", re.DOTALL)

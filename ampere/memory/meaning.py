@@ -11,17 +11,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from ampere.bus import builtin
-from ampere.bus.builtin import Amount
 from ampere.bus.bus import Bus
-from ampere.bus.messages import Message
 from ampere.errors import ModelError
 from ampere.memory.knowledge import Knowledge, entries, is_current, vectors
 from ampere.projections.projector import Projector
-from ampere.relay.admission import Admission, amount_of, usage_of
-from ampere.relay.model import NEEDS_EMBEDDINGS, LateError, ModelReply, ModelRequest
+from ampere.relay.model import NEEDS_EMBEDDINGS
 from ampere.relay.relay import Relay
-from ampere.relay.router import Router
-from ampere.relay.shape import shape_of
 
 _NEW_A_RECALL = 256
 _MOST_CHARACTERS = 2000
@@ -30,19 +25,15 @@ _LEAST_COSINE = 0.2
 
 
 class Meaning:
-    def __init__(
-        self, bus: Bus, projector: Projector, relay: Relay, router: Router, admission: Admission
-    ) -> None:
+    def __init__(self, bus: Bus, projector: Projector, relay: Relay) -> None:
         self._bus = bus
         self._projector = projector
         self._relay = relay
-        self._router = router
-        self._admission = admission
         self._underway: set[str] = set()
 
     @property
     def model(self) -> str | None:
-        return self._router.config.embeddings
+        return self._relay.config.embeddings
 
     async def nearest(
         self, model: str, text: str, spaces: Collection[str], agent: str, run: str | None
@@ -63,7 +54,8 @@ class Meaning:
         self._underway.update(row.id for row in new)
         try:
             texts = [text, *(f"{row.situation} {row.lesson}" for row in new)]
-            asked, *made = await self._embed(model, texts, agent, run)
+            texts = [text[:_MOST_CHARACTERS] for text in texts]
+            asked, *made = map(_pack, await self._relay.embed(model, texts, agent, run))
             await asyncio.gather(
                 *(self._keep(model, *pair) for pair in zip(new, made, strict=True))
             )
@@ -81,32 +73,6 @@ class Meaning:
             return {found[i].position: float(cosines[i]) for i in best}
 
         return await self._projector.read(compare, Knowledge)
-
-    async def _embed(
-        self, model: str, texts: Sequence[str], agent: str, run: str | None
-    ) -> list[bytes]:
-        """Gated, limited and budgeted like any other call."""
-        texts = [text[:_MOST_CHARACTERS] for text in texts]
-        router = self._router
-        choice = await router.describe(model, "embeddings", {}, router.config)
-        messages = [Message("user", text) for text in texts]
-        request = ModelRequest("", messages, (), shape_of(str), {}, run or "", agent, 0)
-        permit = await self._admission.open(choice.for_embedding(), request, 0, lambda: None)
-        used = None
-        try:
-            embedded = await self._relay.embed(model, texts, choice.settings)
-            usage = usage_of(ModelReply(messages[0], embedded.tokens, 0, embedded.cost), choice)
-            used = amount_of(usage)
-        except ModelError as error:
-            used = None if isinstance(error, LateError) else Amount(calls=1)
-            raise
-        finally:
-            self._admission.close(permit, used)
-        spent = builtin.TextEmbedded(model=model, usage=usage)
-        await self._bus.append(f"embedding:{secrets.token_hex(10)}", 1, spent, agent=agent)
-        if len(embedded.vectors) != len(texts):
-            raise ModelError(f"{model} gave {len(embedded.vectors)} vectors for {len(texts)} texts")
-        return [_pack(vector) for vector in embedded.vectors]
 
     async def _keep(self, model: str, row: Any, vector: bytes) -> None:
         event = builtin.KnowledgeEmbedded(entry=row.id, model=model, vector=vector)

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from ampere.bus.attachment import Attachment
 from ampere.errors import ToolError, describe
+from ampere.plugins.decorator import tool
 from ampere.plugins.gate import Denied
 from ampere.plugins.permissions import NetworkDomain
 from ampere.plugins.plugin import Manifest, Plugin
-from ampere.plugins.tools import ToolContext, tool
+from ampere.plugins.tools import ToolContext
 
 if TYPE_CHECKING:
     import httpx

@@ -11,9 +11,10 @@ from typing import Annotated, TypeVar
 from pydantic import Field
 
 from ampere.errors import AmpereError, ToolError
+from ampere.plugins.decorator import tool
 from ampere.plugins.permissions import FileAccess, FileRead, FileWrite
 from ampere.plugins.plugin import Manifest, Plugin
-from ampere.plugins.tools import ToolContext, tool
+from ampere.plugins.tools import ToolContext
 
 A = TypeVar("A", bound=FileAccess)
 

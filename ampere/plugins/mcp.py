@@ -64,7 +64,11 @@ class McpServers:
         self._connections: dict[Mcp, Connection] = {}
 
     def is_ready(self, server: Mcp) -> bool:
-        return server in self._connections and self._connections[server].is_up
+        connection = self._connections.get(server)
+        return connection is not None and connection.is_up and not connection.is_stale
+
+    def instructions(self, server: Mcp) -> str:
+        return self._connections[server].instructions if server in self._connections else ""
 
     async def tools(self, server: Mcp) -> Mapping[str, Tool]:
         """Raises `ToolError` if the server cannot be reached."""

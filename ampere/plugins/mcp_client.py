@@ -5,23 +5,24 @@ import base64
 import logging
 import re
 import tempfile
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import IO, Any
 
 import httpx2
-import jsonschema
-import referencing
 from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
+from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import SessionNotFoundError
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from ampere.bus.attachment import Attachment
 from ampere.bus.messages import ToolSchema
 from ampere.errors import ToolError, describe
+from ampere.journal.calls import derive_id
 from ampere.plugins.mcp import Mcp
-from ampere.plugins.tools import Policy, Tool
+from ampere.plugins.tools import Policy, SchemaTool, Tool
 
 logger = logging.getLogger("ampere")
 
@@ -39,6 +40,9 @@ class Connection:
         self._hang_up = asyncio.Event()
         self._failure = ""
         self._retry_at = 0.0
+        self._listing = asyncio.Lock()
+        self.is_stale = False
+        self.instructions = ""
 
     @property
     def is_up(self) -> bool:
@@ -55,6 +59,9 @@ class Connection:
         await self._settled.wait()
         if not self.is_up:
             raise ToolError(self._failure)
+        async with self._listing:
+            if self.is_stale and self._client:
+                await self._list_again(self._client)
         return self._tools
 
     async def close(self) -> None:
@@ -72,7 +79,12 @@ class Connection:
             try:
                 async with asyncio.timeout(seconds) as deadline, AsyncExitStack() as stack:
                     transport = await self._transport(stack, complaints)
-                    client = await stack.enter_async_context(Client(transport))
+                    client = await stack.enter_async_context(
+                        # A result that the tool has worked for is not lost to its output schema.
+                        Client(transport, message_handler=self._hear, validate_tool_results=False)
+                    )
+                    await self._subscribe(client, stack)
+                    self.instructions = client.instructions or ""
                     self._tools = await self._list(client)
                     deadline.reschedule(None)
                     self._client = client
@@ -101,11 +113,40 @@ class Connection:
         return stdio_client(parameters, complaints)
 
     async def _list(self, client: Client) -> dict[str, Tool]:
-        pages = [await client.list_tools()]
+        self.is_stale = False
+        pages = [await client.list_tools(cache_mode="refresh")]
         while cursor := pages[-1].next_cursor:
             pages.append(await client.list_tools(cursor=cursor))
-        tools = (_RemoteTool(self, self._server, tool) for page in pages for tool in page.tools)
-        return {tool.name: tool for tool in tools}
+        listed = [tool for page in pages for tool in page.tools]
+        names = _offered_names(self._server.manifest.id, [tool.name for tool in listed])
+        return {
+            name: _remote_tool(self, self._server, name, tool)
+            for name, tool in zip(names, listed, strict=True)
+        }
+
+    async def _list_again(self, client: Client) -> None:
+        try:
+            async with asyncio.timeout(self._server.connect_seconds):
+                self._tools = await self._list(client)
+        except Exception as error:  # the tools that it had are better than none
+            name = self._server.manifest.id
+            logger.warning("cannot list the tools of %s again: %s", name, _cause(error))
+
+    async def _hear(self, message: object) -> None:
+        self.is_stale |= isinstance(message, types.ToolListChangedNotification)
+
+    async def _subscribe(self, client: Client, stack: AsyncExitStack) -> None:
+        """From the protocol of July 2026 on, a server tells only those who ask."""
+
+        async def follow() -> None:
+            with suppress(SubscriptionLost):
+                async for _ in changes:
+                    self.is_stale = True
+
+        if (tools := client.server_capabilities.tools) and tools.list_changed:
+            with suppress(ListenNotSupportedError, MCPError):
+                changes = await stack.enter_async_context(client.listen(tools_list_changed=True))
+                stack.callback(asyncio.create_task(follow()).cancel)
 
     async def call(self, name: str, arguments: dict[str, Any], *, again: bool = False) -> object:
         await self.tools()
@@ -129,35 +170,49 @@ class Connection:
             raise ToolError("\n".join(texts) or f"{name} failed")
         if not parts:
             return result.structured_content
+        if (structured := result.structured_content) and not _repeats(texts, structured):
+            texts.append(text := to_json(structured).decode())
+            parts.append(text)
         return "\n".join(texts) if len(texts) == len(parts) else parts
 
 
-class _RemoteTool(Tool):
-    def __init__(self, connection: Connection, server: Mcp, listed: types.Tool) -> None:
-        async def call(**arguments: Any) -> Any:
-            return await connection.call(listed.name, arguments)
+def _remote_tool(connection: Connection, server: Mcp, name: str, listed: types.Tool) -> Tool:
+    async def call(**arguments: Any) -> Any:
+        return await connection.call(listed.name, arguments)
 
-        hints = (listed.annotations if server.trust_hints else None) or types.ToolAnnotations()
-        self.function, self.plugin = call, server.manifest.id
-        self.name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{self.plugin}_{listed.name}")[:64]
-        self.schema = ToolSchema(self.name, listed.description or "", listed.input_schema)
-        self.policy = Policy(
-            tuple(server.manifest.requires),
-            bool(hints.idempotent_hint),
-            bool(hints.read_only_hint),
-            server.approval,
-        )
+    hints = (listed.annotations if server.trust_hints else None) or types.ToolAnnotations()
+    policy = Policy(
+        tuple(server.manifest.requires),
+        bool(hints.idempotent_hint),
+        bool(hints.read_only_hint),
+        server.approval,
+    )
+    tool = SchemaTool(call, ToolSchema(name, listed.description or "", listed.input_schema), policy)
+    tool.plugin = server.manifest.id
+    return tool
 
-    def validate(self, arguments: str, context: object = None) -> dict[str, Any]:
-        given = from_json(arguments.strip() or "{}", allow_inf_nan=False)
-        if not isinstance(given, dict):
-            raise ValueError("they must be a JSON object")
+
+def _offered_names(plugin: str, listed: Sequence[str]) -> list[str]:
+    """Names that every provider takes. Two that would come out alike each end in their hash."""
+    whole = [f"{plugin}_{name}" for name in listed]
+    plain = [re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] for name in whole]
+    uses = Counter(plain)
+    return [
+        name if uses[name] == 1 or name == given else f"{name[:55]}_{derive_id(given)[:8]}"
+        for given, name in zip(whole, plain, strict=True)
+    ]
+
+
+def _repeats(texts: Sequence[str], structured: object) -> bool:
+    """Whether the text says all that the structured result does, as the protocol advises."""
+    said: list[object] = []
+    for text in texts:
         try:
-            # An empty registry, or a `$ref` in the server's schema would be fetched.
-            jsonschema.validate(given, self.schema.parameters, registry=referencing.Registry())
-        except jsonschema.ValidationError as error:
-            raise ValueError(error.message) from None
-        return given
+            said.append(from_json(text))
+        except ValueError:
+            said.append(text)
+    forms = [*said, *texts, said, list(texts)]
+    return structured in forms or structured in [{"result": form} for form in forms]
 
 
 def _read(block: types.ContentBlock) -> str | Attachment:

@@ -9,9 +9,9 @@ from os import PathLike
 from pathlib import Path
 
 from ampere.errors import ToolError
+from ampere.plugins.decorator import tool
 from ampere.plugins.permissions import FileRead, FileWrite, NativeAction
 from ampere.plugins.plugin import Manifest, Plugin
-from ampere.plugins.tools import tool
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
 _STARTED = b"started\n"

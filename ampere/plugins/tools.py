@@ -4,10 +4,11 @@ import copy
 import inspect
 import re
 import typing
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar, overload
+from types import GenericAlias
+from typing import Any
 
 from pydantic import (
     BaseModel,
@@ -25,13 +26,14 @@ from ampere.bus.attachment import Mentioned, Sources
 from ampere.bus.builtin import ToolFinished
 from ampere.bus.messages import ToolSchema
 from ampere.errors import ToolError, UsageError, describe
+from ampere.plugins.json_text import validate_decoding
 from ampere.plugins.permissions import Derived, Permission
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 Approval = bool | Callable[..., bool]
 
-_MARK = "__ampere_tool__"
+MARK = "__ampere_tool__"
+SCHEMA = "__ampere_schema__"
+_GENERATORS = (Iterator, Generator, AsyncIterator, AsyncGenerator)
 _ARGUMENTS = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
@@ -61,44 +63,32 @@ class Policy:
         return self.idempotent or self.read_only
 
 
-@overload
-def tool(function: F, /) -> F: ...
-@overload
-def tool(
-    *,
-    requires: Iterable[Permission | Derived] = (),
-    idempotent: bool = False,
-    read_only: bool = False,
-    approval: Approval = False,
-    approval_timeout: float | None = None,
-    timeout: float | None = None,
-) -> Callable[[F], F]: ...
-def tool(function: F | None = None, /, **options: Any) -> F | Callable[[F], F]:
-    """Offer a method or function to the model. Its docstring and annotations describe it.
-
-    requires: permissions the agent must hold. `Kind.of(function)` derives one from the arguments.
-    idempotent: safe to run again after a crash.
-    read_only: changes nothing, so it is idempotent and a fork need not ask first.
-    approval: ask a person first; always, or when a function of the arguments says so.
-    approval_timeout: seconds after which an unanswered approval counts as a refusal.
-    timeout: seconds the tool may take.
-    """
-    requires = options.pop("requires", ())
-    if isinstance(requires, str | Permission | Derived):
-        raise UsageError(f"`requires` takes a list of permissions: requires=[{requires!r}]")
-    required = (p if isinstance(p, Derived) else Permission.parse(p) for p in requires)
-    policy = Policy(tuple(required), **options)
-
-    def mark(marked: F) -> F:
-        setattr(marked, _MARK, policy)
-        return marked
-
-    return mark if function is None else mark(function)
-
-
 def policy_of(function: object) -> Policy | None:
-    policy = getattr(function, _MARK, None)
+    policy = getattr(function, MARK, None)
+    if policy is None and isinstance(function, partial):
+        return policy_of(function.func)
     return policy if isinstance(policy, Policy) else None
+
+
+def name_of(function: object) -> str:
+    """Never its `repr`, which shows what a `partial` has bound."""
+    if isinstance(function, partial) and not hasattr(function, "__name__"):
+        return name_of(function.func)
+    return getattr(function, "__name__", f"a {type(function).__name__} object")
+
+
+def _unbound(function: Callable[..., Any]) -> "partial[Any]":
+    """One `partial` of the innermost function, however many are around it, or none."""
+    if not isinstance(function, partial):
+        return partial(function)
+    inner = _unbound(function.func)
+    return partial(inner.func, *inner.args, *function.args, **inner.keywords | function.keywords)
+
+
+def tool_for(function: Callable[..., Any]) -> "Tool":
+    if schema := getattr(function, SCHEMA, None):
+        return SchemaTool(function, schema, policy_of(function) or Policy())
+    return Tool(function)
 
 
 def marked_methods(owner: object) -> list[Callable[..., Any]]:
@@ -111,7 +101,7 @@ def marked_methods(owner: object) -> list[Callable[..., Any]]:
     }
     methods = {name: method for name in policies if callable(method := getattr(owner, name))}
     for name, method in methods.items():
-        setattr(getattr(method, "__func__", method), _MARK, policies[name])
+        setattr(getattr(method, "__func__", method), MARK, policies[name])
     return list(methods.values())
 
 
@@ -130,35 +120,35 @@ class Tool:
         self.function, self.plugin = function, plugin
         own = policy_of(function) or Policy()
         self.policy = replace(own, requires=tuple(dict.fromkeys([*requires, *own.requires])))
-        self.name: str = getattr(function, "__name__", repr(function))
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
-            raise UsageError(
-                f"{self.name} cannot name a tool: use up to 64 ASCII letters and digits"
-            )
+        self.name = checked_name(name_of(function))
+        self._bound = _unbound(function)
         self._names: dict[str, str] = {}
         try:
             self._arguments = self._read_signature(
-                typing.get_type_hints(function, include_extras=True)
+                typing.get_type_hints(self._bound.func, include_extras=True)
             )
             parameters = self._arguments.model_json_schema(schema_generator=UntitledSchema)
         except (NameError, PydanticUserError) as error:
             reason = describe(error).split(". ")[0]
             raise UsageError(f"the tool {self.name} has a type it cannot use: {reason}") from None
-        self.schema = ToolSchema(self.name, inspect.getdoc(function) or "", parameters)
+        described = function if "__doc__" in getattr(function, "__dict__", ()) else self._bound.func
+        self.schema = ToolSchema(self.name, inspect.getdoc(described) or "", parameters)
+        self._read_rules(list(self._names.values()))
+
+    def _read_rules(self, names: list[str]) -> None:
         rules = [p.function for p in self.policy.requires if isinstance(p, Derived)]
         rules += [self.policy.approval] if callable(self.policy.approval) else []
-        self._takes = {rule: self._read_rule(rule) for rule in rules}
+        self._takes = {rule: self._read_rule(rule, names) for rule in rules}
 
     def _read_signature(self, hints: dict[str, Any]) -> type[BaseModel]:
         fields: dict[str, Any] = {}
-        for name, parameter in inspect.signature(self.function).parameters.items():
+        for name, parameter in inspect.signature(self._bound).parameters.items():
+            if name in self._bound.keywords:
+                continue
             hint = hints.get(name, Any)
-            kind = typing.get_origin(hint) or hint
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise UsageError(f"the tool {self.name} must take {name} as a named parameter")
-            if (isinstance(kind, type) and issubclass(kind, ToolContext)) or (
-                name == "ctx" and hint is Any
-            ):
+            if _is_context(name, hint):
                 self.context_parameter = name
                 continue
             # Under an alias, a parameter may have a name that BaseModel uses, such as `json`.
@@ -168,14 +158,13 @@ class Tool:
             self._names[field] = name
         return create_model(self.name, __config__=_ARGUMENTS, **fields)
 
-    def _read_rule(self, rule: Callable[..., object]) -> list[str]:
+    def _read_rule(self, rule: Callable[..., object], names: list[str]) -> list[str]:
         """The arguments that an approval rule or a derived permission takes."""
         if inspect.iscoroutinefunction(rule):
             raise UsageError(f"a rule of {self.name} is async; it must be a plain function")
-        names = list(self._names.values())
         parameters = inspect.signature(rule).parameters.values()
         takes = [p.name for p in parameters if p.kind is not p.VAR_KEYWORD]
-        if unknown := set(takes) - {*names, *["self"] * inspect.ismethod(self.function)}:
+        if unknown := set(takes) - {*names, *self._fixed}:
             raise UsageError(
                 f"a rule of {self.name} takes {', '.join(sorted(unknown))}; "
                 f"the tool's arguments are {', '.join(names)}"
@@ -183,9 +172,16 @@ class Tool:
         return takes if len(takes) == len(parameters) else [*takes, *names]
 
     def _apply(self, rule: Callable[..., object], arguments: dict[str, Any]) -> Any:
-        owner = getattr(self.function, "__self__", None)
-        takes = self._takes[rule]
-        return rule(**{n: copy.deepcopy(arguments[n]) if n in arguments else owner for n in takes})
+        given = {name: copy.deepcopy(arguments.get(name)) for name in self._takes[rule]}
+        return rule(**{name: self._fixed.get(name, value) for name, value in given.items()})
+
+    @cached_property
+    def _fixed(self) -> dict[str, Any]:
+        """What a rule may take besides the model's arguments: `self`, and what is bound."""
+        function, bound = self._bound.func, self._bound
+        fixed = dict(zip(inspect.signature(function).parameters, bound.args, strict=False))
+        fixed |= {"self": function.__self__} if inspect.ismethod(function) else {}
+        return fixed | bound.keywords
 
     def validate(self, arguments: str, context: object = None) -> dict[str, Any]:
         """Raises `ValueError` unless this is a JSON object that fits the signature."""
@@ -194,7 +190,8 @@ class Tool:
             from_json(arguments, allow_inf_nan=False)  # also where the type is Any
         except ValueError as error:
             raise ValueError(f"not valid JSON: {error}") from None
-        checked = self._arguments.model_validate_json(arguments, context=context)
+        check = partial(self._arguments.model_validate_json, context=context)
+        checked = validate_decoding(arguments, check)
         return {name: getattr(checked, field) for field, name in self._names.items()}
 
     def needs_approval(self, arguments: dict[str, Any]) -> bool:
@@ -235,11 +232,39 @@ class Tool:
 
     @cached_property
     def is_async(self) -> bool:
-        return inspect.iscoroutinefunction(self.function)
+        function = self.function
+        return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
 
     @cached_property
     def _returns(self) -> TypeAdapter[Any]:
-        return TypeAdapter(_return_type(self.function))
+        return TypeAdapter(_return_type(self._bound.func))
+
+
+class SchemaTool(Tool):
+    """A function whose keyword arguments a JSON schema describes."""
+
+    def __init__(self, function: Callable[..., Any], schema: ToolSchema, policy: Policy) -> None:
+        self.function, self.schema, self.policy = function, schema, policy
+        self.name, self._bound = schema.name, _unbound(function)
+        parameters = inspect.signature(self._bound).parameters
+        hints = _hints(self._bound.func)
+        named = schema.parameters.get("properties", {})
+        contexts = (n for n in parameters if n not in named and _is_context(n, hints.get(n, Any)))
+        self.context_parameter = next(contexts, None)
+        self._read_rules(list(named))
+
+    def validate(self, arguments: str, context: object = None) -> dict[str, Any]:
+        given = validate_decoding(arguments.strip() or "{}", self.validator)
+        if fixed := given.keys() & self._fixed.keys() - {"self"}:
+            raise ValueError(f"{', '.join(sorted(fixed))} cannot be given")
+        return given
+
+    @cached_property
+    def validator(self) -> Callable[[str], dict[str, Any]]:
+        """Raises `ValueError` if the schema is none."""
+        from ampere.plugins.json_schema import SchemaValidator  # slow to import
+
+        return SchemaValidator(self.schema.parameters)
 
 
 class Step(Tool):
@@ -261,11 +286,32 @@ class Step(Tool):
             raise ValueError(f"pass returns={type(value).__name__} to read it back from JSON")
 
 
-def _return_type(function: Callable[..., Any]) -> Any:
+def checked_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        raise UsageError(f"{name} cannot name a tool: use up to 64 ASCII letters and digits")
+    return name
+
+
+def _is_context(name: str, hint: Any) -> bool:
+    kind = typing.get_origin(hint) or hint
+    return (isinstance(kind, type) and issubclass(kind, ToolContext)) or (
+        name == "ctx" and hint is Any
+    )
+
+
+def _hints(function: Callable[..., Any]) -> dict[str, Any]:
     try:
-        return typing.get_type_hints(function).get("return", Any)
+        return typing.get_type_hints(function)
     except (NameError, TypeError):
-        return Any
+        return {}
+
+
+def _return_type(function: Callable[..., Any]) -> Any:
+    """What a generator yields is kept as a list."""
+    returns = _hints(function).get("return", Any)
+    if (typing.get_origin(returns) or returns) in _GENERATORS:
+        return GenericAlias(list, typing.get_args(returns)[:1] or Any)
+    return returns
 
 
 class UntitledSchema(GenerateJsonSchema):

@@ -33,6 +33,8 @@ runs = sa.Table(
     sa.Column("fork_of", sa.Text),
     sa.Column("status", sa.Text, index=True),
     sa.Column("reason", sa.Text),
+    sa.Column("code", sa.Text),
+    sa.Column("incomplete", sa.Boolean),
     sa.Column("waits_for", sa.Text),
     sa.Column("output", sa.Text),
     sa.Column("controls", sa.Integer),
@@ -58,7 +60,7 @@ class Runs(Projection):
         builtin.Control,
     )
     forks = True
-    version = 2
+    version = 3
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         changes = (_change(record, record.data or {}) for record in records)
@@ -91,4 +93,15 @@ def _change(record: Record, data: dict[str, Any]) -> tuple[sa.Executable, dict[s
     why = {"reason": data.get("reason"), "waits_for": data.get("waits_for")}
     if record.is_a(builtin.RunWaiting):
         return _wait, this | why | {"status": "waiting", "seen": data.get("controls", 0)}
-    return _update, this | why | {"status": ENDINGS[record.type], "output": data.get("output")}
+    how = {"status": ENDINGS[record.type], "output": data.get("output")}
+    return _update, this | why | how | verdict_of(record)
+
+
+def verdict_of(last: Record | None) -> dict[str, Any]:
+    """`code` and `incomplete`, from the record that ended a run, erased or not."""
+    data = (last and last.data) or {}
+    failed = last and last.is_a(builtin.RunFailed)
+    return {
+        "code": data.get("code", "unknown") if failed else None,
+        "incomplete": data.get("incomplete", False),
+    }

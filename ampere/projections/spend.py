@@ -38,7 +38,7 @@ def _adding_to(table: sa.Table, dialect: str) -> Any:
 spend = _sums_by("ampere_spend", _KEYS)
 run_spend = _sums_by("ampere_run_spend", ("run",))
 
-USES = (builtin.ModelReplied, builtin.TextEmbedded)
+USES = (builtin.ModelReplied, builtin.ModelFailed, builtin.ModelRetried, builtin.TextEmbedded)
 
 
 @dataclass(frozen=True)

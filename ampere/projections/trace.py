@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
 from ampere.bus.builtin import Amount, Origin, Setup, ToolStatus
-from ampere.bus.messages import Message, Trim, Usage
+from ampere.bus.messages import Citation, Message, Trim, Usage
 from ampere.journal.recording import Recording
 from ampere.projections.runs import Status
 
@@ -35,9 +35,13 @@ class ModelCall(_Call):
     queued: float | None = None
     status: Literal["ok", "error", "interrupted", "unfinished"] = "unfinished"
     text: str = ""
+    thinking: str = ""
+    searches: list[str] = []
+    citations: list[Citation] = []
     incomplete: bool = False
     requested: list[str] = []
     error: str | None = None
+    code: str | None = None
     retries: int = 0
     usage: Usage = Usage()
     seconds: float | None = None
@@ -133,6 +137,8 @@ class Trace(_Part):
     phases: list[PhaseTrace]
     caused: list[str]
     team: list[Share] = []
+    code: str | None = None
+    incomplete: bool = False
 
     _recording: Recording = PrivateAttr()
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from ampere.bus import builtin
 from ampere.bus.event import Builtin
-from ampere.bus.messages import Usage
+from ampere.bus.messages import Citation, Usage
 from ampere.bus.record import Record
 from ampere.journal.calls import OUTPUT, phase_of
 from ampere.journal.recording import Recording
-from ampere.projections.runs import ENDINGS, Status
+from ampere.projections.runs import ENDINGS, Status, verdict_of
 from ampere.projections.trace import (
     AgentCall,
     Call,
@@ -53,6 +53,7 @@ class Tracer:
             retried = self._open[record.call]
             assert isinstance(retried, ModelCall)
             retried.retries += 1
+            retried.usage += _usage(data) if "usage" in data else Usage()
             return None
         if record.is_a(builtin.ToolDispatched):
             self._open[record.call].time = record.time  # the wait for a person is not the tool's
@@ -100,15 +101,22 @@ def _end(call: Lasting, record: Record, data: dict[str, Any]) -> Call:
         call.status = "interrupted" if data.get("interrupted") else "error"
         call.error, call.text = data.get("error"), data.get("partial", "")
         call.incomplete = bool(call.text)
-        if call.incomplete or call.status == "interrupted":  # the provider never said
-            call.usage = Usage(cost=None)
+        call.code = data.get("code")
+        if "usage" in data or call.incomplete or call.status == "interrupted":
+            call.usage += _usage(data)
     else:
         message = data.get("message", {})
         call.status, call.text = "ok", message.get("text", "")
         call.incomplete = data.get("finish") == "length"
         call.requested = [request["name"] for request in message.get("calls", ())]
-        call.usage = Usage(**{"cost": None} | data.get("usage", {}))
+        call.thinking, call.searches = data.get("thinking", ""), data.get("searches", [])
+        call.citations = [Citation(**cited) for cited in data.get("citations", ())]
+        call.usage += _usage(data)
     return call
+
+
+def _usage(data: dict[str, Any]) -> Usage:
+    return Usage(**{"cost": None} | data.get("usage", {}))
 
 
 def build_trace(recording: Recording, caused: Sequence[str] = ()) -> Trace:
@@ -135,6 +143,7 @@ def build_trace(recording: Recording, caused: Sequence[str] = ()) -> Trace:
         usage=Usage(),
         phases=tracer.phases,
         caused=list(caused),
+        **verdict_of(ended),
     )
     trace.usage = sum((call.usage for call in trace.model_calls if not call.inherited), Usage())
     trace._recording = recording

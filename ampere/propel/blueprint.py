@@ -15,12 +15,11 @@ from ampere.errors import UsageError
 from ampere.journal.calls import PHASES
 from ampere.plugins.mcp import Mcp
 from ampere.plugins.plugin import BrokenPlugin, Plugin, load, tools_of
-from ampere.plugins.tools import Tool, marked_methods
+from ampere.plugins.tools import Tool, marked_methods, tool_for
 from ampere.propel.agent import Agent
 from ampere.propel.sparks import Spark
 from ampere.relay.budgets import Budget
-from ampere.relay.chat import FINAL_ANSWER
-from ampere.relay.model import checked_chain
+from ampere.relay.model import FINAL_ANSWER, checked_chain
 from ampere.relay.shape import members, shape_of
 
 logger = logging.getLogger("ampere")
@@ -121,7 +120,7 @@ class Blueprint:
         for method in methods:
             if method.__name__ == "name" or hasattr(Agent, method.__name__):
                 raise UsageError(f"the tool {method.__name__} hides Agent's own; rename it")
-        own = map(Tool, [*methods, *self.agent.tools])
+        own = map(tool_for, [*methods, *self.agent.tools])
         tools: dict[str, Tool] = {}
         for tool in chain(own, *map(tools_of, self.plugins)):
             if tool.name in tools or tool.name == FINAL_ANSWER:

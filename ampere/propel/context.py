@@ -26,11 +26,12 @@ from ampere.journal.journal import Journal
 from ampere.memory.search import Query
 from ampere.plugins.gate import Denied
 from ampere.plugins.permissions import Permission
-from ampere.plugins.tools import Policy, Step, ToolContext
+from ampere.plugins.tools import Policy, Step, ToolContext, name_of
 from ampere.projections.base import Projection
 from ampere.propel import recalling
 from ampere.propel.acting import Wish, result_of
 from ampere.propel.asking import ask_agent
+from ampere.propel.editions import output_in
 from ampere.propel.people import current_tool
 from ampere.propel.sparks import Applied, Spark
 from ampere.propel.surfaces import Answer, Surface
@@ -74,7 +75,7 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         self._brief = Brief(
             self._instructions,
             True,
-            blueprint.output,
+            output_in(journal.recording.edition, blueprint.output),
             dict(agent.settings),
             agent.tags,
             agent.needs,
@@ -119,7 +120,15 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
             end = self._journal.recording.entries[f"{scope.prefix}.{scope.count}"].end
             assert end is not None
             replied = end.expect(builtin.ModelReplied)
-            return Reply(text, replied.model or builtin.SUPPLIED, replied.usage, replied.finish)
+            return Reply(
+                text,
+                replied.model or builtin.SUPPLIED,
+                replied.usage,
+                replied.finish,
+                replied.thinking or "",
+                replied.searches or (),
+                replied.citations or (),
+            )
         return await self._settled(
             self._converse(_as_messages(prompt), self._asking(output, options))
         )
@@ -142,7 +151,7 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         return Brief(
             self._instructions if instructions is None else given,
             False,
-            shape_of(output),
+            output_in(self._journal.recording.edition, shape_of(output)),
             # An agent's settings may hold its provider's key, which another model must not be sent.
             {**({} if model else own.settings), **settings},
             [*own.tags, *options.get("tags", ())],
@@ -167,7 +176,7 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
 
     async def use(self, tool: str | Callable[..., Any], /, **arguments: Any) -> Any:
         """Call one of the agent's tools through the gate. Raises `ToolError` unless it succeeds."""
-        name = tool if isinstance(tool, str) else tool.__name__
+        name = tool if isinstance(tool, str) else name_of(tool)
         files = Mentioned()
         text = to_json(plain(arguments, files, by_alias=True)).decode()
         return await self._result(Wish(name, text, self._blueprint.tools.get(name), files=files))

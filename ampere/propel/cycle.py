@@ -9,7 +9,7 @@ from ampere.bus import builtin
 from ampere.bus.attachment import Mentioned
 from ampere.bus.event import Event
 from ampere.bus.messages import Message
-from ampere.errors import AmpereError, UsageError, describe
+from ampere.errors import AmpereError, UsageError, code_of, describe
 from ampere.journal.journal import Journal
 from ampere.memory.history import turn
 from ampere.propel import recalling
@@ -44,16 +44,17 @@ class Cycle:
 
     async def run(self) -> Outcome[Any]:
         """A failure skips ahead to Learn."""
-        output, error = None, None
+        output, error, code = None, None, None
         try:
             output = await self._reach_output()
         except Exception as failure:
-            error = self._describe(failure)
-        outcome = Outcome(self._perception, output, error, self._tools_used())
+            error, code = self._describe(failure), code_of(failure)
+        outcome = Outcome(self._perception, output, error, self._tools_used(), code)
         try:
             await self._learn(outcome)
         except Exception as failure:
-            return Outcome(self._perception, None, error or self._describe(failure), outcome.tools)
+            error, code = error or self._describe(failure), code or code_of(failure)
+            return Outcome(self._perception, None, error, outcome.tools, code)
         return outcome
 
     async def _reach_output(self) -> Any:

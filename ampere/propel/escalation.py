@@ -6,6 +6,7 @@ from ampere.bus.builtin import EscalationConsidered
 from ampere.errors import AmpereError, describe
 from ampere.propel.blueprint import Blueprint
 from ampere.propel.context import Context
+from ampere.propel.editions import output_in
 from ampere.propel.fields import Option
 from ampere.propel.surfaces import Card, Slot
 
@@ -17,7 +18,7 @@ _ACTIONS = (
 
 
 async def review(ctx: Context, blueprint: Blueprint, output: Any) -> Any:
-    threshold, shape = blueprint.agent.escalate_below, blueprint.output
+    threshold = blueprint.agent.escalate_below
     if threshold is None or output is None:
         return output
     confidence = blueprint.agent.confidence(output)
@@ -26,6 +27,7 @@ async def review(ctx: Context, blueprint: Blueprint, output: Any) -> Any:
     )
     if not ctx._journal.note(check).fired:
         return output
+    shape = output_in(ctx._journal.recording.edition, blueprint.output)
     title = f"{blueprint.name} is unsure (confidence {confidence:g}). Publish this?"
     slots = proposed = [Slot("code", output if shape.is_text else shape.dump(output))]
     while (answer := await ctx.ask_person(Card(title, slots, _ACTIONS))).value == "replace":

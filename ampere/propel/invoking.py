@@ -3,12 +3,14 @@
 import asyncio
 import inspect
 import math
-from collections.abc import Callable
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, ExitStack
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import anyio.to_thread
-from pydantic_core import to_jsonable_python
 
 from ampere.bus.attachment import Mentioned
 from ampere.bus.builtin import ToolFinished, ToolStatus
@@ -17,6 +19,7 @@ from ampere.errors import ToolError, describe, storable
 from ampere.journal.journal import Journal
 from ampere.journal.pen import secrets_in_use
 from ampere.plugins.gate import Denied
+from ampere.plugins.results import Collector, as_json
 from ampere.plugins.tools import Tool
 from ampere.propel.people import current_tool
 from ampere.propel.world import World
@@ -40,11 +43,16 @@ async def invoke(
 
     token = current_tool.set((call, tool))
     secrets_token = secrets_in_use.set(world.vault.as_stored(run))
+    files, has_run = Mentioned(), False
     try:
         with journal.inside(call):
             async with asyncio.timeout(seconds) as deadline:
-                bound = partial(tool.function, **arguments)
-                value = await (bound() if tool.is_async else _in_thread(bound, world))
+                value = await _value_of(partial(tool.function, **arguments), tool.is_async, world)
+                has_run = True
+                tool.check_result(value)
+                if not isinstance(value, str):
+                    value = await _converted(value, files, world)
+                result = _cleaned(value, clean)
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if being_cancelled():
             raise
@@ -52,19 +60,12 @@ async def invoke(
         if deadline.expired():
             why = f"{tool.name} timed out after {seconds:g} s"
             why += "" if tool.policy.read_only else ", and may still have taken effect"
+        elif has_run:
+            why = f"{tool.name} ran, but its result cannot be kept: {why}"
         return ToolFinished(status=_STATUSES.get(type(error), "error"), result=why)
     finally:
         current_tool.reset(token)
         secrets_in_use.reset(secrets_token)
-    if isinstance(value, str):
-        return ToolFinished(status="ok", result=clean(value))
-    files = Mentioned()
-    try:
-        tool.check_result(value)
-        result = _cleaned(to_jsonable_python(value, context=files, bytes_mode="base64"), clean)
-    except (ValueError, RecursionError) as error:
-        why = f"{tool.name} ran, but its result cannot be kept: {describe(error, clean)}"
-        return ToolFinished(status="error", result=why)
     return ToolFinished(status="ok", result=result, attachments=tuple(files.values()))
 
 
@@ -74,9 +75,55 @@ def being_cancelled() -> bool:
     return task is not None and task.cancelling() > 0
 
 
+async def _value_of(function: Callable[[], Any], is_async: bool, world: World) -> Any:
+    """A generator is run to its end, in the thread that made it, which its cursors may need."""
+    collected, abandoned = Collector(world.limits.event_bytes), threading.Event()
+
+    def drained(value: Any) -> Any:
+        if not isinstance(value, Iterator):
+            return value
+        with ExitStack() as stack:
+            if inspect.isgenerator(value):
+                stack.callback(value.close)
+            for item in takewhile(lambda _: not abandoned.is_set(), value):
+                collected.add(item)
+        return collected.items
+
+    try:
+        value = function() if is_async else await _in_thread(lambda: drained(function()), world)
+        value = await value if inspect.isawaitable(value) else value
+        if isinstance(value, AsyncIterator):
+            async with AsyncExitStack() as stack:
+                if inspect.isasyncgen(value):
+                    stack.push_async_callback(value.aclose)
+                async for item in value:
+                    collected.add(item)
+                    await asyncio.sleep(0)  # or one that never waits could not be timed out
+            return collected.items
+        return (
+            await _in_thread(lambda: drained(value), world)
+            if isinstance(value, Iterator)
+            else value
+        )
+    finally:
+        abandoned.set()
+
+
+async def _converted(value: object, files: Mentioned, world: World) -> Any:
+    """A generator inside a result is the tool's code too, and may block."""
+    if _is_lazy(value):
+        return await _in_thread(lambda: as_json(value, files), world)
+    return as_json(value, files)
+
+
+def _is_lazy(value: object) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(_is_lazy, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Iterator)
+
+
 async def _in_thread(function: Callable[[], Any], world: World) -> Any:
-    value = await anyio.to_thread.run_sync(function, abandon_on_cancel=True, limiter=world.threads)
-    return await value if inspect.isawaitable(value) else value
+    return await anyio.to_thread.run_sync(function, abandon_on_cancel=True, limiter=world.threads)
 
 
 def _cleaned(data: Any, clean: Callable[[str], str]) -> Any:

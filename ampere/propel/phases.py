@@ -83,12 +83,13 @@ class Plan(Generic[Output_co]):
 
 @dataclass(frozen=True)
 class Outcome(Generic[Output_co]):
-    """How the run went: its `output`, or the `error` that ended it."""
+    """How the run went: its `output`, or the `error` that ended it, with its `code`."""
 
     perception: Perception | None
     output: Output_co | None
     error: str | None
     tools: Sequence[str]
+    code: str | None = None
 
 
 @dataclass(frozen=True)

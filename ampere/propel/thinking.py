@@ -12,7 +12,7 @@ from ampere.errors import LimitError, ModelError
 from ampere.journal.calls import phase_of
 from ampere.journal.compare import diff
 from ampere.journal.journal import Journal
-from ampere.propel.dispatching import Dispatch
+from ampere.propel.call_log import RunCallLog
 from ampere.propel.sparks import prompt_of
 from ampere.propel.toolbox import Toolbox
 from ampere.propel.world import World
@@ -37,6 +37,7 @@ class Brief:
     tags: Sequence[str]
     needs: Needs | None
     model: Chain = ()
+    enforce_output: bool = False
 
 
 class Thinker:
@@ -74,7 +75,7 @@ class Thinker:
         entry = journal.recording.entries[call]
         assert entry.end is not None
         if isinstance(entry.end.event, builtin.ModelFailed):
-            raise ModelError(entry.end.event.error)
+            raise ModelError(entry.end.event.error, code=entry.end.event.code or "model")
         called = entry.start.expect(builtin.ModelCalled)
         if called.digest == prompt.digest:  # not so once edited code words a served prompt anew
             prompt.setup_digest = called.setup_digest
@@ -83,12 +84,17 @@ class Thinker:
         return said[0]
 
     async def _setup(
-        self, call: str, brief: Brief, tools: tuple[ToolSchema, ...], withheld: tuple[str, ...]
+        self,
+        call: str,
+        brief: Brief,
+        tools: tuple[ToolSchema, ...],
+        withheld: tuple[str, ...],
+        from_servers: str,
     ) -> builtin.Setup:
         with self._journal.inside(f"{call}.instructions"):
             instructions = await brief.instructions()
-        if sparks := self._toolbox.sparks:
-            parts = [instructions, *prompt_of(sparks, phase_of(call))]
+        if (sparks := self._toolbox.sparks) or from_servers:
+            parts = [instructions, *prompt_of(sparks, phase_of(call)), from_servers]
             instructions = "\n\n".join(filter(None, parts))
         made_of = brief, instructions, tools, withheld, sparks
         if self._last_setup is None or self._last_setup[0] != made_of:
@@ -105,7 +111,8 @@ class Thinker:
             self._recorded[called.setup_digest] = self._journal.recording.prompt(prompt.call)[0]
         before = self._recorded[called.setup_digest]
         tools = self._toolbox.offer_again(before) if brief.tools else ()
-        setup = await self._setup(prompt.call, brief, tools, before.withheld)
+        from_servers = self._toolbox.instructions_again(before)
+        setup = await self._setup(prompt.call, brief, tools, before.withheld, from_servers)
         digests = prompt.digest, self.prompts.digest_setup(setup)
         if digests == (called.digest, called.setup_digest):
             return
@@ -120,7 +127,7 @@ class Thinker:
         tools, denials = await self._toolbox.offer() if brief.tools else ((), [])
         # Which tools a spark names is decided by code, so a replay works that out afresh.
         withheld = tuple(d.target for d in denials if d.permission or d.reason != "spark")
-        setup = await self._setup(call, brief, tools, withheld)
+        setup = await self._setup(call, brief, tools, withheld, self._toolbox.instructions(tools))
         request = ModelRequest(
             setup.instructions,
             prompt.messages,
@@ -130,8 +137,8 @@ class Thinker:
             pen.recording.id,
             self._blueprint.name,
             self._step_for(call),
+            brief.enforce_output,
         )
-        choices = await self._world.router.choose(self._wanted(call, brief), request)
         base, setup_digest = self.prompts.base_of(call), self.prompts.digest_setup(setup)
         unchanged = base is not None and base.setup_digest == setup_digest
         intent = {
@@ -143,8 +150,8 @@ class Thinker:
             "digest": prompt.digest,
             "setup_digest": setup_digest,
         }
-        dispatch = Dispatch(pen, self._world, call, request, intent, () if unchanged else denials)
-        await dispatch.run(choices, self._blueprint.agent.priority)
+        log = RunCallLog(pen, call, intent, () if unchanged else denials)
+        await self._world.relay.complete(request, self._wanted(call, brief), log)
 
     def _wanted(self, call: str, brief: Brief) -> Wanted:
         sparks, fork = self._toolbox.sparks, self._world.fork_model
@@ -156,6 +163,7 @@ class Thinker:
             fork or brief.model,
             "fork" if fork else "call",
             brief.model or self._blueprint.models,
+            self._blueprint.agent.priority,
         )
 
     def _step_for(self, call: str) -> int:

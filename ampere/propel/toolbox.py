@@ -11,11 +11,14 @@ from ampere.plugins.gate import Denied, gate, narrowed
 from ampere.plugins.mcp import Mcp
 from ampere.plugins.permissions import Derived, Permission
 from ampere.plugins.tools import Step, Tool
+from ampere.propel.editions import schema_in
 from ampere.propel.sparks import Spark, added_sparks
 from ampere.propel.world import World
 
 if TYPE_CHECKING:
     from ampere.propel.blueprint import Blueprint
+
+_FROM_SERVER = "The MCP server whose tools begin with "
 
 
 class Toolbox:
@@ -46,13 +49,27 @@ class Toolbox:
 
     def offer_again(self, recorded: Setup) -> tuple[ToolSchema, ...]:
         """For a replay: today's tools and sparks, with the grants and servers of the record."""
-        own = [tool.schema for tool in self._blueprint.tools.values()]
+        edition = self._journal.recording.edition
+        own = [schema_in(edition, tool, recorded) for tool in self._blueprint.tools.values()]
         return tuple(
             schema
             for schema in (*own, *filter(self._is_remote, recorded.tools))
             if schema.name not in recorded.withheld
             and all(spark._bounds.allow_tool(schema.name) for spark in self.sparks)
         )
+
+    def instructions(self, offered: Sequence[ToolSchema]) -> str:
+        """What MCP servers say of their tools, for those that have any on offer."""
+        return "\n\n".join(
+            f"{_FROM_SERVER}{server.manifest.id}_ says:\n{text}"
+            for server in self._blueprint.servers
+            if (text := self._world.servers.instructions(server))
+            and any(server.owns(tool.name) and self._is_remote(tool) for tool in offered)
+        )
+
+    def instructions_again(self, recorded: Setup) -> str:
+        """For a replay, which reaches no server."""
+        return "".join(recorded.instructions.partition(_FROM_SERVER)[1:])
 
     async def find(self, name: str) -> Tool | None:
         """Raises `Denied` if the tool's server is not allowed, or cannot be reached."""

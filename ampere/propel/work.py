@@ -1,6 +1,7 @@
 """The machinery behind one run's context, and the model/tool loop."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ampere.bus.messages import Message, ToolRequest
@@ -35,12 +36,12 @@ class Work:
         messages = list(messages)
         reasks = 0
         while True:
-            reply = messages[-1]
+            reply, asking = messages[-1], brief
             if reply.calls:
                 messages += await self._answer(reply, brief)
             elif reply.role == "assistant" and brief.output.is_picture:
                 if not reply.attachments:
-                    raise ModelError("the model gave no picture")
+                    raise ModelError("the model gave no picture", code="empty")
                 return reply.attachments[0]
             elif reply.role == "assistant":
                 try:
@@ -50,11 +51,13 @@ class Work:
                 reasks += 1
                 if reasks > self.world.limits.reasks:
                     raise ModelError(
-                        f"no valid output in {reasks} replies (Limits.reasks): {fault}"
+                        f"no valid output in {reasks} replies (Limits.reasks): {fault}",
+                        code="invalid_output",
                     )
                 correction = f"{CORRECTION}{fault}. Answer again, as JSON."
                 messages.append(Message("user", correction))
-            messages.append(await self.thinker.call(messages, brief))
+                asking = replace(brief, enforce_output=True)
+            messages.append(await self.thinker.call(messages, asking))
 
     async def turn(self, messages: Sequence[Message], brief: Brief) -> list[Message]:
         reply = await self.thinker.call(messages, brief)

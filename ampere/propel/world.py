@@ -12,9 +12,8 @@ from ampere.plugins.mcp import McpServers
 from ampere.projections.projector import Projector
 from ampere.propel.asking import Colleagues
 from ampere.propel.vault import Vault
-from ampere.relay.admission import Admission
 from ampere.relay.relay import Relay
-from ampere.relay.router import Chain, Router
+from ampere.relay.router import Chain
 
 _TOOL_THREADS = 256
 
@@ -26,8 +25,6 @@ class World:
     grants: Grants
     projector: Projector
     relay: Relay
-    router: Router
-    admission: Admission
     recall: Recall
     colleagues: Colleagues
     fork_model: Chain = ()

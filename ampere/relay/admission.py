@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from ampere.bus.builtin import Amount
@@ -16,8 +16,9 @@ from ampere.relay import trimming
 from ampere.relay.budgets import Budget, askers, covers
 from ampere.relay.config import Config, ProviderLimit
 from ampere.relay.ledger import Hold, Ledger
-from ampere.relay.model import ModelReply, ModelRequest
-from ampere.relay.router import Choice, Router, provider_of
+from ampere.relay.model import ModelReply, ModelRequest, provider_of, reply_limit
+from ampere.relay.providers.registry import Providers
+from ampere.relay.router import Choice, Router
 from ampere.relay.throttle import Throttle, Turn
 
 _SHORTEST_REPLY_TOKENS = 256
@@ -42,6 +43,7 @@ class Admission:
     def __init__(
         self,
         router: Router,
+        providers: Providers,
         ledger: Ledger,
         grants: Grants,
         budgets: Sequence[Budget],
@@ -50,6 +52,7 @@ class Admission:
     ) -> None:
         self.ledger = ledger
         self._router = router
+        self._providers = providers
         self._config = router.config
         self._grants = grants
         self._agents_budgets = budgets
@@ -83,7 +86,7 @@ class Admission:
                 flush()
                 turn = Turn(request.agent, priority, trimming.estimate(request))
                 await self._take_turn(permit, provider, turn)
-            if hold := self._hold(choice, request):
+            if hold := await self._hold(choice, request):
                 flush()
                 await self.ledger.reserve(hold)
                 permit.hold = hold
@@ -121,7 +124,7 @@ class Admission:
         permit.throttle, permit.turn = self._throttles[provider], turn
         permit.queued = round(loop.time() - arrived, 3) or None
 
-    def _hold(self, choice: Choice, request: ModelRequest) -> Hold | None:
+    async def _hold(self, choice: Choice, request: ModelRequest) -> Hold | None:
         run = request.run or None
         runs = {**askers.get({}), request.agent: run} if run else {}
         budgets = [
@@ -132,24 +135,36 @@ class Admission:
         ]
         if not budgets:
             return None
-        most = least = reply_limit(choice)
+        most = least = reply_limit(choice.settings)
         if most is None or least is None:
             most = self._limits.budgeted_reply_tokens
             most = min(most, choice.info.output_tokens or most)
             least = min(most, _SHORTEST_REPLY_TOKENS)
-        prompt = trimming.upper_bound(request, choice.info.context_tokens)
-        return Hold(budgets, request.agent, choice.name, run, choice.info, prompt, most, least)
+        prompt, info = await trimming.upper_bound(request, choice.info.context_tokens), choice.info
+        if not choice.is_repriced:
+            info = self._providers.dearest(choice.model, choice.settings, prompt) or info
+        replies = choice.settings.get("n") or 1
+        return Hold(budgets, request.agent, choice.name, run, info, prompt, most, least, replies)
 
 
-def reply_limit(choice: Choice) -> int | None:
-    limit: int | None = choice.settings.get("max_tokens")
-    return choice.settings.get("max_completion_tokens") if limit is None else limit
+def within(permit: Permit, request: ModelRequest) -> ModelRequest:
+    """Hold the reply to what was reserved for it, if a budget depends on its length."""
+    hold = permit.hold
+    if hold is None or reply_limit(request.settings) is not None:
+        return request
+    if not any(
+        b.tokens is not None or (b.dollars is not None and hold.amount.dollars)
+        for b, _ in hold.budgets
+    ):
+        return request
+    return replace(request, settings={**request.settings, "max_tokens": hold.output_tokens})
 
 
 def usage_of(reply: ModelReply, choice: Choice) -> Usage:
     tokens = reply.input_tokens, reply.output_tokens
-    cost = choice.info.cost(*tokens) if choice.is_repriced or reply.cost is None else reply.cost
-    return Usage(*tokens, cost, sum(tokens) / 1000 * (_FREE_WATTS_FACTOR if cost == 0 else 1))
+    cost = choice.info.cost(*tokens) if choice.is_repriced else reply.cost
+    watts = sum(tokens) / 1000 * (_FREE_WATTS_FACTOR if cost == 0 else 1)
+    return Usage(*tokens, cost, watts, reply.cached_tokens, reply.reasoning_tokens)
 
 
 def amount_of(usage: Usage) -> Amount:

@@ -37,12 +37,13 @@ class Hold:
     input_tokens: int
     output_tokens: int
     least_output: int
+    replies: int  # that the request asks for, each of `output_tokens`
     amount: Amount = field(default_factory=Amount)
     accounts: dict[str, Budget] = field(default_factory=dict)
 
     def costing(self, output_tokens: int) -> Amount:
-        dollars = self.info.cost(self.input_tokens, output_tokens) or 0.0
-        return Amount(1, self.input_tokens + output_tokens, dollars)
+        tokens = self.input_tokens, output_tokens * self.replies
+        return Amount(1, sum(tokens), self.info.cost(*tokens) or 0.0)
 
 
 @dataclass
@@ -158,7 +159,7 @@ class Ledger:
 
     def _deliver(self, hold: Hold, granted: asyncio.Future[None], verdict: Denied | None) -> None:
         if verdict is None:
-            hold.output_tokens = hold.amount.tokens - hold.input_tokens
+            hold.output_tokens = (hold.amount.tokens - hold.input_tokens) // hold.replies
             self._in_flight.add(hold)
             if granted.done():  # its run was cancelled during the commit
                 self.settle(hold, Amount())
@@ -227,8 +228,8 @@ def _affordable(hold: Hold, budget: Budget, used: Amount) -> int:
         raise Denied(PermissionDenied(target=hold.agent, reason="budget", detail=detail))
     most = hold.output_tokens
     if budget.tokens is not None:
-        most = min(most, budget.tokens - used.tokens - hold.input_tokens)
-    if budget.dollars is not None and (each := hold.info.cost(0, 1)):
+        most = min(most, (budget.tokens - used.tokens - hold.input_tokens) // hold.replies)
+    if budget.dollars is not None and (each := hold.info.cost(0, hold.replies)):
         spare = budget.dollars - (used + least).dollars
         most = min(most, hold.least_output + max(0, math.floor(spare / each) - 1))
     return most

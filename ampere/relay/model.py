@@ -1,21 +1,39 @@
 """The seam between the relay and whatever produces replies."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, Protocol, runtime_checkable
 
-from ampere.bus.messages import Message, ToolSchema
+from ampere.bus.messages import Citation, Message, ToolSchema
 from ampere.errors import ModelError, UsageError, needs_extra
 from ampere.relay.shape import Shape
 
-OnText = Callable[[str], None]
-
+LOCAL = "local/"
+TINY_MODEL = f"{LOCAL}HuggingFaceTB/SmolLM2-135M-Instruct"
+CHOICES = (
+    "a hosted model such as anthropic/claude-sonnet-5-5 or openai/gpt-6-luna, "
+    f"a local server's such as ollama_chat/qwen3, or an embedded one such as {TINY_MODEL}"
+)
 NEEDS_EMBEDDINGS = needs_extra("embeddings need", "embeddings")
+
+# Several providers cannot take tools and a response format together, but all take one more tool.
+FINAL_ANSWER = "final_answer"
+
+PieceKind = Literal["text", "thinking", "output"]
+
+
+class OnText(Protocol):
+    def __call__(self, piece: str, kind: PieceKind = "text", /) -> None:
+        """Takes the next piece of a reply. An "output" is JSON, and replaces the text before it."""
 
 
 @dataclass(frozen=True, slots=True)
 class ModelRequest:
-    """`step` counts the run's model calls, from 1."""
+    """What a model is asked. `step` counts the run's model calls, from 1.
+
+    `output.schema` is the JSON schema of a typed answer, and `None` for text. `enforce_output` says
+    that the last answer did not fit it, so that this one should be held to it, and call no tool.
+    """
 
     instructions: str
     messages: Sequence[Message]
@@ -25,21 +43,34 @@ class ModelRequest:
     run: str
     agent: str
     step: int
+    enforce_output: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class ModelReply:
-    """`cost` is in US dollars, and `None` when the price is unknown."""
+    """What a model answered. `cost` is in US dollars, and `None` when it is unknown.
+
+    `finish` is "stop", "tool_calls", "length" (cut off), "refusal", "content_filter", or "paused"
+    (to be continued by a request that ends with this message).
+    """
 
     message: Message
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = 0.0
     finish: str = "stop"
+    _: KW_ONLY
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+    thinking: str = ""
+    searches: Sequence[str] = ()
+    citations: Sequence[Citation] = ()
 
 
 @runtime_checkable
 class Model(Protocol):
+    """Anything with these two members can be given wherever a model is named."""
+
     name: str
 
     async def complete(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
@@ -68,6 +99,16 @@ def name_of(model: str | Model) -> str:
     return model if isinstance(model, str) else model.name
 
 
+def provider_of(name: str) -> str:
+    return name.partition("/")[0]
+
+
+def reply_limit(settings: Mapping[str, Any]) -> int | None:
+    names = "max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict"
+    limits = (settings.get(name) for name in names)
+    return next((limit for limit in limits if limit is not None and limit >= 0), None)
+
+
 @dataclass(frozen=True, slots=True)
 class Embedded:
     vectors: Sequence[Sequence[float]]
@@ -78,22 +119,10 @@ class Embedded:
 class NoModelError(UsageError):
     """An agent needs a model, and none is set."""
 
-
-class TooLongError(ModelError):
-    """The request does not fit the model's context."""
+    code = "no_model"
 
 
-class SetupError(ModelError):
-    """This process cannot use the model at all: a key, a name or an extra is wrong or missing."""
+class BilledError(ModelError):
+    """The provider took the request, and then failed. `received` is what had come, if anything."""
 
-
-class LateError(ModelError):
-    """The deadline passed, so what the call consumed is unknown."""
-
-
-class TransientModelError(ModelError):
-    """Worth another attempt."""
-
-    def __init__(self, message: str, retry_after: float | None = None) -> None:
-        super().__init__(message)
-        self.retry_after = retry_after
+    received: ModelReply | None = None

@@ -1,148 +1,107 @@
-"""Finds a model by name, and calls it within a deadline and a bounded number of attempts."""
+"""The one entry to models: a request goes in, and a reply comes out."""
 
-import asyncio
-import importlib
-import itertools
-import random
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
-from typing import Any
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from ampere.bus.secrets import ApiKeys
-from ampere.errors import ModelError, UsageError, describe
+from ampere.bus import builtin
+from ampere.bus.bus import Bus
+from ampere.bus.messages import Message
+from ampere.errors import ModelError
 from ampere.limits import Limits
+from ampere.plugins.grants import Grants
+from ampere.projections.projector import Projector
+from ampere.relay.admission import Admission
+from ampere.relay.budgets import Budget
+from ampere.relay.call_log import CallLog
 from ampere.relay.catalogue import ModelInfo
-from ampere.relay.model import (
-    Embedded,
-    LateError,
-    Model,
-    ModelReply,
-    ModelRequest,
-    NoModelError,
-    OnText,
-    SetupError,
-    TooLongError,
-    TransientModelError,
-    name_of,
-)
+from ampere.relay.config import Config
+from ampere.relay.dispatch import Dispatch
+from ampere.relay.embedding import EmbeddingCall, batches
+from ampere.relay.ledger import Ledger
+from ampere.relay.model import Model, ModelReply, ModelRequest, name_of
+from ampere.relay.providers.registry import Providers
+from ampere.relay.router import Chain, Router, Wanted
+from ampere.relay.shape import shape_of
 
-LOCAL = "local/"
-TINY_MODEL = f"{LOCAL}HuggingFaceTB/SmolLM2-135M-Instruct"
-CHOICES = (
-    "a hosted model such as anthropic/claude-sonnet-5-5 or openai/gpt-6-luna, "
-    f"a local server's such as ollama_chat/qwen3, or an embedded one such as {TINY_MODEL}"
-)
-
-_FIRST_PAUSE_SECONDS = 0.5
 _EMBEDDING_SECONDS = 30  # Recall can do without them
 
 
-@cache
-def _in_process() -> ModelInfo:
-    return ModelInfo(input_price=0, output_price=0, capabilities=("tools", "structured_output"))
-
-
-def no_model(agent: str) -> UsageError:
-    return NoModelError(
-        f"{agent} needs a model, and none is set. Pass model= (or --model, or AMPERE_MODEL "
-        f"on the command line): {CHOICES}"
-    )
-
-
 class Relay:
-    def __init__(self, limits: Limits, keys: ApiKeys) -> None:
+    """Routing, the gate, provider limits, budgets, retries and fallback all happen in here."""
+
+    def __init__(
+        self,
+        bus: Bus,
+        projector: Projector,
+        grants: Grants,
+        limits: Limits,
+        default: Chain,
+        config: Callable[[], Config],
+        budgets: Sequence[Budget],
+    ) -> None:
+        self._bus = bus
         self._limits = limits
-        self._keys = keys
-        self._opening: dict[str, asyncio.Lock] = {}
-        self._opened: dict[str, Any] = {}
+        self._providers = Providers(bus.codec.keys)
+        self._router = Router(self._providers, default, config)
+        self._admission = Admission(
+            self._router, self._providers, Ledger(bus, projector), grants, budgets, limits, bus.now
+        )
 
-    async def open(self, model: str | Model, local: str = "embedded") -> Any:
-        """Import, download and load what the model needs, off the loop and outside any deadline."""
-        if not isinstance(model, str):
-            return model
-        if model not in self._opened:
-            async with self._opening.setdefault(model, asyncio.Lock()):
-                if model not in self._opened:
-                    path = f"{__package__}.{local if model.startswith(LOCAL) else 'hosted'}"
-                    try:
-                        provider = await asyncio.to_thread(importlib.import_module, path)
-                        self._opened[model] = await provider.open_model(model)
-                    except Exception as error:
-                        raise self._failure(model, SetupError(describe(error))) from None
-        return self._opened[model]
-
-    async def describe(self, model: str | Model) -> ModelInfo:
-        """What the catalogue knows. It downloads nothing, since this model may not be chosen."""
-        if not isinstance(model, str) or model.startswith(LOCAL):
-            return _in_process()
-        try:
-            info: ModelInfo = (await self.open(model)).info
-        except ModelError:  # calling it will fail likewise, and be recorded
-            return ModelInfo()
-        return info
+    async def complete(self, request: ModelRequest, wanted: Wanted, log: CallLog) -> ModelReply:
+        """A whole reply from the first model that gives one. Raises `ModelError` if none does."""
+        choices = await self._router.choose(wanted, request)
+        dispatch = Dispatch(self._providers, self._admission, self._limits, request, log)
+        return await dispatch.run(choices, wanted.priority)
 
     async def embed(
-        self, model: str, texts: Sequence[str], settings: Mapping[str, Any]
-    ) -> Embedded:
-        opened = await self.open(model, "encoder")
-        try:
-            async with asyncio.timeout(min(self._limits.model_seconds, _EMBEDDING_SECONDS)):
-                embedded: Embedded = await opened.embed(texts, settings)
-        except Exception as error:
-            late = LateError("no vectors came in time")
-            raise self._failure(model, late if isinstance(error, TimeoutError) else error) from None
-        return embedded
-
-    async def complete(
-        self,
-        model: str | Model,
-        request: ModelRequest,
-        on_text: OnText | None,
-        on_retry: Callable[[str], None],
-    ) -> ModelReply:
-        seconds = self._limits.model_seconds
-        opened = await self.open(model)
-        try:
-            async with asyncio.timeout(seconds) as deadline:
-                return await self._attempts(
-                    opened, request, on_text, on_retry, deadline.when() or 0
-                )
-        except Exception as error:
-            late = LateError(f"no reply within {seconds:g} s (Limits.model_seconds)")
-            # Not chained: a provider's own error may hold a key.
-            raise self._failure(model, late if deadline.expired() else error) from None
-
-    def _failure(self, model: str | Model, error: Exception) -> ModelError:
-        kind = (
-            type(error) if isinstance(error, TooLongError | LateError | SetupError) else ModelError
+        self, model: str, texts: Sequence[str], agent: str, run: str | None
+    ) -> list[Sequence[float]]:
+        """A vector for each text. Raises `ModelError`, or `Denied`."""
+        self._admission.check(agent, model)  # before anything is downloaded
+        choice = await self._router.describe(model, "embeddings", {}, self.config)
+        encoder = await self._providers.open(model, local="encoder")
+        limits = replace(
+            self._limits, model_seconds=min(self._limits.model_seconds, _EMBEDDING_SECONDS)
         )
-        return kind(f"{name_of(model)}: {describe(error, self._keys.hide)}")
-
-    async def _attempts(
-        self,
-        model: Model,
-        request: ModelRequest,
-        on_text: OnText | None,
-        on_retry: Callable[[str], None],
-        deadline: float,
-    ) -> ModelReply:
-        attempts = itertools.count(1)
-        while True:
-            attempt = next(attempts)
+        vectors: list[Sequence[float]] = []
+        for batch in batches(model, texts):
+            messages = [Message("user", text) for text in batch]
+            request = ModelRequest("", messages, (), shape_of(None), {}, run or "", agent, 0)
+            call = EmbeddingCall(model, encoder, choice.settings)
             try:
-                return await model.complete(request, on_text)
-            except TransientModelError as error:
-                pause = error.retry_after
-                if pause is None:
-                    pause = _FIRST_PAUSE_SECONDS * 2 ** (attempt - 1) * random.uniform(0.5, 1)
-                too_late = asyncio.get_running_loop().time() + pause >= deadline
-                if attempt > self._limits.model_retries or too_late:
-                    tried = f" ({attempt} attempts)" if attempt > 1 else ""
-                    raise ModelError(f"{error}{tried}") from None
-                on_retry(describe(error))
-                await asyncio.sleep(pause)
+                dispatch = Dispatch(self._providers, self._admission, limits, request, call)
+                await dispatch.run([replace(choice.for_embedding(), model=call)], 0)
+            finally:
+                for usage in call.billed:
+                    spent = builtin.TextEmbedded(model=model, usage=usage)
+                    stream = f"embedding:{secrets.token_hex(10)}"
+                    await self._bus.append(stream, 1, spent, agent=agent)
+            if len(call.vectors) != len(batch):
+                raise ModelError(f"{model} gave {len(call.vectors)} vectors for {len(batch)} texts")
+            vectors += call.vectors
+        return vectors
+
+    @property
+    def config(self) -> Config:
+        return self._router.config
+
+    @property
+    def has_models(self) -> bool:
+        return self._router.has_models
+
+    async def load(self, model: str | Model) -> None:
+        """Import, download and load now what the model's first call would wait for."""
+        await self._providers.ready(
+            model, self.config.models.get(name_of(model), ModelInfo()).settings
+        )
+
+    async def budgets_used(self) -> list[tuple[Budget, builtin.Amount]]:
+        return await self._admission.used()
+
+    async def drain(self) -> None:
+        """Return once every budget's account is up to date on the log."""
+        await self._admission.ledger.drain()
 
     async def close(self) -> None:
-        for model in self._opened.values():
-            if close := getattr(model, "close", None):
-                await close()
+        await self._providers.close()

@@ -5,11 +5,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ampere.errors import ModelError
+from ampere.errors import ModelError, UsageError
 from ampere.relay.catalogue import Capability, ModelInfo, Needs, overridden, shortfall
 from ampere.relay.config import Config, Route
-from ampere.relay.model import Model, ModelRequest, name_of
-from ampere.relay.relay import Relay, no_model
+from ampere.relay.model import CHOICES, Model, ModelRequest, NoModelError, name_of, provider_of
+from ampere.relay.providers.registry import Providers
+from ampere.relay.providers.settings import for_another_provider
 from ampere.relay.trimming import estimate
 
 # Other settings that are not numbers say where and as whom to connect. They stay off the log,
@@ -31,6 +32,7 @@ class Wanted:
     named: Chain
     named_by: str
     own: Chain
+    priority: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,9 +58,16 @@ def has_models(default: Chain, config: Config) -> bool:
     return bool(default or config.model or config.routes)
 
 
+def no_model(agent: str) -> UsageError:
+    return NoModelError(
+        f"{agent} needs a model, and none is set. Pass model= (or --model, or AMPERE_MODEL "
+        f"on the command line): {CHOICES}"
+    )
+
+
 class Router:
-    def __init__(self, relay: Relay, default: Chain, config: Callable[[], Config]) -> None:
-        self._relay = relay
+    def __init__(self, providers: Providers, default: Chain, config: Callable[[], Config]) -> None:
+        self._providers = providers
         self._default = default
         self._config = config
 
@@ -77,7 +86,7 @@ class Router:
         unmet: dict[str, str] = {}
         for chain, reason, home, cheapest in self._chains(config, wanted, request):
             choices = [
-                await self.describe(model, reason, _settings_for(model, home, request), config)
+                await self.describe(model, reason, request.settings, config, home)
                 for model in chain
             ]
             if wanted.needs or cheapest:
@@ -95,17 +104,32 @@ class Router:
         if not unmet:
             raise no_model(request.agent)
         reasons = "; ".join(f"{name} {why}" for name, why in unmet.items())
-        raise ModelError(f"no model is good enough for {request.agent}: {reasons}")
+        raise ModelError(f"no model is good enough for {request.agent}: {reasons}", code="no_model")
 
     async def describe(
-        self, model: str | Model, reason: str, settings: Mapping[str, Any], config: Config
+        self,
+        model: str | Model,
+        reason: str,
+        settings: Mapping[str, Any],
+        config: Config,
+        home: Chain = (),
     ) -> Choice:
-        name, info = name_of(model), await self._relay.describe(model)
-        if (override := config.models.get(name)) is None:
-            return Choice(model, name, info, reason, settings, False)
-        repriced = (override.input_price, override.output_price) != (None, None)
-        settings = {**override.settings, **settings}
-        return Choice(model, name, overridden(info, override), reason, settings, repriced)
+        """`home` is the chain whose first model the settings were written for."""
+        name, info = name_of(model), await self._providers.describe(model)
+        if override := config.models.get(name):
+            info = overridden(info, override)
+        if not _shares_provider(model, home):
+            settings = portable(settings)
+            if isinstance(model, str):
+                settings = for_another_provider(settings, model, info)
+        if override:
+            settings = {**override.settings, **settings}
+        context = settings.get("num_ctx") or (override and override.context_tokens)
+        if context and name.startswith("ollama"):  # which silently cuts a prompt past `num_ctx`
+            settings = {**settings, "num_ctx": context}
+            info = replace(info, context_tokens=context)
+        repriced = bool(override and (override.input_price, override.output_price) != (None, None))
+        return Choice(model, name, info, reason, settings, repriced)
 
     def _chains(
         self, config: Config, wanted: Wanted, request: ModelRequest
@@ -123,14 +147,8 @@ class Router:
         yield home, f"agent:{request.agent}" if wanted.own else "default", home, False
 
 
-def _settings_for(model: str | Model, home: Chain, request: ModelRequest) -> Mapping[str, Any]:
-    if home and (model is home[0] or provider_of(name_of(model)) == provider_of(name_of(home[0]))):
-        return request.settings
-    return portable(request.settings)
-
-
-def provider_of(name: str) -> str:
-    return name.partition("/")[0]
+def _shares_provider(model: str | Model, home: Chain) -> bool:
+    return bool(home) and provider_of(name_of(model)) == provider_of(name_of(home[0]))
 
 
 def _match(route: Route, wanted: Wanted, request: ModelRequest) -> str | None:

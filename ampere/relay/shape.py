@@ -1,19 +1,27 @@
 """The type that a model's answer must have."""
 
+import json
 import re
 import types
 import typing
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, PydanticUserError, create_model
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from ampere.bus.attachment import Attachment
 from ampere.errors import UsageError
+from ampere.plugins.json_text import validate_decoding
 from ampere.plugins.tools import UntitledSchema
 
-_FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL)
+_OBJECT_START = re.compile(r'\{\s*["}]')
+_MORE_JSON = re.compile(r'\s*(?:[]}]|,\s*["{])')
+_MOST_CANDIDATES = 20
+_UNION_HINTS = {True: "Set at most one of these.", False: "Set exactly one of these."}
 
 
 def members(annotation: Any) -> tuple[Any, ...]:
@@ -31,8 +39,9 @@ class Shape:
 
     def __init__(self, annotation: Any) -> None:
         self._options = [kind for kind in members(annotation) if kind is not type(None)]
-        self._optional = len(self._options) < len(members(annotation))
-        self.is_text = members(annotation) in ((str,), (type(None),))
+        self.annotation = annotation
+        self.is_optional = len(self._options) < len(members(annotation))
+        self.is_text = self._is_text()
         self.is_picture = annotation is Attachment
         self.schema: dict[str, Any] | None = None
         self._keys: list[str] = []
@@ -44,6 +53,9 @@ class Shape:
         except PydanticUserError:
             raise UsageError(f"a model cannot be asked for {annotation}") from None
 
+    def _is_text(self) -> bool:
+        return self._options in ([str], [])
+
     def _wrap(self, annotation: Any) -> type[BaseModel]:
         if isinstance(annotation, type) and issubclass(annotation, BaseModel):
             return annotation
@@ -51,7 +63,7 @@ class Shape:
         about = None
         if any(isinstance(kind, type) and issubclass(kind, BaseModel) for kind in self._options):
             fields = {_key(kind): (kind | None, None) for kind in self._options}
-            about = f"Set {'at most' if self._optional else 'exactly'} one of these."
+            about = _UNION_HINTS[self.is_optional]
         self._keys = list(fields)
         return create_model(
             "Answer", __config__=ConfigDict(extra="forbid"), __doc__=about, **fields
@@ -60,13 +72,40 @@ class Shape:
     def parse(self, text: str) -> Any:
         """Raises `ValueError` if the text does not have this shape."""
         if self.is_text:
-            return text if self._options else None
-        fenced = _FENCED.fullmatch(text.strip())
-        answer = self._model.model_validate_json(fenced[1] if fenced else text)
+            return self._parse_text(text)
+        if self.is_optional and not text.strip():
+            return None
+        faults = []
+        # The last that fits, since a preamble may quote an example.
+        found = [*islice(_objects_in(text), _MOST_CANDIDATES)]
+        for candidate in reversed(found or [unfenced(text)]):
+            try:
+                return self._unwrap(validate_decoding(candidate, self._model.model_validate_json))
+            except ValueError as fault:
+                faults.append(fault)
+        raise faults[0]
+
+    def fits(self, text: str) -> bool:
+        try:
+            self.parse(text)
+        except ValueError:
+            return False
+        return True
+
+    def _parse_text(self, text: str) -> str | None:
+        if not self.is_optional:
+            return text
+        with suppress(ValueError):  # a script may still give it in the object of edition 1
+            match from_json(text):
+                case {"value": str() | None as value, **rest} if not rest:
+                    text = value or ""
+        return text if self._options and text.strip() else None
+
+    def _unwrap(self, answer: BaseModel) -> Any:
         if not self._keys:
             return answer
         given = [value for key in self._keys if (value := getattr(answer, key)) is not None]
-        if len(given) > 1 or not (given or self._optional):
+        if len(given) > 1 or not (given or self.is_optional):
             raise ValueError(f"set exactly one of {', '.join(self._keys)}")
         return given[0] if given else None
 
@@ -75,6 +114,42 @@ class Shape:
         if self._keys:
             value = {"value" if self._keys == ["value"] else _key(type(value)): value}
         return to_json(value, round_trip=True).decode()
+
+
+def _objects_in(text: str) -> Iterator[str]:
+    """Each JSON object, sound or broken, that is not part of something larger."""
+    decoder, end = json.JSONDecoder(), 0
+    while start := _OBJECT_START.search(text, end):
+        try:
+            end = decoder.raw_decode(text, start.start())[1]
+        except json.JSONDecodeError as error:
+            end = max(error.pos, start.end())
+            yield text[start.start() :]
+        except (ValueError, RecursionError):
+            return
+        else:
+            if not _MORE_JSON.match(text, end):
+                yield text[start.start() : end]
+
+
+def unfenced(text: str) -> str:
+    text = text.strip()
+    if text.startswith("```") and text.endswith("```"):
+        return text[3:-3].removeprefix("json").strip()
+    return text
+
+
+def partial_value(text: str, schema: dict[str, Any]) -> Any:
+    """The JSON of a typed output as far as it has come, or `None`."""
+    if not (start := _OBJECT_START.search(text)):
+        return None
+    try:
+        value = from_json(text[start.start() :], allow_partial="trailing-strings")
+    except ValueError:
+        return None
+    if schema.get("description") in _UNION_HINTS.values():
+        return next(filter(None, value.values()), None)
+    return value
 
 
 def _key(kind: type) -> str:

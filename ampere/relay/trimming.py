@@ -1,10 +1,13 @@
 """Sizes a request, and plans how to cut one down to a model's context."""
 
+import asyncio
+import io
 from collections.abc import Sequence
 from itertools import accumulate
 
 from pydantic_core import to_json
 
+from ampere.bus.attachment import Attachment
 from ampere.bus.messages import Message, Trim
 from ampere.relay.model import ModelRequest
 
@@ -16,6 +19,7 @@ _FRAMING_TOKENS = 8
 _TOOL_PREAMBLE_TOKENS = 600
 _TYPICAL_ATTACHMENT_TOKENS = 1500
 _MOST_IMAGE_TOKENS = 50_000
+_MOST_PAGE_TOKENS = 8000  # a dense page's text, and the picture of it that providers add
 _SHORTEST_CLIP = 200
 
 
@@ -23,15 +27,33 @@ def estimate(request: ModelRequest) -> int:
     return _fixed_tokens(request) + sum(map(_tokens, request.messages))
 
 
-def upper_bound(request: ModelRequest, context_tokens: int | None) -> int:
-    """No token is shorter than a byte. Only the context bounds what a PDF comes to."""
+def tokens_in(*texts: str) -> int:
+    """An estimate."""
+    return round(sum(len(text.encode(errors="replace")) for text in texts) / _BYTES_A_TOKEN)
+
+
+async def upper_bound(request: ModelRequest, context_tokens: int | None) -> int:
+    """No token is shorter than a byte."""
     tokens = _fixed_bytes(request) + _FRAMING_TOKENS + _TOOL_PREAMBLE_TOKENS * bool(request.tools)
     for message in request.messages:
         tokens += _bytes(message) + _FRAMING_TOKENS * (1 + len(message.calls))
         for file in message.attachments:
-            is_image = file.media_type.startswith("image/")
-            tokens += _MOST_IMAGE_TOKENS if is_image else context_tokens or len(file.data)
+            if file.media_type.startswith("image/"):
+                tokens += _MOST_IMAGE_TOKENS
+            else:
+                pages = await asyncio.to_thread(_pages, file)
+                tokens += pages * _MOST_PAGE_TOKENS or context_tokens or len(file.data)
     return min(tokens, context_tokens or tokens)
+
+
+def _pages(pdf: Attachment) -> int:
+    """0 if it cannot be read."""
+    import pypdf
+
+    try:
+        return len(pypdf.PdfReader(io.BytesIO(pdf.data)).pages)
+    except Exception:  # a damaged file raises errors of many kinds
+        return 0
 
 
 def plan(request: ModelRequest, room: int) -> Trim | None:

@@ -11,7 +11,16 @@ from typing import NamedTuple
 from ampere.bus import builtin
 from ampere.bus.bus import Bus
 from ampere.bus.record import Record
-from ampere.errors import AmpereError, ConflictError, ModelError, StorageError, UsageError, describe
+from ampere.errors import (
+    AmpereError,
+    ConflictError,
+    LimitError,
+    ModelError,
+    StorageError,
+    UsageError,
+    code_of,
+    describe,
+)
 from ampere.journal.calls import run_id_for
 from ampere.journal.pen import Pen
 from ampere.journal.recording import Recording
@@ -85,7 +94,7 @@ class Desk:
         deepest = self._world.limits.causal_depth
         try:
             if trigger.depth >= deepest:
-                raise UsageError(
+                raise LimitError(
                     f"{deepest} runs have woken one another in a row (Limits.causal_depth)"
                 )
             if "accepts" in self.blueprint.overridden:
@@ -95,11 +104,11 @@ class Desk:
             if "key" in self.blueprint.overridden:
                 key = _checked_key(self.blueprint.agent.key(trigger.event))
         except Exception as error:
-            failure = describe(error)
+            failure = builtin.RunFailed(reason=describe(error), code=code_of(error))
         pen = Pen.start(self._bus, run, self.blueprint.name, trigger, key)
         if failure:
             with traced(pen):
-                pen.end(builtin.RunFailed(reason=failure))
+                pen.end(failure)
         return pen
 
     def line_up(self, run: str, lane: str | None, *, can_go: bool) -> None:

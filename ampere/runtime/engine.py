@@ -255,7 +255,7 @@ class Engine:
                 continue
             elif not await self._is_busy_elsewhere():
                 break
-        await self.world.admission.ledger.drain()
+        await self.world.relay.drain()
         for post in self.posts.values():
             for _, error in post.desk.broken.values():
                 raise error
@@ -284,7 +284,7 @@ class Engine:
             for task in self._background:
                 task.cancel()
             await self._stop_runs()
-            await self.world.admission.ledger.drain()
+            await self.world.relay.drain()
             with suppress(StorageError):  # a checkpoint only saves the next start some reading
                 for post in self.posts.values():
                     await post.advance(closing=True)

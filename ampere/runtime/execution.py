@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from ampere.bus import builtin
-from ampere.errors import DivergenceError, describe
+from ampere.errors import DivergenceError, code_of, describe
 from ampere.journal.calls import OUTPUT
 from ampere.journal.journal import Journal
 from ampere.journal.pen import Pen
@@ -45,10 +45,12 @@ class Execution:
     def _conclude(self, pen: Pen, cycle: asyncio.Task[Outcome[Any]]) -> None:
         match Stopped() if cycle.cancelled() else cycle.exception():
             case None if (error := cycle.result().error) is not None:
-                pen.end(builtin.RunFailed(reason=error))
+                pen.end(builtin.RunFailed(reason=error, code=cycle.result().code or "error"))
             case None:
                 event = as_event(cycle.result().output)
-                pen.end(builtin.RunCompleted(output=pen.write(event, OUTPUT).id if event else None))
+                output = pen.write(event, OUTPUT).id if event else None
+                incomplete = pen.recording.is_incomplete or None
+                pen.end(builtin.RunCompleted(output=output, incomplete=incomplete))
             case Suspended() as suspended:
                 _wait(pen, suspended.waits_for, str(suspended))
             case Diverged(error=error):
@@ -58,7 +60,7 @@ class Execution:
             case Stopped():
                 pass
             case unexpected:
-                pen.end(builtin.RunFailed(reason=describe(unexpected)))
+                pen.end(builtin.RunFailed(reason=describe(unexpected), code=code_of(unexpected)))
 
     def cancel(self, reason: str) -> None:
         self._cancel_reason = self._cancel_reason or reason

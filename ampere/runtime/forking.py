@@ -14,8 +14,7 @@ from ampere.journal.pen import Pen
 from ampere.journal.recording import EFFECTS, Recording
 from ampere.propel.blueprint import Blueprint
 from ampere.propel.phases import as_text
-from ampere.relay.relay import no_model
-from ampere.relay.router import Chain
+from ampere.relay.router import Chain, no_model
 from ampere.runtime.desk import fork_lock
 from ampere.runtime.engine import Engine
 from ampere.runtime.execution import commit
@@ -27,15 +26,14 @@ async def fork(engine: Engine, parent: Recording, at: str | None, model: Chain, 
     """Returns the id of the new run, which this process executes."""
     parent.check_whole()
     desk = engine.post(parent.started.agent or "").desk
-    if desk.blueprint.needs_model and not (model or engine.world.router.has_models):
+    if desk.blueprint.needs_model and not (model or engine.world.relay.has_models):
         raise no_model(desk.blueprint.name)
     at = _fork_point(parent, at)
     names = tuple(name for name in model if isinstance(name, str))
     origin = builtin.Origin(parent.id, at, len(parent.own), names)
     run, key = derive_id(parent.id, secrets.token_hex()), parent.started.key
-    pen = Pen.start(
-        engine.bus, run, desk.blueprint.name, parent.trigger, key, origin, parent.before(at)
-    )
+    name, shared = desk.blueprint.name, parent.before(at)
+    pen = Pen.start(engine.bus, run, name, parent.trigger, key, origin, shared, parent.edition)
     if result is not KEEP:
         start = parent.entries[at].start.event if at in parent.entries else None
         for event in _replacement(start, at, result, desk.blueprint):

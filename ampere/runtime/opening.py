@@ -34,13 +34,11 @@ from ampere.projections.timers import Timers
 from ampere.propel.asking import Colleagues
 from ampere.propel.blueprint import Blueprint
 from ampere.propel.world import World
-from ampere.relay.admission import Admission
 from ampere.relay.budgets import Budget
 from ampere.relay.config import Route
-from ampere.relay.ledger import Ledger
 from ampere.relay.model import Models, checked_chain
-from ampere.relay.relay import Relay, no_model
-from ampere.relay.router import Chain, Router, has_models
+from ampere.relay.relay import Relay
+from ampere.relay.router import Chain, has_models, no_model
 from ampere.runtime.configuring import ConfigSource, Configuration
 from ampere.runtime.engine import Engine
 
@@ -144,12 +142,18 @@ async def open_engine(options: Options) -> Engine:
 
 def _world(options: Options, bus: Bus, projector: Projector, colleagues: Colleagues) -> World:
     limits, grants = options.limits, Grants()
-    relay = Relay(limits, options.codec.keys)
-    router = Router(relay, options.model, lambda: options.configuration.current)
     budgets = [budget for blueprint in options.blueprints for budget in blueprint.budgets]
-    admission = Admission(router, Ledger(bus, projector), grants, budgets, limits, bus.now)
-    recall = Recall(projector, Meaning(bus, projector, relay, router, admission), bus.now)
-    parts = grants, projector, relay, router, admission, recall, colleagues
+    relay = Relay(
+        bus,
+        projector,
+        grants,
+        limits,
+        options.model,
+        lambda: options.configuration.current,
+        budgets,
+    )
+    recall = Recall(projector, Meaning(bus, projector, relay), bus.now)
+    parts = grants, projector, relay, recall, colleagues
     return World(limits, options.deps, *parts, options.only_model)
 
 

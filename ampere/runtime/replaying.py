@@ -72,7 +72,7 @@ async def _replay_one(
     recording.check_whole()
     nothing = cast(Any, _Unreachable())
     journal = Journal(recording, codec, None)
-    cycle = Cycle(blueprint, journal, World(codec.limits, deps, *[nothing] * 7))
+    cycle = Cycle(blueprint, journal, World(codec.limits, deps, *[nothing] * 5))
     calls = sum(
         entry.finished and entry.start.is_a(EFFECTS) for entry in recording.entries.values()
     )

@@ -16,7 +16,7 @@ from ampere.errors import NotFoundError, StorageError, UsageError
 from ampere.journal.calls import OUTPUT
 from ampere.journal.recording import Recording
 from ampere.projections.questions import is_open, questions
-from ampere.projections.runs import UNFINISHED, Status, runs
+from ampere.projections.runs import UNFINISHED, Status, runs, verdict_of
 from ampere.projections.tracing import standing
 from ampere.propel.surfaces import SURFACES, Surface
 
@@ -40,7 +40,8 @@ class Question:
 class Run(Generic[Output_co]):
     """A run at one moment. `reason` says why it failed, was cancelled or waits.
 
-    `questions` are its own, and those of the runs that it waits for.
+    `questions` are its own, and those of the runs that it waits for. `code` says for programs why
+    it failed. An `incomplete` run's answer was cut off at the `max_tokens` that its agent set.
     """
 
     id: str
@@ -54,6 +55,8 @@ class Run(Generic[Output_co]):
     reason: str | None = None
     waits_for: WaitsFor | None = None
     questions: Sequence[Question] = ()
+    code: str | None = None
+    incomplete: bool = False
 
 
 one_run = runs.select().where(runs.c.id == sa.bindparam("id"))
@@ -73,6 +76,8 @@ def read_run(db: sa.Connection, log: Log, row: Any) -> Run:
         row.reason,
         row.waits_for,
         _questions_behind(db, row) if row.status in UNFINISHED else (),
+        row.code,
+        bool(row.incomplete),
     )
 
 
@@ -89,6 +94,7 @@ def ended_run(recording: Recording) -> Run:
         first.time,
         started.origin.run if started.origin else None,
         reason,
+        **verdict_of(recording.ended),
     )
 
 

@@ -112,7 +112,7 @@ class Runtime(Reader, Generic[Output_co]):
         chains = [self._options.model or config.model, *(route.model for route in config.routes)]
         for chain in [*chains, *(post.desk.blueprint.models for post in self._engine.executed)]:
             for model in checked_chain(chain):
-                await self._engine.world.relay.open(model)
+                await self._engine.world.relay.load(model)
 
     @contextmanager
     def lock(self, name: str) -> Iterator[bool]:

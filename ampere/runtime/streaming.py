@@ -1,4 +1,4 @@
-"""One run as it happens: its text, tool calls and questions."""
+"""One run as it happens: its text, reasoning, tool calls and questions."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
@@ -13,8 +13,11 @@ from ampere.projections.questions import question_id
 from ampere.projections.trace import ModelCall, PersonCall, ToolUse
 from ampere.projections.tracing import Tracer
 from ampere.propel.surfaces import SURFACES
+from ampere.relay.shape import partial_value
 from ampere.runtime.engine import Engine
 from ampere.runtime.results import Question, Run
+
+_PARTIAL_GROWTH = 1.01
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,23 @@ class Text:
     restart: bool = False
 
 
-StreamItem = Run[Any] | Text | ToolUse | Question
+@dataclass(frozen=True)
+class Thinking:
+    """The next piece of a model's reasoning, where its provider shows any."""
+
+    text: str
+    call: str
+    restart: bool = False
+
+
+@dataclass(frozen=True)
+class Partial(Text):
+    """A piece of a typed output that adds to its `value`: the JSON so far, not yet validated."""
+
+    value: Any = None
+
+
+StreamItem = Run[Any] | Text | Thinking | ToolUse | Question
 
 
 async def follow(
@@ -73,22 +92,24 @@ class _Narrator:
     def __init__(self) -> None:
         self.seq = 0
         self._tracer = Tracer()
-        self._shown: dict[str, str] = {}
+        self._shown: dict[tuple[type, str], str] = {}
+        self._schemas: dict[str, dict[str, Any] | None] = {}
+        self._partials: dict[str, tuple[int, Any]] = {}  # the length read, and its value
         self._closed: set[str] = set()
 
     def catch_up(self, recording: Recording) -> Iterator[StreamItem]:
         for record in recording.inherited:
             self._tracer.feed(record, inherited=True)
+            self._note_schema(record)
         self._closed = {c for c, e in recording.entries.items() if e.end or recording.verdict_on(c)}
         return self.items(recording.own)
 
     def items(self, records: Iterable[Record]) -> Iterator[StreamItem]:
         for record in records:
-            if record.is_a(builtin.TextStreamed):
-                if record.call not in self._closed:
-                    yield from self._text(
-                        record.call or "", record.expect(builtin.TextStreamed).text
-                    )
+            if record.type == builtin.TextStreamed.__wire_name__:
+                if (call := record.call or "") not in self._closed:
+                    so_far = record.expect(builtin.TextStreamed)
+                    yield from self._reply(call, so_far.text, so_far.thinking or "", is_whole=False)
             elif record.stream.startswith(RUN) and record.seq > self.seq:
                 self.seq = record.seq
                 yield from self._stored(record, record.run or "", record.agent or "")
@@ -97,9 +118,12 @@ class _Narrator:
         match self._tracer.feed(record):
             case ModelCall(call=call, status="unfinished"):
                 self._closed.discard(call)
-            case ModelCall(call=call, text=text):
+                self._note_schema(record)
+            case ModelCall(call=call, text=text, thinking=thinking, status=status):
                 self._closed.add(call)
-                yield from self._text(call, text)
+                if status != "ok":  # its reasoning is not stored, and the next try will void it
+                    thinking = self._shown.get((Thinking, call), "")
+                yield from self._reply(call, text, thinking, is_whole=status == "ok")
             case ToolUse() as use:
                 yield use.model_copy()
             case PersonCall(call=call, status="unfinished") if call not in self._closed:
@@ -112,9 +136,37 @@ class _Narrator:
                     run, agent, "running", None, first.trigger, record.key, record.time, parent
                 )
 
-    def _text(self, call: str, so_far: str) -> Iterator[Text]:
-        shown = self._shown.get(call, "")
-        if so_far != shown:
-            self._shown[call] = so_far
-            continues = so_far.startswith(shown)
-            yield Text(so_far[len(shown) :] if continues else so_far, call, not continues)
+    def _note_schema(self, record: Record) -> None:
+        if record.is_a(builtin.ModelCalled) and (data := record.data):
+            base = self._schemas.get(data.get("base", ""))
+            self._schemas[record.call or ""] = data.get("setup", {"output": base}).get("output")
+
+    def _reply(
+        self, call: str, text: str, thinking: str, *, is_whole: bool
+    ) -> Iterator[StreamItem]:
+        if thought := self._news(Thinking, call, thinking):
+            yield Thinking(thought[0], call, thought[1])
+        piece, restart = self._news(Text, call, text) or ("", False)
+        if (value := self._new_value(call, text, is_whole=is_whole)) is not None:
+            yield Partial(piece, call, restart, value)
+        elif piece or restart:
+            yield Text(piece, call, restart)
+
+    def _news(self, kind: type, call: str, so_far: str) -> tuple[str, bool] | None:
+        """What has not been shown yet, and whether it voids what has."""
+        shown = self._shown.get((kind, call), "")
+        if so_far == shown:
+            return None
+        self._shown[kind, call] = so_far
+        return (so_far[len(shown) :], False) if so_far.startswith(shown) else (so_far, True)
+
+    def _new_value(self, call: str, text: str, *, is_whole: bool) -> Any:
+        if not (schema := self._schemas.get(call)):
+            return None
+        read, last = self._partials.get(call, (0, None))
+        # Each reading starts from the top, so a long text is read at longer intervals.
+        if not is_whole and read <= len(text) <= read * _PARTIAL_GROWTH:
+            return None
+        value = partial_value(text, schema) or None
+        self._partials[call] = len(text), value or last
+        return None if value == last else value

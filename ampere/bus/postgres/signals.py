@@ -40,7 +40,7 @@ class Signals:
         self._listening = asyncio.Event()
         self._wanted: dict[str, float] = {}  # by others, and until when
         self._asked: set[str] = set()
-        self._sent: dict[Call, str] = {}
+        self._sent: dict[Call, dict[str, str]] = {}
         self._unsent: dict[Call, Record] = {}
         self._closed: OrderedDict[Call, None] = OrderedDict()  # a piece may come after its reply
         self._tasks: list[asyncio.Task[None]] = []
@@ -110,14 +110,15 @@ class Signals:
         self._wanted[run] = now + 3 * _WANT_SECONDS
         for call in [*self._sent] if is_new else ():
             if run in (_ALL, call[0].removeprefix(RUN)) and call in self._bus.texts:
-                self._sent[call] = ""  # a new reader lacks its start
+                self._sent[call] = {}  # a new reader lacks its start
                 self.show(self._bus.texts[call])
 
     def _on_piece(self, call: Call, message: dict[str, Any]) -> None:
         bus, earlier = self._bus, self._bus.texts.get(call)
-        text = earlier.expect(builtin.TextStreamed).text if earlier else ""
+        parts, part = (earlier and earlier.data) or {"text": ""}, message.get("part", "text")
+        text = parts.get(part, "")
         if message["at"] <= len(text) and bus.text_readers(message["run"], message["fork"]):
-            whole = builtin.TextStreamed(text=text[: message["at"]] + message["text"])
+            whole = builtin.TextStreamed(**parts | {part: text[: message["at"]] + message["text"]})
             envelope = {name: message[name] for name in ("agent", "call", "fork")}
             bus.offer_text(bus.codec.record(whole, call[0], 0, bus.now(), Mentioned(), **envelope))
 
@@ -151,12 +152,13 @@ class Signals:
     def _pieces(self) -> list[dict[str, Any]]:
         pieces = []
         for call, record in self._unsent.items():
-            text = record.expect(builtin.TextStreamed).text
-            start = len(sent) if text.startswith(sent := self._sent.get(call, "")) else 0
-            self._sent[call] = text
+            before, self._sent[call] = self._sent.get(call, {}), record.data or {}
             whose = {name: getattr(record, name) for name in ("run", "agent", "call", "fork")}
-            for at in range(start, len(text), _PIECE):
-                pieces.append(whose | {"at": at, "text": text[at : at + _PIECE]})
+            for part in ("thinking", "text"):
+                text, sent = self._sent[call].get(part, ""), before.get(part, "")
+                start = len(sent) if text.startswith(sent) else 0
+                for at in range(start, max(len(text), text != sent), _PIECE):
+                    pieces.append(whose | {"part": part, "at": at, "text": text[at : at + _PIECE]})
         self._unsent.clear()
         return pieces
 

@@ -84,7 +84,7 @@ async def spend(
     budgets = [
         {"budget": str(budget), "used": used}
         | {"cap": {name: getattr(budget, name) for name in ("calls", "tokens", "dollars")}}
-        for budget, used in await site.engine.world.admission.used()
+        for budget, used in await site.engine.world.relay.budgets_used()
     ]
     rows = await site.runtime.query(Spending, query.group_by(*keys).order_by(*keys))
     return {"rows": rows, "budgets": budgets}

@@ -9,16 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from ampere.errors import ModelError, needs_extra
-from ampere.relay import constrained
-from ampere.relay.model import ModelReply, ModelRequest, OnText, TooLongError
-from ampere.relay.relay import LOCAL
+from ampere.relay.model import LOCAL, ModelReply, ModelRequest, OnText, reply_limit
+from ampere.relay.providers import constrained
 
 os.environ.setdefault("RUST_LOG", "error")  # or it logs to standard output
 
 try:
     import mistralrs
 
-    from ampere.relay.hub import fetch
+    from ampere.relay.providers.hub import fetch
 except ImportError:
     raise ModelError(needs_extra("embedded models need", "local")) from None
 
@@ -79,7 +78,8 @@ class EmbeddedModel:
         try:
             last = await asyncio.to_thread(self._generate, _translate(request), on_piece)
         except ValueError as error:
-            raise (TooLongError if "greater than" in str(error) else ModelError)(error) from None
+            code = "too_long" if "greater than" in str(error) else "rejected"
+            raise ModelError(error, code=code) from None
         finally:
             abandoned.set()
         usage, finish = last.usage, last.choices[0].finish_reason
@@ -104,7 +104,7 @@ def _translate(request: ModelRequest) -> Any:
         model="default",
         messages=constrained.plain_messages(request),
         stream=True,
-        max_tokens=settings.get("max_tokens", _MAX_TOKENS),
+        max_tokens=reply_limit(settings) or _MAX_TOKENS,
         stop_seqs=[stop] if isinstance(stop, str) else stop,
         grammar=json.dumps(schema) if schema else None,
         grammar_type="json_schema" if schema else None,

@@ -7,8 +7,7 @@ from functools import cache
 from typing import Any
 
 from ampere.errors import ModelError
-from ampere.relay.model import NEEDS_EMBEDDINGS, Embedded
-from ampere.relay.relay import LOCAL
+from ampere.relay.model import LOCAL, NEEDS_EMBEDDINGS, Embedded
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -17,7 +16,7 @@ try:
     import onnxruntime
     from tokenizers import Tokenizer
 
-    from ampere.relay.hub import fetch
+    from ampere.relay.providers.hub import fetch
 except ImportError:
     raise ModelError(NEEDS_EMBEDDINGS) from None
 

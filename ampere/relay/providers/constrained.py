@@ -10,8 +10,8 @@ from typing import Any
 from pydantic_core import from_json
 
 from ampere.bus.messages import Message, ToolRequest, ToolSchema
-from ampere.relay.chat import FINAL_ANSWER, tool_choice
-from ampere.relay.model import ModelRequest
+from ampere.relay.model import FINAL_ANSWER, ModelRequest
+from ampere.relay.providers.wire import tool_choice
 
 _TEXT = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
 # Fixed spacing, or a small model may fill its whole reply with blanks.

@@ -1,0 +1,40 @@
+"""What runs of an earlier edition did differently. They resume and replay as they began.
+
+Edition 1 asked for `str | None` as a JSON object, took an answer only if it was nothing but JSON,
+and showed the model the keyword arguments that a `partial` had bound.
+"""
+
+from functools import lru_cache, partial
+from typing import Any
+
+from ampere.bus.builtin import Setup
+from ampere.bus.messages import ToolSchema
+from ampere.plugins.tools import Tool
+from ampere.relay.shape import Shape, members, unfenced
+
+
+def output_in(edition: int, output: Shape) -> Shape:
+    return output if edition > 1 else _first_shape_of(output.annotation)
+
+
+def schema_in(edition: int, tool: Tool, recorded: Setup) -> ToolSchema:
+    """How a replay offers a tool."""
+    if edition > 1 or not isinstance(tool.function, partial):
+        return tool.schema
+    return next((schema for schema in recorded.tools if schema.name == tool.name), tool.schema)
+
+
+class _FirstShape(Shape):
+    def _is_text(self) -> bool:
+        return members(self.annotation) in ((str,), (type(None),))
+
+    def parse(self, text: str) -> Any:
+        if self.is_text:
+            return super().parse(text)
+        inner = unfenced(text)
+        return self._unwrap(
+            self._model.model_validate_json(text if inner == text.strip() else inner)
+        )
+
+
+_first_shape_of = lru_cache(256)(_FirstShape)
