@@ -4,16 +4,23 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow compiled lint installs bench bench-ui bench-amplifier bench-meditator bench-gamebrain bench-teams bench-fleet chaos supervision recall kills
+.PHONY: demo test test-slow test-samples test-live compiled lint installs bench bench-wire bench-ui bench-amplifier bench-meditator bench-gamebrain bench-teams bench-fleet chaos supervision recall kills
 
 demo: $(VENV)/.local
 	$(BIN)/ampere demo
 
 test: compiled
-	$(BIN)/pytest -m "not slow" --numprocesses $(WORKERS) --dist worksteal
+	$(BIN)/pytest -m "not slow and not samples" --numprocesses $(WORKERS) --dist worksteal
 
 test-slow: compiled
 	$(BIN)/pytest -m slow
+
+test-samples: compiled
+	SAMPLES=$(or $(SAMPLES),$(error name the data's folder: SAMPLES=FOLDER)) $(BIN)/pytest -m samples --numprocesses $(WORKERS)
+
+# It calls each provider whose key is set, and spends at most $1 in all.
+test-live: $(VENV)/.dev
+	$(BIN)/pytest --live tests/wire/test_contract.py
 
 # The tests start hundreds of processes, and Python may have been told to save no bytecode.
 compiled: $(VENV)/.dev
@@ -30,6 +37,9 @@ installs: $(VENV)/.dev
 
 bench: $(VENV)/.dev .venv-peers/.ready
 	$(BIN)/python -m benchmarks --peers .venv-peers/bin/python
+
+bench-wire: $(VENV)/.dev .venv-peers/.ready
+	$(BIN)/python -m benchmarks.wire .venv-peers/bin/python
 
 bench-ui: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.ui

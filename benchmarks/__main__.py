@@ -25,7 +25,6 @@ NAMES = {
     AMPERE: "Ampere",
     **DURABLE_PEERS,
     UNSTORED: "Pydantic AI, nothing stored",
-    "ampere_litellm": "Ampere, through litellm to loopback",
 }
 LONG, WIDE, VERY_LONG = (1, 200), (100, 10), (1, 2000)
 

@@ -49,13 +49,17 @@ class Workload:
         self._steps_called.append(step)
         return self._results.pop() if self._results else ""  # `check` reports a surplus call.
 
-    def check(self, answers: Sequence[object]) -> None:
-        """Exit with an error unless each step was called once a run and every run finished."""
+    def check_calls(self) -> None:
+        """Exit with an error unless each step was called once a run."""
         if Counter(self._steps_called) != dict.fromkeys(range(self.steps), self.runs):
             raise SystemExit(
                 f"Expected {self.runs} tool calls for each of {self.steps} steps, but saw "
                 f"{len(self._steps_called)} calls over {len(set(self._steps_called))} steps."
             )
+
+    def check(self, answers: Sequence[object]) -> None:
+        """Likewise, and unless every run finished."""
+        self.check_calls()
         if list(answers) != [FINAL_ANSWER] * self.runs:
             raise SystemExit(
                 f"Expected {self.runs} runs to answer {FINAL_ANSWER!r}, but "

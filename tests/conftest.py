@@ -1,12 +1,15 @@
+import importlib
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import settings
 
 from ampere.bus.location import Location
-from tests import browser, postgres
+from tests import browser, downloads, postgres
 from tests.provider import Provider
+from tests.shop import PYTHONPATH
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -16,6 +19,27 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # The same goes for a hang-up under nohup. An idle handler, unlike ignoring, is not inherited.
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)
+
+
+def pytest_configure(config):
+    if not (config.getoption("live") or hasattr(config, "workerinput")):
+        downloads.fetch_all()
+        os.environ |= {"HF_HUB_OFFLINE": "1", "PYTHONPATH": PYTHONPATH}
+
+
+@pytest.fixture(autouse=True)
+def strays(request):
+    """The places other than loopback that a test tried to reach. Any of them fails it."""
+    if request.config.getoption("live"):
+        yield []
+        return
+    # A worker has been started with the guard in place.
+    guard = sys.modules.get("sitecustomize")
+    if not hasattr(guard, "strays"):
+        guard = importlib.import_module("tests.guard.sitecustomize")
+    yield guard.strays
+    tried, guard.strays[:] = guard.strays[:], []
+    assert tried == []
 
 
 @pytest.hookimpl(wrapper=True)
@@ -56,6 +80,7 @@ def url(cluster):
 
 def pytest_addoption(parser):
     parser.addoption("--every-store", action="store_true", help="Treat all tests as the contract.")
+    parser.addoption("--live", action="store_true", help="Call the providers that have keys.")
 
 
 def pytest_generate_tests(metafunc):

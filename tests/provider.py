@@ -18,7 +18,7 @@ class Status:
 
 @dataclass
 class Pieces:
-    """Streams these, and then hangs, or cuts the connection."""
+    """Streams these, and then hangs, cuts the connection, or ends as it should."""
 
     texts: list
     then: str = "hang"
@@ -126,8 +126,10 @@ class Handler(QuietHandler):
                 chunk({"content": text})
             if reply.then == "hang":
                 self.server.closing.wait()
-            self.close_connection = True
-            return
+            if reply.then != "end":
+                self.close_connection = True
+                return
+            reply = {"content": ""}
         if "refusal" in reply:
             chunk({"role": "assistant", "refusal": reply["refusal"]})
         text = reply["content"] or ""

@@ -16,6 +16,7 @@ from ampere.plugins import NativeAction
 from ampere.testing import ScriptedModel, ToolCall
 
 ROOT = Path(__file__).parent.parent
+PYTHONPATH = os.pathsep.join([str(ROOT), str(ROOT / "tests/guard")])
 MAY_REFUND = {"Clerk": [NativeAction("refund")]}
 
 needs_sandbox = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
@@ -133,7 +134,7 @@ def start(*arguments, cwd, prefix=(), env=None, **options):
     return subprocess.Popen(
         [*prefix, sys.executable, "-m", "ampere", *map(str, arguments)],
         cwd=cwd,
-        env={**os.environ, "PYTHONPATH": str(ROOT), "COLUMNS": "200", **env},
+        env={**os.environ, "COLUMNS": "200", **env},
         **{
             "stdin": subprocess.DEVNULL,
             "stdout": subprocess.PIPE,

@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from ampere import Agent, Runtime, Text, tool
+from tests.downloads import folder_of
 from tests.shop import Said, ampere, needs_embedded
 
 MODEL = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -70,8 +71,6 @@ async def test_runs_that_reach_the_model_at_the_same_instant_all_complete():
 
 @pytest.mark.slow
 async def test_a_folder_serves_as_a_model_and_nested_arguments_are_held_to_their_schema():
-    from huggingface_hub import snapshot_download
-
     class City(BaseModel):
         name: str = Field(max_length=12)
 
@@ -83,9 +82,7 @@ async def test_a_folder_serves_as_a_model_and_nested_arguments_are_held_to_their
         def visit(self, city: City) -> str:
             """Go to a city."""
 
-    folder = snapshot_download(
-        MODEL.removeprefix("local/"), allow_patterns=["*.json", "*.safetensors"]
-    )
+    folder = folder_of(MODEL.removeprefix("local/"))
     async with Runtime(":memory:", agents=[Traveller()], model=f"local/{folder}") as runtime:
         run = await runtime.run(Said(text="Go to Paris."))
         (call,) = (await runtime.trace(run.id)).tool_calls

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from ampere import Agent, Event, Lesson, Perception, Runtime, UsageError, tool
-from ampere.config import Budget, Config
+from ampere.config import Budget, Config, ModelInfo
 from ampere.testing import ManualClock, ScriptedModel, ToolCall
 from tests.provider import Status
 from tests.shop import Said, run_once
@@ -264,6 +264,20 @@ async def test_hosted_embeddings_are_counted_budgeted_and_can_be_done_without(pr
         (spent,) = [row for row in await runtime.spend() if row.model == name]
     assert (denial.reason, len(provider.requests)) == ("budget", 2)
     assert spent.dollars == pytest.approx(100 * 0.02 / 1e6)
+
+
+async def test_embeddings_go_in_batches_that_the_provider_takes_and_are_retried_by_us(provider):
+    def vector(text):
+        return [1.0, 0.0] if text.startswith(("au", "7 ")) else [0.0, 1.0]
+
+    name, busy = "mistral/mistral-embed", Status(429, headers={"Retry-After": "0"})
+    provider.replies += [busy, vector, vector]
+    settings = {"api_base": provider.url, "api_key": provider.key}
+    config = Config(embeddings=name, models={name: ModelInfo(settings=settings)})
+    async with opened(Helper(), config=config) as runtime:
+        await teach(runtime, *(Lesson(str(n), f"lesson {n}") for n in range(200)))
+        assert await recalled(runtime, "auto") == ["lesson 7"]
+    assert [len(request["input"]) for request in provider.requests] == [128, 128, 73]
 
 
 async def test_a_wrong_scope_is_named():

@@ -14,7 +14,7 @@ from ampere import Runtime
 from ampere.plugins import Mcp
 from ampere.testing import ScriptedModel, ToolCall, replay
 from tests.loopback import QuietHandler, Server
-from tests.shop import ROOT, Said, results_of, run_once, start, using
+from tests.shop import PYTHONPATH, ROOT, Said, results_of, run_once, start, using
 
 mcp = pytest.importorskip("mcp", reason='needs the extra "mcp"')
 
@@ -196,7 +196,7 @@ async def use_the_greeter(client, folder):
 @pytest.mark.slow
 async def test_agents_are_served_over_stdio(tmp_path):
     (tmp_path / "app.py").write_text(APP)
-    arguments, env = ["-m", "ampere", "mcp", "app.py"], {"PYTHONPATH": str(ROOT)}
+    arguments, env = ["-m", "ampere", "mcp", "app.py"], {"PYTHONPATH": PYTHONPATH}
     server = mcp.StdioServerParameters(
         command=sys.executable, args=arguments, cwd=tmp_path, env=env
     )
@@ -217,3 +217,33 @@ async def test_agents_are_served_over_http_to_loopback_callers_only(tmp_path):
                 assert httpx.post(url, headers=foreign, json={}).status_code == status
         finally:
             server.terminate()
+
+
+@pytest.mark.slow
+async def test_patterns_long_names_structured_results_changes_and_instructions(tmp_path):
+    async def reply(request):
+        offered = [tool.name for tool in request.tools]
+        if "wide_fresh" not in offered and request.step > 1:
+            await asyncio.sleep(0.05)  # the news travels beside the result, not in it
+            return ToolCall("wide_rows")
+        long_names = [ToolCall(name) for name in offered if len(name) == 64]
+        greetings = [ToolCall("wide_greet", {"name": name}) for name in ("Øyvind", "R2")]
+        calls = [*long_names, *greetings, ToolCall("wide_rows"), ToolCall("wide_fresh")]
+        if request.step == 1:
+            return ToolCall("wide_unlock")
+        return "ok" if request.messages[-1].text == "new" else calls
+
+    server, model = (
+        Mcp("wide", [*PEER[:1], str(ROOT / "tests/mcp_wide_peer.py")]),
+        ScriptedModel(reply),
+    )
+    grants = {"wide": server.manifest.requires}
+    async with Runtime(":memory:", agents=[using(server)], model=model, grants=grants) as runtime:
+        run = await runtime.run(Said(text="hi"))
+        calls = sorted((await runtime.trace(run.id)).tool_calls[-6:], key=lambda call: call.call)
+        await runtime.export(run.id, tmp_path / "run.jsonl")
+    read, deleted, greeted, refused, rows, fresh = (call.result for call in calls)
+    assert (read, deleted, greeted, fresh) == ("read", "deleted", "Hello, Øyvind.", "new")
+    assert "does not match" in refused and rows == 'One row.\n{"rows":[4711]}'
+    assert model.requests[0].instructions.endswith("wide_ says:\nUnlock first.")
+    assert replay(tmp_path / "run.jsonl", using(Mcp("wide", ["no-such-program"]))).whole

@@ -5,7 +5,7 @@ import pytest
 from ampere import Runtime, UsageError, tool
 from ampere.plugins import LinkAccess, Manifest, NativeAction, NetworkDomain, Plugin
 from ampere.testing import ScriptedModel, ToolCall
-from tests.shop import ROOT, Said, ampere, run_once, using
+from tests.shop import PYTHONPATH, ROOT, Said, ampere, run_once, using
 
 CONVERT = ToolCall("convert", {"length": 2, "unit": "km", "to": "m"})
 MAY_POST = ["link_access:mail", "native_action:post", "network_domain:a.test"]
@@ -59,7 +59,7 @@ def test_a_mistyped_name_lists_what_is_installed(caplog):
 @pytest.mark.slow
 def test_the_command_shows_what_each_wants_and_has(site, tmp_path):
     def run(*arguments):
-        return ampere(*arguments, cwd=tmp_path, env={"PYTHONPATH": f"{ROOT}:{site}"}).stdout
+        return ampere(*arguments, cwd=tmp_path, env={"PYTHONPATH": f"{PYTHONPATH}:{site}"}).stdout
 
     run("grant", "fetch", "network_domain:Example.com")
     rows = {row["id"]: row for row in map(json.loads, run("plugins", "--json").splitlines())}

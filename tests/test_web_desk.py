@@ -11,7 +11,7 @@ import pytest
 
 from ampere.testing import replay
 from examples.web_desk import Desk, Resolved
-from tests.shop import ROOT, ampere
+from tests.shop import PYTHONPATH, ampere
 
 
 @contextmanager
@@ -20,7 +20,7 @@ def desk(folder):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         fd, url = listener.fileno(), f"http://127.0.0.1:{listener.getsockname()[1]}"
         command = [sys.executable, "-m", "uvicorn", "examples.web_desk:app", "--fd", str(fd)]
-        env = os.environ | {"PYTHONPATH": str(ROOT)}
+        env = os.environ | {"PYTHONPATH": PYTHONPATH}
         with (
             subprocess.Popen(command, cwd=folder, env=env, pass_fds=[fd]) as server,
             httpx.Client(base_url=url, timeout=120, trust_env=False) as client,

@@ -12,6 +12,8 @@ from ampere.cli.live import shown_live
 from ampere.cli.reading import show_trace
 from ampere.cli.session import DEFAULT_DB, FAILED, Db, ModelName, db_option
 from ampere.cli.terminal import complain, say
+from ampere.relay.catalogue import ModelInfo
+from ampere.relay.config import Config
 from ampere.relay.model import TINY_MODEL
 from ampere.runtime.runtime import Runtime
 
@@ -44,7 +46,9 @@ async def demo(
                 "dim",
             )
         )
-    async with Runtime(db, agents=[mailroom.Clerk(), mailroom.Writer()], model=model) as runtime:
+    # The agents are tuned for the tiny model, and a large one may take no temperature.
+    config = Config(model=model, models={model: ModelInfo(settings={"drop_params": True})})
+    async with Runtime(db, agents=[mailroom.Clerk(), mailroom.Writer()], config=config) as runtime:
         await runtime._engine.world.relay.load(model)  # fail, or download, before the first letter
         for letter in letters or LETTERS:
             say("\n", ("Letter: ", "bold"), letter)

@@ -35,7 +35,8 @@ def run_json(run: Run) -> dict[str, Any]:
         output = output.data
     elif isinstance(output, Event):
         output = output.model_dump(mode="json", context=Mentioned())
-    return {"id": run.id, "status": run.status, "output": output}
+    flaws = {name: value for name in ("code", "incomplete") if (value := getattr(run, name))}
+    return {"id": run.id, "status": run.status, "output": output, **flaws}
 
 
 async def runs(

@@ -56,6 +56,9 @@ def count(number: int, noun: str) -> str:
 
 def usage(used: Usage) -> str:
     tokens = f"{used.input_tokens:,} → {used.output_tokens:,} tokens"
+    parts = {"cached": used.cached_tokens, "reasoning": used.reasoning_tokens}
+    if among := ", ".join(f"{number:,} {kind}" for kind, number in parts.items() if number):
+        tokens += f" ({among})"
     return _DOT.join([tokens, cost(used.cost), f"{used.watts:.2f} watts"])
 
 
@@ -97,6 +100,7 @@ def call_line(call: Call, *, with_text: bool = True) -> Text:
 
 def _model_line(call: ModelCall, with_text: bool) -> Text:
     did = [f"asks for {', '.join(call.requested)}"] if call.requested else []
+    did += [f"searches for “{brief(query, 60)}”" for query in call.searches]
     if call.text and with_text:
         did.append(brief(call.text))
     line = styled(("model ", "magenta"), " ".join(did) or "answers" * (call.status == "ok"))
@@ -116,7 +120,9 @@ def _model_line(call: ModelCall, with_text: bool) -> Text:
         facts.append(
             f"reserved {cost(held.dollars) if held.dollars else count(held.tokens, 'token')}"
         )
-    spent = usage(call.usage) if call.status == "ok" else ""
+    sources = dict.fromkeys(brief(cited.url or cited.title) for cited in call.citations)
+    facts.append(f"cites {', '.join(sources)}" * bool(sources))
+    spent = usage(call.usage) if call.status == "ok" or call.usage != Usage() else ""
     return styled(line, aside(*facts, spent, seconds(call.seconds)))
 
 

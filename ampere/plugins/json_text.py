@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
+from ampere.errors import AmpereError
+
 T = TypeVar("T")
 
 Path = Sequence[str | int]
@@ -13,7 +15,7 @@ Path = Sequence[str | int]
 _MOST_ROUNDS = 5  # text inside text
 
 
-class Misfit(ValueError):
+class Misfit(AmpereError, ValueError):
     """`paths` lead to the values that are of the wrong type."""
 
     def __init__(self, message: str, paths: Iterable[Path]) -> None:

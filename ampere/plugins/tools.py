@@ -179,7 +179,7 @@ class Tool:
     def _fixed(self) -> dict[str, Any]:
         """What a rule may take besides the model's arguments: `self`, and what is bound."""
         function, bound = self._bound.func, self._bound
-        fixed = dict(zip(inspect.signature(function).parameters, bound.args, strict=False))
+        fixed = dict(zip(_parameter_names(function), bound.args, strict=False))
         fixed |= {"self": function.__self__} if inspect.ismethod(function) else {}
         return fixed | bound.keywords
 
@@ -246,7 +246,7 @@ class SchemaTool(Tool):
     def __init__(self, function: Callable[..., Any], schema: ToolSchema, policy: Policy) -> None:
         self.function, self.schema, self.policy = function, schema, policy
         self.name, self._bound = schema.name, _unbound(function)
-        parameters = inspect.signature(self._bound).parameters
+        parameters = _parameter_names(self._bound)
         hints = _hints(self._bound.func)
         named = schema.parameters.get("properties", {})
         contexts = (n for n in parameters if n not in named and _is_context(n, hints.get(n, Any)))
@@ -297,6 +297,13 @@ def _is_context(name: str, hint: Any) -> bool:
     return (isinstance(kind, type) and issubclass(kind, ToolContext)) or (
         name == "ctx" and hint is Any
     )
+
+
+def _parameter_names(function: Callable[..., Any]) -> list[str]:
+    try:
+        return list(inspect.signature(function).parameters)
+    except ValueError:  # it is written in C
+        return []
 
 
 def _hints(function: Callable[..., Any]) -> dict[str, Any]:

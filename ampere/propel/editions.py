@@ -1,7 +1,7 @@
 """What runs of an earlier edition did differently. They resume and replay as they began.
 
 Edition 1 asked for `str | None` as a JSON object, took an answer only if it was nothing but JSON,
-and showed the model the keyword arguments that a `partial` had bound.
+asked again without the schema, and offered the keyword arguments that a `partial` had bound.
 """
 
 from functools import lru_cache, partial
@@ -25,6 +25,8 @@ def schema_in(edition: int, tool: Tool, recorded: Setup) -> ToolSchema:
 
 
 class _FirstShape(Shape):
+    reminder = "Answer again, as JSON."
+
     def _is_text(self) -> bool:
         return members(self.annotation) in ((str,), (type(None),))
 

@@ -54,7 +54,7 @@ class Work:
                         f"no valid output in {reasks} replies (Limits.reasks): {fault}",
                         code="invalid_output",
                     )
-                correction = f"{CORRECTION}{fault}. Answer again, as JSON."
+                correction = f"{CORRECTION}{fault}. {brief.output.reminder}"
                 messages.append(Message("user", correction))
                 asking = replace(brief, enforce_output=True)
             messages.append(await self.thinker.call(messages, asking))

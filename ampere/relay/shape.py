@@ -85,6 +85,11 @@ class Shape:
                 faults.append(fault)
         raise faults[0]
 
+    @property
+    def reminder(self) -> str:
+        """Some servers enforce a response format without showing it to the model."""
+        return f"Answer again, as JSON. Its schema is {to_json(self.schema).decode()}"
+
     def fits(self, text: str) -> bool:
         try:
             self.parse(text)

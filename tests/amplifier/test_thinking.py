@@ -25,7 +25,7 @@ from tests.amplifier.helpers import (
     thoughts,
 )
 from tests.provider import Provider, Status
-from tests.shop import ampere, needs_embedded, start, stored_bytes
+from tests.shop import PYTHONPATH, ampere, needs_embedded, start, stored_bytes
 
 
 def files_in(folder):
@@ -221,7 +221,7 @@ async def test_the_backends_are_one_fallback_chain(tmp_path, monkeypatch):
 
 def test_having_no_model_is_one_clear_line(tmp_path, no_ollama):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['mistralrs'] = None")
-    done = ampere("amplifier", cwd=tmp_path, env={"PYTHONPATH": str(tmp_path)})
+    done = ampere("amplifier", cwd=tmp_path, env={"PYTHONPATH": f"{tmp_path}:{PYTHONPATH}"})
     assert done.returncode == 2
     assert re.fullmatch("error: there is no model: pass --model.*\n", done.stderr)
     assert not (tmp_path / "journals").exists()

@@ -64,6 +64,8 @@ def of_usage(usage: Mapping[str, Any]) -> Attributes:
     return {
         "gen_ai.usage.input_tokens": usage.get("input_tokens"),
         "gen_ai.usage.output_tokens": usage.get("output_tokens"),
+        "gen_ai.usage.cache_read.input_tokens": usage.get("cached_tokens") or None,
+        "gen_ai.usage.reasoning.output_tokens": usage.get("reasoning_tokens") or None,
         "ampere.cost": usage.get("cost"),
     }
 

@@ -130,7 +130,8 @@ class Spans:
             self._finish(call, end.time, {}, error, data.get("error"))
         elif end.is_a(builtin.ModelFailed):
             error = "interrupted" if data.get("interrupted") else "model_error"
-            self._finish(call, end.time, {}, error, data.get("error"))
+            billed = conventions.of_usage(data["usage"]) if "usage" in data else {}
+            self._finish(call, end.time, billed, error, data.get("error"))
         elif end.is_a(builtin.ModelReplied):
             facts = conventions.of_usage(data.get("usage", {}))
             if data:

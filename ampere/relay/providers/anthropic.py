@@ -1,7 +1,6 @@
 """Anthropic's Messages format."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import Any
@@ -34,7 +33,6 @@ _FINISHES = {
     "pause_turn": "paused",
     "refusal": "refusal",
 }
-_NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 
 
 def write(request: WireRequest) -> Json:
@@ -77,10 +75,9 @@ def _tool_choice(choice: Any, parallel: bool | None) -> Json | None:
 
 def _turns(messages: Sequence[Message]) -> list[Json]:
     turns: list[Json] = []
-    ids = _Ids()
     for message in messages:
         role = "assistant" if message.role == "assistant" else "user"
-        if not (blocks := list(_blocks(message, ids))):
+        if not (blocks := list(_blocks(message))):
             continue
         if turns and turns[-1]["role"] == role:
             turns[-1]["content"] += blocks
@@ -91,29 +88,12 @@ def _turns(messages: Sequence[Message]) -> list[Json]:
     return turns
 
 
-class _Ids:
-    """Other providers' ids may repeat, and hold characters that Anthropic refuses."""
-
-    def __init__(self) -> None:
-        self.latest: dict[str | None, str] = {}
-        self._used: set[str] = set()
-
-    def add(self, given: str) -> str:
-        sent = _NOT_IN_AN_ID.sub("_", given)
-        if not sent or sent in self._used:
-            sent = f"{sent}_{len(self._used)}"
-        self._used.add(sent)
-        self.latest[given] = sent
-        return sent
-
-
-def _blocks(message: Message, ids: _Ids) -> Iterator[Json]:
+def _blocks(message: Message) -> Iterator[Json]:
     files = [_file(attachment) for attachment in message.attachments]
     texts = [_text(message.text)] if message.text.strip() else []
     if message.role == "tool":
-        answers = ids.latest.get(message.answers, message.answers)
         content = texts + files if files else message.text
-        yield {"type": "tool_result", "tool_use_id": answers, "content": content}
+        yield {"type": "tool_result", "tool_use_id": message.answers, "content": content}
     elif message.role != "assistant":
         yield from texts + files or [_text("(empty)")]  # it refuses a blank text
     else:
@@ -123,7 +103,7 @@ def _blocks(message: Message, ids: _Ids) -> Iterator[Json]:
                 given = from_json(valid_object(part.arguments))
                 yield {
                     "type": "tool_use",
-                    "id": ids.add(part.id),
+                    "id": part.id,
                     "name": part.name,
                     "input": given,
                 }

@@ -1,6 +1,5 @@
 """OpenAI's chat format, which most servers speak and litellm translates for the rest."""
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from ampere.journal.calls import derive_id
 from ampere.relay.model import OnText
 from ampere.relay.providers.chat_stream import ChatAssembler, parts_of
 from ampere.relay.providers.listings import Bill
+from ampere.relay.providers.settings import names
 from ampere.relay.providers.wire import (
     Json,
     WireReply,
@@ -37,15 +37,20 @@ _OPAQUE = (
 )
 _LONGEST_ID = 40
 _FINISHES = {
-    "length": "length",
-    "max_tokens": "length",
-    "model_length": "length",
-    "content_filter": "content_filter",
+    **dict.fromkeys(
+        names("length max_tokens model_context_window_exceeded model_length"), "length"
+    ),
+    **dict.fromkeys(
+        names("blocklist content_filter prohibited_content recitation"), "content_filter"
+    ),
+    **dict.fromkeys(names("safety sensitive spii"), "content_filter"),
+    **dict.fromkeys(names("error insufficient_system_resource network_error"), "error"),
+    **dict.fromkeys(
+        names("malformed_function_call malformed_response unexpected_tool_call"), "error"
+    ),
     "refusal": "refusal",
     "pause_turn": "paused",
 }
-# litellm calls these of Gemini's "stop", though no whole reply has come.
-_MALFORMED = re.compile("MALFORMED|UNEXPECTED_TOOL_CALL|TOO_MANY_TOOL_CALLS|MISSING_THOUGHT")
 
 
 def write(request: WireRequest) -> Json:
@@ -94,8 +99,6 @@ def _write(message: Message) -> Json:
             }
             for call in message.calls
         ]
-    if provider_calls := (message.opaque or {}).get("provider_calls"):
-        written["tool_calls"] = [*provider_calls, *written.get("tool_calls", ())]
     return written
 
 
@@ -126,24 +129,17 @@ def read(body: Json) -> WireReply | None:
     extra |= said.get("provider_specific_fields") or {}
     reply = WireReply(*parts_of(said), opaque=_opaque(said))
     reply.calls = list(read_calls(said))
-    # litellm lists the calls that Claude's own tools have answered among those for the agent's.
-    if ran := [call for call in reply.calls if call.id.startswith("srvtoolu_")]:
-        reply.calls = [call for call in reply.calls if call not in ran]
-        reply.opaque["provider_calls"] = _write(Message("assistant", calls=tuple(ran)))[
-            "tool_calls"
-        ]
-        reply.searches = [
-            q for call in ran if (q := query_of(from_json(valid_object(call.arguments))))
-        ]
+    ran = (call["function"]["arguments"] for call in extra.get("server_tool_calls") or ())
+    reply.searches = [query for text in ran if (query := query_of(from_json(valid_object(text))))]
     for grounding in body.get("vertex_ai_grounding_metadata") or ():
         reply.searches += grounding.get("webSearchQueries") or ()
     reply.citations = _citations(said, extra, body)
-    native = str(extra.get("stop_reason") or extra.get("native_finish_reason"))
-    reply.finish = _FINISHES.get(native) or _FINISHES.get(choice.get("finish_reason"), "stop")
+    # litellm has "tool_calls" for any reply with calls, however it ended, and the truth beside it.
+    native = extra.get("stop_reason") or extra.get("native_finish_reason")
+    given = (_FINISHES.get(str(finish).lower()) for finish in (native, choice.get("finish_reason")))
+    reply.finish = next(filter(None, given), "stop")
     if refusal := said.get("refusal") or extra.get("refusal"):
         reply.text, reply.finish = refusal, "refusal"
-    elif choice.get("finish_reason") == "error" or _MALFORMED.match(native):
-        reply.finish = "error"
     reply.bill = _bill(body, len(reply.searches))
     return reply
 
@@ -163,7 +159,7 @@ def read_calls(said: Json) -> tuple[ToolRequest, ...]:
 def _opaque(data: Json) -> Json:
     kept = {name: data[name] for name in _OPAQUE if data.get(name)}
     if fields := kept.pop("provider_specific_fields", None):
-        unwanted = ("thinking_blocks", "citations", "stop_reason")
+        unwanted = ("thinking_blocks", "citations", "stop_reason", "web_search_calls")
         if fields := {k: v for k, v in fields.items() if v and k not in unwanted}:
             kept["provider_specific_fields"] = fields
     return kept

@@ -113,6 +113,9 @@ class ChatAssembler:
                 self._extra.setdefault("citations", []).append(value)
             elif name == "thought_signatures":
                 self._extra.setdefault(name, []).extend(value)
+            elif name == "server_tool_calls":
+                calls = {call["id"]: call for call in (*self._extra.get(name, ()), *value)}
+                self._extra[name] = list(calls.values())
             elif name == "refusal" and value:
                 self._extra[name] = self._extra.get(name, "") + value
             elif value:

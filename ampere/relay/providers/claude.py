@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from ampere.bus.attachment import Mentioned
-from ampere.bus.messages import Message
+from ampere.bus.messages import Message, ToolRequest
 from ampere.relay.model import reply_limit
 from ampere.relay.providers.listings import Listing
 from ampere.relay.providers.settings import effort_of, is_thinking
@@ -18,6 +18,7 @@ from ampere.relay.providers.wire import Json, WireRequest
 STALE_THINKING = re.compile(r"Invalid `?signature`? in `?thinking`? block")
 
 _UNBOUND = re.compile(r"claude-(?:3|[a-z]+-4)")  # these take their thinking back after any change
+_NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 _THINKING = ("thinking", "redacted_thinking")
 _BUDGETS = {"minimal": 1024, "low": 1024, "medium": 2048, "high": 4096, "xhigh": 8192, "max": 16384}
 _UNLISTED_REPLY_TOKENS = 8192
@@ -56,6 +57,28 @@ def with_thinking(settings: Json, listing: Listing) -> Json:
         thinking["budget_tokens"] = budget = min(thinking["budget_tokens"], most - 1)
         thinking = thinking if budget >= _BUDGETS["minimal"] else {}
     return settings | {"thinking": thinking} if thinking else settings
+
+
+def with_valid_ids(messages: Sequence[Message]) -> list[Message]:
+    """Other providers' call ids may repeat, and hold characters that Claude refuses."""
+    latest: dict[str | None, str] = {}
+    used: set[str] = set()
+
+    def valid(call: ToolRequest) -> ToolRequest:
+        sent = _NOT_IN_AN_ID.sub("_", call.id)
+        latest[call.id] = sent = f"{sent}_{len(used)}" if not sent or sent in used else sent
+        used.add(sent)
+        return call if sent == call.id else replace(call, id=sent)
+
+    def mended(message: Message) -> Message:
+        calls, answers = (
+            tuple(map(valid, message.calls)),
+            latest.get(message.answers, message.answers),
+        )
+        is_same = (calls, answers) == (message.calls, message.answers)
+        return message if is_same else replace(message, calls=calls, answers=answers)
+
+    return [mended(message) for message in messages]
 
 
 def drop_stale_thinking(request: WireRequest) -> str | None:

@@ -77,8 +77,7 @@ def endpoint_for(provider: str, settings: Mapping[str, Any]) -> Endpoint | None:
     timeout = settings.get("timeout")
     if not (isinstance(key, str) and key and isinstance(timeout, int | float | None)):
         return None
-    litellm = vars(sys.modules["litellm"]) if "litellm" in sys.modules else {}
-    if any(map(litellm.get, _LITELLM_GLOBALS)) or any(map(os.environ.get, _LITELLM_VARIABLES)):
+    if _is_litellm_configured():
         return None
     headers = {"content-type": "application/json"}
     if provider == "anthropic":
@@ -94,6 +93,13 @@ def endpoint_for(provider: str, settings: Mapping[str, Any]) -> Endpoint | None:
         name.lower(): value for name, value in (settings.get("extra_headers") or {}).items()
     }
     return Endpoint(base_of(provider, settings).rstrip("/"), headers, timeout)
+
+
+def _is_litellm_configured() -> bool:
+    litellm = vars(sys.modules["litellm"]) if "litellm" in sys.modules else {}
+    given = (litellm.get(name) for name in _LITELLM_GLOBALS)
+    is_set = any(value and value != ["cache"] for value in given)  # it adds that callback itself
+    return is_set or any(map(os.environ.get, _LITELLM_VARIABLES))
 
 
 class DirectClient:

@@ -85,6 +85,7 @@ class HostedModel:
         wire = adapt(request, await self._settings(request, form, endpoint), target)
         if not target.is_claude:
             return await self._exchange(request, wire, form, endpoint, on_text, None)
+        wire.messages = claude.with_valid_ids(wire.messages)
         prefix = claude.drop_stale_thinking(wire)
         try:
             return await self._exchange(request, wire, form, endpoint, on_text, prefix)
@@ -147,7 +148,9 @@ class HostedModel:
         if target.is_openai:
             refused |= refused_by_openai(settings, target.model, listing)
         elif target.is_claude:
-            refused |= refused_by_claude(settings, listing)
+            refused |= refused_by_claude(settings)
+        if listing.supports("sampling_params") is False:
+            refused |= {"temperature", "top_p", "top_k"}
         if not (endpoint or form is responses):
             refused |= (await self._through_litellm()).refused - {
                 *settings.get("allowed_openai_params", ())
@@ -158,7 +161,7 @@ class HostedModel:
                 "%s is not sent %s, which it does not take", self.name, ", ".join(sorted(new))
             )
         settings = {name: value for name, value in settings.items() if name not in refused}
-        if form is anthropic:
+        if target.provider == "anthropic":
             return claude.with_thinking(settings, listing)
         if target.is_openai and reasons(target.model, listing):
             if form is responses:

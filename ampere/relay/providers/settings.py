@@ -61,9 +61,9 @@ def refused_by_openai(settings: Mapping[str, Any], model: str, listing: Listing)
     return refused | _PENALTIES | {"stop"} | ({"verbosity"} if model.startswith("o") else set())
 
 
-def refused_by_claude(settings: Mapping[str, Any], listing: Listing) -> set[str]:
+def refused_by_claude(settings: Mapping[str, Any]) -> set[str]:
     refused = {*_PENALTIES, "logprobs", "top_logprobs", "n", "seed", "verbosity"}
-    if listing.supports("sampling_params") is False or is_thinking(settings):
+    if is_thinking(settings):
         refused |= {"temperature", "top_p", "top_k"}
     elif settings.get("temperature", 0) > 1:
         refused.add("temperature")

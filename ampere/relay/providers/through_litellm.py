@@ -1,10 +1,12 @@
 """Every provider that litellm knows. Importing this takes seconds, so it is done only at need."""
 
 import base64
+import json
 import os
 import warnings
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 # Without these, importing litellm downloads prices and tokenizers, and loads any .env file.
@@ -24,8 +26,9 @@ from ampere.relay.providers.settings import TUNING
 from ampere.relay.providers.wire import Json
 
 litellm.suppress_debug_info = True
-# litellm's own types set this off, in the middle of the user's output.
+# litellm's own types set these off, in the middle of the user's output.
 warnings.filterwarnings("ignore", "Items? '.*' on TypedDict class")
+warnings.filterwarnings("ignore", r"(?s)Pydantic serializer warnings.*ResponseAPIUsage")
 
 _api: Any = litellm  # its annotations are too loose to check against
 
@@ -51,6 +54,7 @@ class LitellmClient:
         self._name = name
         self._provider = provider
         self._model = model
+        self._is_ollama = provider == "ollama_chat"
         taken = _api.get_supported_openai_params(model=model, custom_llm_provider=provider)
         self.refused = TUNING - {*taken} if taken else frozenset()
         LitellmClient._open += 1
@@ -60,15 +64,26 @@ class LitellmClient:
         is_chat = "messages" in body
         name = self._name if is_chat else f"{self._provider}/{self._model}"
         call = _api.acompletion if is_chat else _api.aresponses
+        extra: Json = {}  # what the provider said, and litellm would not pass on
+        hooks = {"logger_fn": partial(_note_ollamas_ending, extra)} if self._is_ollama else {}
         with self._failures(body):
-            response = await call(**body | {"model": name, "max_retries": 0})
+            response = await call(**hooks | body | {"model": name, "max_retries": 0})
         if not body.get("stream"):
-            yield False, _as_json(response)
+            whole = _as_json(response)
+            for choice in whole["choices"] if extra else ():
+                choice["provider_specific_fields"] = extra
+            yield False, whole
             return
+        if self._is_ollama:
+            _keep_ollamas_words(response.completion_stream, extra)
+        elif is_chat:
+            _keep_refusals(response, extra)
         try:
             with self._failures(body, is_billed=True):
                 async for chunk in response:
                     event = _as_json(chunk)
+                    if self._is_ollama:  # which does not count them, so litellm guesses
+                        event.get("usage", {}).pop("completion_tokens_details", None)
                     # litellm makes up an ending for a stream that stops short.
                     if is_chat and not _has_ended(response):
                         for choice in event.get("choices", ()):
@@ -76,6 +91,8 @@ class LitellmClient:
                     yield True, event
         finally:
             await response.aclose()
+        if extra:
+            yield True, {"choices": [{"provider_specific_fields": extra}]}
 
     async def draw(self, request: ModelRequest) -> ModelReply:
         settings = dict(request.settings)
@@ -135,3 +152,36 @@ def _as_json(given: Any) -> Json:
 
 def _has_ended(stream: Any) -> bool:
     return bool(stream.received_finish_reason or stream.intermittent_finish_reason)
+
+
+def _keep_refusals(stream: Any, extra: Json) -> None:
+    """litellm takes a chunk that holds only a refusal for an empty one."""
+    convert = stream.chunk_creator
+
+    def noting(chunk: Any) -> Any:
+        with suppress(AttributeError, IndexError):
+            if refusal := chunk.choices[0].delta.refusal:
+                extra["refusal"] = extra.get("refusal", "") + refusal
+        return convert(chunk=chunk)
+
+    stream.chunk_creator = noting
+
+
+def _keep_ollamas_words(lines: Any, extra: Json) -> None:
+    """litellm takes <think> out of each chunk by itself, and so misses a tag that is cut in two."""
+    parse = lines.chunk_parser
+
+    def untouched(chunk: Json) -> Any:
+        text = chunk.get("message", {}).pop("content", None)
+        if ending := chunk.get("done_reason"):
+            extra["native_finish_reason"] = ending
+        parsed = parse(chunk)
+        parsed.choices[0].delta.content = text or None
+        return parsed
+
+    lines.chunk_parser = untouched
+
+
+def _note_ollamas_ending(extra: Json, call: Json) -> None:
+    with suppress(KeyError, TypeError, ValueError):
+        extra["native_finish_reason"] = json.loads(call["original_response"])["done_reason"]

@@ -6,8 +6,8 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic_core import to_json
 
-from ampere import Record, Runtime
-from ampere.events import ModelCalled, ModelReplied, ModelRetried, RunStarted
+from ampere import Record, Runtime, Usage
+from ampere.events import ModelCalled, ModelFailed, ModelReplied, ModelRetried, RunStarted
 from ampere.projections import Projection
 from ampere_gamebrain.contract import side_of
 from ampere_gamebrain.events import (
@@ -106,9 +106,10 @@ _its_run = decisions.update().where(_c.run == sa.bindparam("of"))
 
 class GameDecisions(Projection):
     metadata = _metadata
+    version = 2
     handles = (
         *(DecisionWanted, Decided, Overtaken, OutcomeReported, TurnAnnounced, Studied),
-        *(RunStarted, ModelCalled, ModelReplied, ModelRetried),
+        *(RunStarted, ModelCalled, ModelFailed, ModelReplied, ModelRetried),
     )
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
@@ -130,10 +131,10 @@ class GameDecisions(Projection):
         match record.event:
             case ModelCalled(model=model):
                 db.execute(_its_run, {"of": record.run, "model": model})
-            case ModelRetried():
-                db.execute(_its_run.values(retries=_c.retries + 1), {"of": record.run})
-            case ModelReplied(usage=usage):
+            case ModelReplied() | ModelFailed() | ModelRetried() as call:
+                usage = call.usage or Usage()
                 spent = _its_run.values(
+                    retries=_c.retries + int(isinstance(call, ModelRetried)),
                     input_tokens=_c.input_tokens + usage.input_tokens,
                     output_tokens=_c.output_tokens + usage.output_tokens,
                     dollars=None if usage.cost is None else _c.dollars + usage.cost,

@@ -36,6 +36,8 @@ export function recalled({ id, situation, lesson, run, failure }) {
 function model(view, { start, end, notes, call }, { timeline, texts }) {
   const { model, route, trim, queued, reserved, step } = start.data;
   const { message, usage, finish, error, partial } = end?.data ?? {};
+  const { thinking, searches, citations } = end?.data ?? {};
+  const cited = ({ url, title }) => h("p", title, " ", h("span.muted", url));
   const asked = ({ name, arguments: given }) => [
     h("p", "Asks for ", h("b.toned.tool", name)),
     block(given),
@@ -52,6 +54,8 @@ function model(view, { start, end, notes, call }, { timeline, texts }) {
       "Why this model": route,
       Step: step,
       Tokens: usage && format.tokens(usage),
+      Cached: usage?.cached_tokens ? format.count(usage.cached_tokens, "token") : null,
+      Reasoning: usage?.reasoning_tokens ? format.count(usage.reasoning_tokens, "token") : null,
       Cost: usage && format.dollars(usage.cost),
       Finish: finish,
       Queued: queued && format.duration(1000 * queued),
@@ -61,6 +65,8 @@ function model(view, { start, end, notes, call }, { timeline, texts }) {
       Trimmed: trim && "to fit the model's context",
       Retried: notes.map((note) => note.data?.error).join("; "),
     }),
+    thinking && section("Thinking", block(thinking)),
+    searches && section("Searches", block(searches.join("\n"))),
     section(
       "Reply",
       !end && h("p.prose.typing", { "data-typed": call }, texts.get(call)),
@@ -68,6 +74,7 @@ function model(view, { start, end, notes, call }, { timeline, texts }) {
       partial && [block(partial), h("p.muted", "This is incomplete.")],
       error && h("p.error", error),
     ),
+    citations && section("Citations", citations.map(cited)),
     promptOf(view, start.position, reason),
   ];
 }

@@ -58,7 +58,7 @@ export class Timeline {
     this.touched.push(row);
     this.status = STATUSES[name] ?? this.status;
     if (event.call === "output") this.output = event;
-    if (name === "ModelReplied" && event.data?.model && !event.inherited)
+    if (name?.startsWith("Model") && event.data?.model && event.data.usage && !event.inherited)
       this.#count(event.data.usage);
     this.erased ||= event.data === null && name !== null;
     if (this.ended && this.#open.has(WAIT)) this.#end(this.#open.get(WAIT), event);

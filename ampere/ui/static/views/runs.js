@@ -13,6 +13,7 @@ const NEWS = [
   "RunFailed",
   "RunCancelled",
   "ModelReplied",
+  "ModelFailed",
 ];
 const STATUSES = ["running", "waiting", "completed", "failed", "cancelled"];
 const FILTERS = ["q", "agent", "status", "key", "trigger", "caused_by", "fork_of", "before"];

@@ -69,7 +69,8 @@ function budget({ budget, used, cap }) {
 export default function (view) {
   const [content, controls] = [h(".stack"), h(".actions")];
   fill(view.root, h("header", h("h1", "Spend"), controls), content);
-  const refresh = view.keepFresh(content, ["ModelReplied", "TextEmbedded"], async () => {
+  const billed = ["ModelReplied", "ModelFailed", "ModelRetried", "TextEmbedded"];
+  const refresh = view.keepFresh(content, billed, async () => {
     const chosen = (name, among, otherwise) =>
       Object.hasOwn(among, view.query[name]) ? view.query[name] : otherwise;
     const range = chosen("range", RANGES, "hours");

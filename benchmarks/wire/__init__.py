@@ -1,0 +1,1 @@
+"""Client CPU a step over real HTTP, beside the peers. See docs/benchmarks.md."""
