@@ -10,7 +10,9 @@ from ampere.surfaces import Confirmation
 from ampere.testing import ScriptedModel
 
 limits = Limits(takeover_seconds=4)
-model = ScriptedModel(["Words that take their time. " * 30], pause=0.01)
+model = ScriptedModel(
+    [f"<think>{'Hm. ' * 200}</think>" + "Words that take their time. " * 30], pause=0.01
+)
 
 
 class Job(Event):

@@ -95,7 +95,7 @@ def test_every_link_leads_somewhere():
 
 
 def test_concept_pages_name_real_code_and_tests():
-    tests = "".join(path.read_text() for path in ROOT.glob("tests/test_*.py"))
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
     for page in CONCEPTS:
         _, header, body = page.read_text().split("---\n", 2)
         assert f"({page.name})" in (ROOT / "concepts/index.md").read_text()

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import psycopg
 import pytest
 
-from ampere import Run, Runtime, Text, UsageError
+from ampere import Run, Runtime, Text, Thinking, UsageError
 from ampere.config import Budget
 from ampere.events import RunEnded
 from ampere.runtime.fleet.jobs import Jobs
@@ -158,6 +158,8 @@ async def test_a_reply_is_streamed_live_from_another_process(fleet):
         items = [item async for item in front.stream(Chatted())]
     pieces = [item.text for item in items if isinstance(item, Text)]
     assert len(pieces) > 1 and "".join(pieces) == items[-1].output and isinstance(items[-1], Run)
+    thoughts = [item.text for item in items if isinstance(item, Thinking)]
+    assert len(thoughts) > 1 and "".join(thoughts) == "Hm. " * 200
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from eventsourcing.persistence import Notification
 from eventsourcing.sqlite import (
@@ -75,20 +76,31 @@ class Recorder(SQLiteApplicationRecorder):
     def select_after(
         self, after: int, limit: int, through: int | None, types: Sequence[str]
     ) -> Sequence[Notification]:
-        return self.select_notifications(after + 1, limit, through, types)
+        among = f" AND topic IN ({','.join('?' * len(types))})" * bool(types)
+        last = 2**63 - 1 if through is None else through
+        where = f"rowid>? AND rowid<=?{among} ORDER BY rowid LIMIT ?"
+        return self._select(where, after, last, *types, limit)
 
     def select_last(self, stream: str) -> Sequence[Notification]:
-        rows = self.select_events(stream, desc=True, limit=1)
-        return self.select_stream(stream, *[rows[0].originator_version] * 2) if rows else ()
+        return self._select("originator_id=? ORDER BY originator_version DESC LIMIT 1", stream)
 
     def select_stream(self, stream: str, first: int, last: int) -> Sequence[Notification]:
-        with self.datastore.transaction(commit=False) as cursor:
-            cursor.execute(
-                f"SELECT *, rowid FROM {TABLE} WHERE originator_id=? "
-                "AND originator_version BETWEEN ? AND ? ORDER BY originator_version",
-                (stream, first, last),
-            )
-            return [Notification(*row) for row in cursor.fetchall()]
+        where = "originator_id=? AND originator_version BETWEEN ? AND ? ORDER BY originator_version"
+        return self._select(where, stream, first, last)
+
+    def max_notification_id(self) -> int:
+        return int(self._fetch(f"SELECT MAX(rowid) FROM {TABLE}")[0][0] or 0)
+
+    def _select(self, where: str, *values: object) -> Sequence[Notification]:
+        rows = self._fetch(f"SELECT *, rowid FROM {TABLE} WHERE {where}", *values)
+        return [Notification(*row) for row in rows]
+
+    def _fetch(self, statement: str, *values: object) -> list[Any]:
+        """One statement sees one state of the log, so it needs no transaction around it."""
+        with self.datastore.get_connection(commit=False) as connection:
+            cursor = connection.cursor()
+            cursor.execute(statement, values)
+            return list(cursor.fetchall())
 
     def select_damage(self) -> list[str]:
         with self.datastore.transaction(commit=False) as cursor:
@@ -96,9 +108,7 @@ class Recorder(SQLiteApplicationRecorder):
             return [row[0] for row in cursor.fetchall() if row[0] != "ok"]
 
     def select_holding(self, needle: bytes) -> Sequence[Notification]:
-        with self.datastore.transaction(commit=False) as cursor:
-            cursor.execute(f"SELECT *, rowid FROM {TABLE} WHERE instr(state, ?)", (needle,))
-            return [Notification(*row) for row in cursor.fetchall()]
+        return self._select("instr(state, ?)", needle)
 
     def rewrite(self, states: Sequence[tuple[bytes, int]], new: Row) -> None:
         with self.datastore.transaction(commit=True) as cursor:

@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import math
-import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack
 from functools import partial
@@ -77,7 +76,7 @@ def being_cancelled() -> bool:
 
 async def _value_of(function: Callable[[], Any], is_async: bool, world: World) -> Any:
     """A generator is run to its end, in the thread that made it, which its cursors may need."""
-    collected, abandoned = Collector(world.limits.event_bytes), threading.Event()
+    collected, is_abandoned = Collector(world.limits.event_bytes), False
 
     def drained(value: Any) -> Any:
         if not isinstance(value, Iterator):
@@ -85,7 +84,7 @@ async def _value_of(function: Callable[[], Any], is_async: bool, world: World) -
         with ExitStack() as stack:
             if inspect.isgenerator(value):
                 stack.callback(value.close)
-            for item in takewhile(lambda _: not abandoned.is_set(), value):
+            for item in takewhile(lambda _: not is_abandoned, value):
                 collected.add(item)
         return collected.items
 
@@ -106,7 +105,7 @@ async def _value_of(function: Callable[[], Any], is_async: bool, world: World) -
             else value
         )
     finally:
-        abandoned.set()
+        is_abandoned = True
 
 
 async def _converted(value: object, files: Mentioned, world: World) -> Any:

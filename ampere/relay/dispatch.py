@@ -46,8 +46,10 @@ class Dispatch:
         while queue:
             choice, room, again = queue.popleft()
             trim = trimming.plan(self._request, room) if room else None
-            messages = trim.apply(self._request.messages) if trim else self._request.messages
-            request = replace(self._request, messages=messages, settings=choice.settings)
+            request = self._request
+            if trim or choice.settings is not request.settings:
+                messages = trim.apply(request.messages) if trim else request.messages
+                request = replace(request, messages=messages, settings=choice.settings)
             attempt = Attempt(
                 self._providers, self._admission, self._limits, self._log, choice, request, priority
             )

@@ -61,6 +61,8 @@ def tidy(reply: ModelReply, request: ModelRequest) -> ModelReply:
             made_up = derive_id(request.run, str(request.step), str(len(calls)))
             call = replace(call, id=f"call_{made_up}")
         calls[call.id] = call
+    if (text, thinking, *calls.values()) == (message.text, reply.thinking, *message.calls):
+        return reply
     message = replace(message, text=text, calls=tuple(calls.values()))
     return replace(reply, message=message, thinking=thinking)
 
@@ -100,4 +102,4 @@ def check_whole(reply: ModelReply, request: ModelRequest, *, may_be_cut: bool) -
         if not (may_be_cut and output.fits(message.text)):
             raise ModelError("it ran out of tokens in the middle of its answer", code="cut_off")
     if is_empty and not output.is_optional:
-        raise ModelError("its reply was empty", code="empty")
+        raise ModelError("it said nothing", code="empty")

@@ -103,9 +103,10 @@ def _tokens(message: Message) -> int:
 
 
 def _bytes(message: Message) -> int:
-    calls = "".join(call.id + call.name + call.arguments for call in message.calls)
-    opaque = len(to_json(message.opaque)) if message.opaque else 0
-    return len(message.text.encode()) + len(calls.encode()) + opaque
+    size = len(message.text.encode()) + (len(to_json(message.opaque)) if message.opaque else 0)
+    for call in message.calls:
+        size += len((call.id + call.name + call.arguments).encode())
+    return size
 
 
 def _fixed_tokens(request: ModelRequest) -> int:

@@ -37,7 +37,7 @@ _SILENT_SECONDS = 2
 
 
 class Engine:
-    _project_every = _UPKEEP_SECONDS
+    _project_every = 1.0  # seconds; a read catches up by itself, so this only keeps it short
 
     def __init__(
         self,
@@ -58,6 +58,7 @@ class Engine:
         self._watchers: dict[str, list[asyncio.Future[Recording | None]]] = {}
         self._background: list[asyncio.Task[None]] = []
         self._projected = 0
+        self._polled = 0
         self._closed = False
         bus.listen((builtin.RunWaiting, builtin.RunEnded), lambda r: self._notify(r.run or ""))
 
@@ -88,7 +89,9 @@ class Engine:
             await post.try_to_serve()
 
     async def _poll(self) -> None:
-        await self.bus.refresh()
+        if self._polled == self.bus.position:  # or else a commit has just brought in the others'
+            await self.bus.refresh()
+        self._polled = self.bus.position
         if self.executed:
             await self.timekeeper.tick()
 

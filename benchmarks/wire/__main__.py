@@ -11,7 +11,7 @@ from aiohttp import web
 
 from benchmarks.wire.server import application
 
-PEERS = ("Pydantic AI", "LangGraph")
+PEERS = ("Pydantic AI, storing nothing", "LangGraph, storing nothing", "LangGraph on SQLite")
 COLUMNS = {
     "OpenAI, whole": ("openai", 0, "whole"),
     "OpenAI, streamed": ("openai", 0, "streamed"),
@@ -25,8 +25,9 @@ START, MEMORY = "Seconds to the first request", "Peak MB"
 async def main(peers_python: str, rounds: str = "3") -> None:
     contenders = {
         "Ampere": (sys.executable, "ampere"),
-        "Pydantic AI": (peers_python, "pydantic_ai"),
-        "LangGraph": (peers_python, "langgraph"),
+        PEERS[0]: (peers_python, "pydantic_ai"),
+        PEERS[1]: (peers_python, "langgraph"),
+        PEERS[2]: (peers_python, "langgraph", "durable"),
         "httpx and json alone": (sys.executable, "httpx"),
         "Ampere through litellm": (sys.executable, "ampere", "litellm"),
     }

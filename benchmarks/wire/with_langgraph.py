@@ -1,11 +1,14 @@
-"""LangChain's agent on LangGraph, with no checkpointer, so that it stores nothing either."""
+"""LangChain's agent on LangGraph. A last argument has it commit each step to SQLite."""
 
+import sys
+import uuid
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 
 import langsmith
 from langchain.agents import create_agent
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from benchmarks.wire.trial import KEY, RunOne, Trial, measure
 from benchmarks.workload import PROMPT
@@ -29,21 +32,27 @@ async def contender(trial: Trial) -> AsyncIterator[RunOne]:
         """Fetch one step's text."""
         return trial.workload.tool_result(step)
 
-    agent = create_agent(model_for(trial), [look_up], system_prompt="Look things up.")
+    is_durable = "durable" in sys.argv
     asked = {"messages": [{"role": "user", "content": PROMPT}]}
 
     async def run_one() -> tuple[object, str]:
+        thread = {"config": {"configurable": {"thread_id": uuid.uuid4().hex}}, "durability": "sync"}
+        how = thread if is_durable else {}
         if not trial.streamed:
-            return (await agent.ainvoke(asked))["messages"][-1].text, ""
+            return (await agent.ainvoke(asked, **how))["messages"][-1].text, ""
         pieces, state = [], {}
-        async for mode, item in agent.astream(asked, stream_mode=["messages", "values"]):
+        async for mode, item in agent.astream(asked, stream_mode=["messages", "values"], **how):
             if mode == "values":
                 state = item
             elif item[0].type != "tool":
                 pieces.append(item[0].text)
         return state["messages"][-1].text, "".join(pieces)
 
-    yield run_one
+    file = str(trial.folder / "checkpoints.sqlite")
+    async with AsyncSqliteSaver.from_conn_string(file) if is_durable else nullcontext() as saver:
+        options = {"system_prompt": "Look things up.", "checkpointer": saver}
+        agent = create_agent(model_for(trial), [look_up], **options)
+        yield run_one
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What the amplifier's agents have in common."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from ampere import Agent, Context, Lesson, ModelError, Outcome, Perception, Reply
@@ -13,10 +14,6 @@ TEAM = "amplifier"
 
 # Who goes first where calls wait for a model.
 URGENT, HIGH, NORMAL, LOW = 2, 1, 0, -1
-
-
-class SaidNothing(ModelError):
-    pass
 
 
 class Part(Agent[Trigger, Output]):
@@ -41,6 +38,6 @@ async def write(
     text = reply.text.strip()
     if reply.finish == "length" and (end := max(map(text.rfind, ".!?"))) > len(text) // 3:
         text = text[: end + 1]
-    if not text:
-        raise SaidNothing(f"{reply.model} said nothing")
-    return Reply(text, reply.model, reply.usage, reply.finish)
+    if not text:  # in a stored run, from when the relay took that for an answer
+        raise ModelError(f"{reply.model} said nothing", code="empty")
+    return replace(reply, text=text)

@@ -10,7 +10,6 @@ import sqlalchemy as sa
 
 from ampere import Context, ModelError, Reply
 from ampere_amplifier import boundaries
-from ampere_amplifier.base import SaidNothing
 from ampere_amplifier.boundaries import Boundaries, experience, reflexes
 from ampere_amplifier.confidence import LOCAL_ENOUGH, Experience, confidence, size_of, task_of
 from ampere_amplifier.events import ForModels, Routed, Target
@@ -78,8 +77,8 @@ async def _tries(
 ) -> list[Result]:
     try:
         first = await attempt("local" if stays_local else "cloud")
-    except SaidNothing:  # which the relay takes for an answer
-        if not has_cloud:
+    except ModelError as error:
+        if not (has_cloud and error.code in ("empty", "cut_off")):
             raise
         return [await attempt("cloud" if stays_local else "local")]
     is_poor = first.target == "local" and first.quality <= boundaries.CORRECT_ABOVE["local"]

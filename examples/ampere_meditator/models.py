@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -10,7 +11,7 @@ from typing import Any, Literal
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from ampere import UsageError
+from ampere import ModelError, UsageError
 from ampere_meditator.archml.elements import suggestion
 from ampere_meditator.files import read_text
 
@@ -177,3 +178,13 @@ def _expanded(value: object, depth: int = 0) -> object:
     if not isinstance(value, str):
         return value
     return re.sub(r"\$\{(\w+)(?::([^}]*))?\}", lambda m: os.environ.get(m[1]) or m[2] or "", value)
+
+
+@contextmanager
+def allowing_silence() -> Iterator[None]:
+    """A mind may have nothing to add, which the relay takes for a failure."""
+    try:
+        yield
+    except ModelError as error:
+        if error.code != "empty":
+            raise

@@ -26,6 +26,7 @@ from ampere_meditator.events import (
     Thought,
     Worked,
 )
+from ampere_meditator.models import allowing_silence
 from ampere_meditator.parts.acting import Act
 from ampere_meditator.parts.base import Component, Hand, Seat
 from ampere_meditator.parts.hands import Facts
@@ -108,12 +109,14 @@ class Thinker(Seated[BurstDue | SpeechDue | Stirred, Thought | Spoke | Worked]):
             mouth = self.part(due.part)
             voice, messages, more = mouth.voice(), [Message("user", due.request)], {}
         sampling = {"max_tokens": due.tokens, "temperature": mouth.temperature}
-        reply = await ctx.ask(
-            messages,
-            instructions=due.instructions,
-            model=voice.model,
-            settings={**voice.settings, **more, **sampling},
-        )
+        reply = ""
+        with allowing_silence():
+            reply = await ctx.ask(
+                messages,
+                instructions=due.instructions,
+                model=voice.model,
+                settings={**voice.settings, **more, **sampling},
+            )
         return Plan(uttered(self.seat, due, reply, ctx.run_id))
 
 

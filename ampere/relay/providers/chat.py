@@ -83,7 +83,8 @@ def short_id(call: str | None) -> str:
 
 
 def _write(message: Message) -> Json:
-    written = {**_opaque(message.opaque or {}), "role": message.role, "content": message.text}
+    written = _opaque(message.opaque) if message.opaque else {}
+    written |= {"role": message.role, "content": message.text}
     if message.role == "tool":
         written["tool_call_id"] = short_id(message.answers)
     elif message.attachments:

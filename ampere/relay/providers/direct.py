@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 import certifi
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from ampere.errors import ModelError, describe
 from ampere.relay.model import BilledError
@@ -97,7 +97,7 @@ def endpoint_for(provider: str, settings: Mapping[str, Any]) -> Endpoint | None:
 
 def _is_litellm_configured() -> bool:
     litellm = vars(sys.modules["litellm"]) if "litellm" in sys.modules else {}
-    given = (litellm.get(name) for name in _LITELLM_GLOBALS)
+    given = map(litellm.get, _LITELLM_GLOBALS if litellm else ())
     is_set = any(value and value != ["cache"] for value in given)  # it adds that callback itself
     return is_set or any(map(os.environ.get, _LITELLM_VARIABLES))
 
@@ -193,8 +193,10 @@ class _BodyReader:
 
 def _parsed(data: bytes) -> Json:
     try:
-        # Unlike pydantic's parser, this one takes half a surrogate pair.
-        event: Json = json.loads(data.decode(errors="replace"))
+        try:
+            event: Json = from_json(data)
+        except ValueError:  # it refuses half a surrogate pair, and a chunk may end in one
+            event = json.loads(data.decode(errors="replace"))
     except ValueError:
         raise BilledError("its reply broke off, or is not JSON", code="unavailable") from None
     return event

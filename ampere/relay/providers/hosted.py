@@ -5,11 +5,11 @@ import importlib
 import json
 import logging
 import math
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
 from ampere.bus.messages import Message
 from ampere.errors import ModelError, describe, storable
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("ampere")
 
 _DIRECT = ("openai", "anthropic")
+_OPENAIS_OWN = re.compile(r"https?://(\w+\.)?api\.openai\.com(/|$)")
 _OLLAMAS_LEAST_CONTEXT = 4096
 _TYPICAL_REPLY_TOKENS = 1024
 
@@ -72,10 +73,13 @@ class HostedModel:
         self._loading = asyncio.Lock()
         self._warned: set[str] = set()
         self._context = 0
+        self._loaded_for: Mapping[str, Any] | None = None
 
     async def load_client(self, settings: Mapping[str, Any]) -> None:
-        if not self._endpoint(settings):
+        """Call before the deadline starts, since importing litellm takes seconds."""
+        if settings != self._loaded_for and not self._endpoint(settings):
             await self._through_litellm()
+        self._loaded_for = settings
 
     async def complete(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
         if request.output.is_picture:
@@ -127,15 +131,12 @@ class HostedModel:
         return self._litellm
 
     def _format(self, request: ModelRequest, endpoint: Endpoint | None) -> Format:
-        target, settings = self._target, dict(request.settings)
+        target = self._target
         if not target.is_openai:
             return anthropic if endpoint else chat
-        at_openai = target.provider == "azure" or (
-            urlsplit(direct.base_of("openai", settings)).hostname or ""
-        ).endswith("api.openai.com")
-        is_needed = responses.is_needed(
-            request, settings, target.model, self.listing, at_openai=at_openai
-        )
+        base = endpoint.base if endpoint else direct.base_of("openai", request.settings)
+        at_openai = target.provider == "azure" or bool(_OPENAIS_OWN.match(base))
+        is_needed = responses.is_needed(request, target.model, self.listing, at_openai=at_openai)
         return responses if is_needed or self._wants_responses else chat
 
     async def _settings(
@@ -259,12 +260,12 @@ class HostedModel:
         if received.opaque or any(call.opaque for call in calls):
             opaque = received.opaque | {"provider": target.provider}
             opaque |= {"prefix": prefix} if prefix else {}
-        tier = bill.service_tier or wire.settings.get("service_tier")
+        bill.service_tier = bill.service_tier or wire.settings.get("service_tier")
         reply = ModelReply(
             Message("assistant", text, calls=tuple(calls), opaque=opaque),
             bill.input,
             bill.output,
-            self.listing.cost(replace(bill, service_tier=tier)),
+            self.listing.cost(bill),
             "tool_calls" if received.finish == "stop" and received.calls else received.finish,
             cached_tokens=bill.cached,
             reasoning_tokens=bill.reasoning,

@@ -28,10 +28,11 @@ _CAPABILITIES: dict[Capability, str] = {
 }
 _INPUT, _OUTPUT = "input_cost_per_token", "output_cost_per_token"
 _CACHE_READ, _CACHE_WRITE = "cache_read_input_token_cost", "cache_creation_input_token_cost"
+_CACHE_WRITE_FOR_AN_HOUR = f"{_CACHE_WRITE}_above_1hr"
 _LONG_PROMPT = re.compile(rf"{_INPUT}(_above_(\d+)k_tokens)")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Bill:
     """What a provider counted. `input` and `output` are totals, and the rest are parts of them."""
 
@@ -87,22 +88,25 @@ class Listing:
         return self.entry.get(f"supports_{feature}")
 
     def cost(self, bill: Bill) -> float | None:
-        def price(name: str, otherwise: float) -> float:
-            found = self._price(name, bill.input, bill.service_tier)
-            return otherwise if found is None else found
-
         if bill.dollars:
             return bill.dollars
         if not self.info.is_priced:
             return None
-        read, written = price(_INPUT, 0), price(_OUTPUT, 0)
-        stored = price(_CACHE_WRITE, read) or read
+
+        def cost_of(tokens: int, *names: str) -> float:
+            """At the first of these prices that the model has."""
+            for name in names if tokens else ():
+                if (price := self._price(name, bill.input, bill.service_tier)) is not None:
+                    return tokens * price
+            return 0
+
+        lasting = bill.cache_written_for_an_hour
         tokens = (
-            (bill.input - bill.cached - bill.cache_written) * read
-            + bill.cached * price(_CACHE_READ, read)
-            + (bill.cache_written - bill.cache_written_for_an_hour) * stored
-            + bill.cache_written_for_an_hour * price(f"{_CACHE_WRITE}_above_1hr", stored)
-            + bill.output * written
+            cost_of(bill.input - bill.cached - bill.cache_written, _INPUT)
+            + cost_of(bill.cached, _CACHE_READ, _INPUT)
+            + cost_of(bill.cache_written - lasting, _CACHE_WRITE, _INPUT)
+            + cost_of(lasting, _CACHE_WRITE_FOR_AN_HOUR, _CACHE_WRITE, _INPUT)
+            + cost_of(bill.output, _OUTPUT)
             + bill.reasoning * self._reasoning_premium()
         )
         fees = self.entry.get("search_context_cost_per_query") or {}
@@ -120,7 +124,7 @@ class Listing:
             tiers = None, settings.get("service_tier")
             return max(self._price(n, input_tokens, tier) or 0 for n in names for tier in tiers)
 
-        writes = [_CACHE_WRITE, *[f"{_CACHE_WRITE}_above_1hr"] * ("cache_control" in settings)]
+        writes = [_CACHE_WRITE, *[_CACHE_WRITE_FOR_AN_HOUR] * ("cache_control" in settings)]
         written = most(_OUTPUT) + max(0, self._reasoning_premium())
         return self._info(most(_INPUT, *writes) * times, written * times)
 
@@ -131,8 +135,10 @@ class Listing:
             entry = entry | next(fitting, steps[-1])
         size = next((suffix for least, suffix in self._long_prompts if input_tokens > least), "")
         tier = "_priority" if service_tier == "fast" else f"_{service_tier}"
-        prices = (entry.get(key) for key in (name + size + tier, name + size, name + tier, name))
-        return next((float(price) for price in prices if price is not None), None)
+        for key in name + size + tier, name + size, name + tier, name:
+            if (price := entry.get(key)) is not None:
+                return float(price)
+        return None
 
     def _reasoning_premium(self) -> float:
         reasoning = self.entry.get("output_cost_per_reasoning_token")

@@ -35,10 +35,9 @@ _RENAMED = ("max_tokens", "max_completion_tokens", "reasoning_effort", "verbosit
 _LEAST_OUTPUT_TOKENS = 16
 
 
-def is_needed(
-    request: ModelRequest, settings: Json, model: str, listing: Listing, *, at_openai: bool
-) -> bool:
+def is_needed(request: ModelRequest, model: str, listing: Listing, *, at_openai: bool) -> bool:
     """From GPT-5.4 on, the chat format refuses tools unless reasoning is off."""
+    settings = request.settings
     if listing.entry.get("mode") == "responses" or (at_openai and settings.get("tools")):
         return True
     asked, version = settings.get("reasoning_effort"), _VERSION.search(model)

@@ -9,6 +9,7 @@ from pydantic_core import from_json, to_jsonable_python
 from ampere import Context, Message, Spark
 from ampere_meditator.archml.values import Count, Duration, Share
 from ampere_meditator.events import Stirred, Worked
+from ampere_meditator.models import allowing_silence
 from ampere_meditator.parts.base import Glimpse, Grip, Hand, Observer
 from ampere_meditator.parts.memory import Memory
 from ampere_meditator.parts.observers import Impulse
@@ -96,7 +97,8 @@ class Act(Observer):
         self, ctx: Context[Stirred], intent: str, ready: dict[str, tuple[Hand, Grip]]
     ) -> list[Grip]:
         voice = self.voice("voice")
-        with ctx.spark(Spark(self.title, tools=[*ready])):
+        reply, results = Message("assistant"), list[Message]()
+        with ctx.spark(Spark(self.title, tools=[*ready])), allowing_silence():
             reply, *results = await ctx.turn(
                 f"Its thought:\n{ctx.trigger.text}\n\nWhat it reaches for: {intent}",
                 instructions="You are the hands of a mind. Call the one tool that does what it "
