@@ -100,7 +100,6 @@ def call_line(call: Call, *, with_text: bool = True) -> Text:
 
 def _model_line(call: ModelCall, with_text: bool) -> Text:
     did = [f"asks for {', '.join(call.requested)}"] if call.requested else []
-    did += [f"searches for “{brief(query, 60)}”" for query in call.searches]
     if call.text and with_text:
         did.append(brief(call.text))
     line = styled(("model ", "magenta"), " ".join(did) or "answers" * (call.status == "ok"))
@@ -120,6 +119,7 @@ def _model_line(call: ModelCall, with_text: bool) -> Text:
         facts.append(
             f"reserved {cost(held.dollars) if held.dollars else count(held.tokens, 'token')}"
         )
+    facts += [f"searched for “{brief(query, 60)}”" for query in call.searches]
     sources = dict.fromkeys(brief(cited.url or cited.title) for cited in call.citations)
     facts.append(f"cites {', '.join(sources)}" * bool(sources))
     spent = usage(call.usage) if call.status == "ok" or call.usage != Usage() else ""

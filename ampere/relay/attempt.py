@@ -72,7 +72,8 @@ class Attempt:
         try:
             async with asyncio.timeout(seconds) as deadline:
                 reply = replies.tidy(await self._turn(model, deadline.when() or 0), self._request)
-            self._draft = replies.Draft(reply)
+            if reply.finish != "refusal":  # whose words are no part of an answer
+                self._draft = replies.Draft(reply)
             may_be_cut = reply_limit(self.choice.settings) is not None
             replies.check_whole(reply, self._request, may_be_cut=may_be_cut)
         except Denied:

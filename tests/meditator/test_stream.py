@@ -115,6 +115,11 @@ async def test_a_stream_that_stalls_fails_and_the_pace_backs_off_until_one_succe
     assert "sent nothing for 1.5 s" in caplog.text and caplog.text.count("down") == 1
 
 
+async def test_a_burst_with_nothing_to_add_is_no_failure():
+    watch = await lived(mind(), thinking({1: "The river", 2: "", 3: " bends."}.get), max_bursts=3)
+    assert [end["reason"] for end in watch.events("stream/boundary")][:3] == ["completed"] * 3
+
+
 @pytest.mark.slow
 async def test_bids_meet_a_threshold_a_rate_limit_and_a_regions_gain():
     def timer(name, salience):

@@ -83,6 +83,8 @@ def endpoint_for(provider: str, settings: Mapping[str, Any]) -> Endpoint | None:
     if provider == "anthropic":
         if key.startswith("sk-ant-oat"):  # a token from signing in, and no API key
             return None
+        if not all(tool.get("type", "").startswith("web_") for tool in settings.get("tools") or ()):
+            return None  # litellm knows which of the others need a beta header
         headers |= {"x-api-key": key.strip(), "anthropic-version": "2023-06-01"}
     else:
         headers["authorization"] = f"Bearer {key.strip()}"
