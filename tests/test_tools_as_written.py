@@ -158,6 +158,7 @@ def row():
     ("value", "kept"),
     [
         ({numpy.int64(1): numpy.bool_(True)}, {"1": True}),
+        (numpy.longdouble(2), 2.0),
         (numpy.array([[1.5, numpy.nan]]), [[1.5, "nan"]]),
         (numpy.array(["2030-01-01"], "datetime64[ns]"), ["2030-01-01T00:00:00.000000000"]),
         ([range(2), collections.deque("a"), {"a": 1}.keys()], [[0, 1], ["a"], ["a"]]),

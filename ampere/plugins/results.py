@@ -16,12 +16,14 @@ def as_json(value: object, files: Mentioned) -> Any:
 
 def _simpler(value: Any) -> Any:
     """By what it can do, so that neither numpy nor pandas need be imported."""
+    if hasattr(value, "reset_index"):  # a missing time has no JSON form
+        value = value.astype(object).where(value.notna(), None)
     if hasattr(value, "columns") and hasattr(value, "reset_index"):
         is_numbered = value.index.names == [None] and value.index.dtype.kind == "i"
         return (value if is_numbered else value.reset_index()).to_dict("records")
     if hasattr(value, "dtype") and not hasattr(value, "keys") and hasattr(value, "tolist"):
-        is_time = getattr(value.dtype, "kind", None) in ("M", "m")
-        return (value.astype(str) if is_time else value).tolist()
+        plainer = {"M": str, "m": str, "g": float}.get(getattr(value.dtype, "char", ""))
+        return (value.astype(plainer) if plainer else value).tolist()
     for method in ("to_dicts", "to_dict", "_asdict"):
         if callable(convert := getattr(value, method, None)):
             return convert()
