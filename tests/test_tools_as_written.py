@@ -44,7 +44,13 @@ async def lazy_rows():
     return map(lambda n: [n], (1, 2))  # noqa: C417
 
 
-@pytest.mark.parametrize("function", [rows, rows_in_time, lazy_rows])
+def one_row_reused():
+    row = [0]
+    for row[0] in (1, 2):
+        yield row
+
+
+@pytest.mark.parametrize("function", [rows, rows_in_time, lazy_rows, one_row_reused])
 async def test_a_generator_gives_a_list(function):
     assert (await called(function))[0].result == [[1], [2]]
 
@@ -134,6 +140,14 @@ async def test_a_partial_keeps_its_functions_rules_and_they_see_what_is_bound():
     assert [run.status for run in runs] == ["completed", "waiting"]
 
 
+async def test_what_is_bound_may_be_of_any_type_or_name():
+    def fetch(client: "OnlyForTypeCheckers", port: str, **options):  # noqa: F821
+        return [client, port, options]
+
+    call, _ = await called(functools.partial(fetch, "mine", retries=2), {"port": "Oslo"}, "fetch")
+    assert call.result == ["mine", "Oslo", {"retries": 2}]
+
+
 async def test_a_refusal_does_not_show_what_is_bound():
     with pytest.raises(UsageError, match=r"^<lambda> cannot name a tool") as refusal:
         await run_once(using(tools=[functools.partial(lambda token: 1, "mine")]))
@@ -144,6 +158,8 @@ async def test_a_refusal_does_not_show_what_is_bound():
 
 
 class Plain:
+    __slots__ = ("_key", "size")
+
     def __init__(self):
         self.size, self._key = numpy.float32(1.5), "private"
 
@@ -238,6 +254,12 @@ async def test_a_tool_from_a_schema_takes_the_options_of_any_tool():
         assert run.status == status
 
 
+async def test_a_schema_may_be_in_an_older_draft_without_saying_so():
+    older = {"properties": {"n": {"type": "number", "minimum": 0, "exclusiveMinimum": True}}}
+    made = tool.from_schema("count", "", older, dict)
+    assert [(await called(made, {"n": n}))[0].status for n in (1, 0)] == ["ok", "error"]
+
+
 @pytest.mark.parametrize("schema", [{"type": "array"}, {"properties": {"a": {"type": "text"}}}])
 def test_a_wrong_schema_is_refused_at_once(schema):
     with pytest.raises(UsageError, match="the schema of greet"):
@@ -258,6 +280,7 @@ class Booked(Event):
         ('Sure {ok}.\n```json\n{"slot": {"hour": 9}}\n```\nAnything else?', 9),
         ('The form is {"slot": ...}, so: {"slot": {"hour": 9}}, as asked.', 9),
         ('{"slot": "{\\"hour\\": 9}"}', 9),
+        ('{"slot": {"hour": 8}} or else {"slot": {"hour": 9}}', 0),
         ('[{"slot": {"hour": 8}}, {"slot": {"hour": 9}}]', 0),
         ('{"wrapper": broken, "inner": {"slot": {"hour": 9}}}', 0),
     ],
@@ -285,3 +308,12 @@ async def test_optional_text_is_plain_or_blank(text, output):
 
     run, _, (request,) = await run_once(Maybe(), [text])
     assert (run.status, run.output, request.output.schema) == ("completed", output, None)
+
+
+@pytest.mark.parametrize("text", ["I cannot; write f() {} instead.", '{"Booked": "a\nf() {} b"}'])
+async def test_braces_among_words_are_not_an_empty_answer(text):
+    class Booker(Agent[Said, Booked | None]):
+        pass
+
+    run, *_ = await run_once(Booker(), [text, Booked(slot=Slot(hour=9))])
+    assert run.output == Booked(slot=Slot(hour=9))

@@ -13,15 +13,13 @@ from pydantic_core import from_json
 
 from ampere.plugins.json_text import Misfit
 
+_DRAFTS = jsonschema.Draft202012Validator, jsonschema.Draft7Validator, jsonschema.Draft4Validator
+
 
 class SchemaValidator:
     def __init__(self, schema: dict[str, Any]) -> None:
         """Raises `ValueError` if this is no schema."""
-        draft: Any = jsonschema.validators.validator_for(schema)
-        try:
-            draft.check_schema(schema, format_checker=None)
-        except jsonschema.SchemaError as error:
-            raise ValueError(error.message) from None
+        draft = _draft_of(schema)
         # With `$schema`, a reference to the root would go back to the draft's own patterns.
         bare = {key: value for key, value in schema.items() if key != "$schema"}
         # An empty registry, or a `$ref` in the schema would be fetched.
@@ -36,6 +34,20 @@ class SchemaValidator:
             where = ".".join(map(str, best.absolute_path))
             raise Misfit(f"{where}: {best.message}".removeprefix(": "), _wrong_types(errors))
         return given
+
+
+def _draft_of(schema: dict[str, Any]) -> Any:
+    """The one that it names, or else the newest that it is valid in."""
+    faults = []
+    for default in _DRAFTS:
+        draft: Any = jsonschema.validators.validator_for(schema, default)
+        try:
+            draft.check_schema(schema, format_checker=None)
+        except jsonschema.SchemaError as error:
+            faults.append(error.message)
+        else:
+            return draft
+    raise ValueError(faults[0])
 
 
 def _wrong_types(errors: list[Any]) -> Iterator[list[str | int]]:

@@ -32,7 +32,9 @@ def _simpler(value: Any) -> Any:
     if isinstance(value, Iterable):
         return list(value)
     if not any("__str__" in vars(kind) for kind in type(value).__mro__[:-1]):
-        fields = getattr(value, "__dict__", {})
+        slots = (name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ()))
+        fields = {name: getattr(value, name) for name in slots if hasattr(value, name)}
+        fields |= getattr(value, "__dict__", {})
         if public := {name: item for name, item in fields.items() if not name.startswith("_")}:
             return public
     if " at 0x" in (text := str(value)):
@@ -43,13 +45,15 @@ def _simpler(value: Any) -> Any:
 class Collector:
     """Gathers what a generator yields. One that never ends must not fill the memory."""
 
-    def __init__(self, most_bytes: int) -> None:
+    def __init__(self, files: Mentioned, most_bytes: int) -> None:
         self.items: list[object] = []
+        self._files = files
         self._most_bytes = most_bytes
         self._bytes = 0
 
     def add(self, item: object) -> None:
-        self._bytes += 2 + (len(item) if isinstance(item, str | bytes) else 0)
+        """As JSON at once, since the generator may go on to change it."""
+        self.items.append(kept := item if isinstance(item, str) else as_json(item, self._files))
+        self._bytes += len(str(kept)) + 1
         if self._bytes > self._most_bytes:
             raise LimitError(f"it yields too much; Limits.event_bytes is {self._most_bytes:,}")
-        self.items.append(item)

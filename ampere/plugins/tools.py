@@ -7,7 +7,7 @@ import typing
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from types import GenericAlias
+from types import GenericAlias, SimpleNamespace
 from typing import Any
 
 from pydantic import (
@@ -124,9 +124,7 @@ class Tool:
         self._bound = _unbound(function)
         self._names: dict[str, str] = {}
         try:
-            self._arguments = self._read_signature(
-                typing.get_type_hints(self._bound.func, include_extras=True)
-            )
+            self._arguments = self._read_signature(self._open_hints())
             parameters = self._arguments.model_json_schema(schema_generator=UntitledSchema)
         except (NameError, PydanticUserError) as error:
             reason = describe(error).split(". ")[0]
@@ -140,10 +138,23 @@ class Tool:
         rules += [self.policy.approval] if callable(self.policy.approval) else []
         self._takes = {rule: self._read_rule(rule, names) for rule in rules}
 
+    def _open_hints(self) -> dict[str, Any]:
+        """A bound argument's type is never needed, and may be known only to a type checker."""
+        function = self._bound.func
+        if not isinstance(self.function, partial):
+            return typing.get_type_hints(function, include_extras=True)
+        declared = inspect.get_annotations(function).items()
+        wanted = SimpleNamespace(
+            __annotations__={k: v for k, v in declared if k not in self._fixed}
+        )
+        scope = getattr(inspect.unwrap(function), "__globals__", {})
+        return typing.get_type_hints(wanted, scope, include_extras=True)
+
     def _read_signature(self, hints: dict[str, Any]) -> type[BaseModel]:
         fields: dict[str, Any] = {}
         for name, parameter in inspect.signature(self._bound).parameters.items():
-            if name in self._bound.keywords:
+            is_rest = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            if name in self._bound.keywords or (is_rest and isinstance(self.function, partial)):
                 continue
             hint = hints.get(name, Any)
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):

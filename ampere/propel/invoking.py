@@ -46,7 +46,8 @@ async def invoke(
     try:
         with journal.inside(call):
             async with asyncio.timeout(seconds) as deadline:
-                value = await _value_of(partial(tool.function, **arguments), tool.is_async, world)
+                bound = partial(tool.function, **arguments)
+                value = await _value_of(bound, tool.is_async, files, world)
                 has_run = True
                 tool.check_result(value)
                 if not isinstance(value, str):
@@ -74,9 +75,11 @@ def being_cancelled() -> bool:
     return task is not None and task.cancelling() > 0
 
 
-async def _value_of(function: Callable[[], Any], is_async: bool, world: World) -> Any:
+async def _value_of(
+    function: Callable[[], Any], is_async: bool, files: Mentioned, world: World
+) -> Any:
     """A generator is run to its end, in the thread that made it, which its cursors may need."""
-    collected, is_abandoned = Collector(world.limits.event_bytes), False
+    collected, is_abandoned = Collector(files, world.limits.event_bytes), False
 
     def drained(value: Any) -> Any:
         if not isinstance(value, Iterator):

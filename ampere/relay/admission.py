@@ -141,10 +141,12 @@ class Admission:
             most = min(most, choice.info.output_tokens or most)
             least = min(most, _SHORTEST_REPLY_TOKENS)
         prompt, info = await trimming.upper_bound(request, choice.info.context_tokens), choice.info
-        if not choice.is_repriced:
-            info = self._providers.dearest(choice.model, choice.settings, prompt) or info
-        replies = choice.settings.get("n") or 1
-        return Hold(budgets, request.agent, choice.name, run, info, prompt, most, least, replies)
+        fees, replies = 0.0, choice.settings.get("n") or 1
+        if not choice.is_repriced and (listing := self._providers.listing(choice.model)):
+            info = listing.dearest(choice.settings, prompt) or info
+            fees = listing.most_fees(choice.settings)
+        sizes = prompt, most, least, replies
+        return Hold(budgets, request.agent, choice.name, run, info, *sizes, fees)
 
 
 def within(permit: Permit, request: ModelRequest) -> ModelRequest:

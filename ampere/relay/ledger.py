@@ -38,12 +38,13 @@ class Hold:
     output_tokens: int
     least_output: int
     replies: int  # that the request asks for, each of `output_tokens`
+    fees: float
     amount: Amount = field(default_factory=Amount)
     accounts: dict[str, Budget] = field(default_factory=dict)
 
     def costing(self, output_tokens: int) -> Amount:
         tokens = self.input_tokens, output_tokens * self.replies
-        return Amount(1, sum(tokens), self.info.cost(*tokens) or 0.0)
+        return Amount(1, sum(tokens), (self.info.cost(*tokens) or 0.0) + self.fees)
 
 
 @dataclass

@@ -19,6 +19,8 @@ NEEDS_EMBEDDINGS = needs_extra("embeddings need", "embeddings")
 # Several providers cannot take tools and a response format together, but all take one more tool.
 FINAL_ANSWER = "final_answer"
 
+REPLY_LIMITS = "max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict"
+
 PieceKind = Literal["text", "thinking", "output"]
 
 
@@ -104,8 +106,7 @@ def provider_of(name: str) -> str:
 
 
 def reply_limit(settings: Mapping[str, Any]) -> int | None:
-    names = "max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict"
-    limits = (settings.get(name) for name in names)
+    limits = map(settings.get, REPLY_LIMITS)
     return next((limit for limit in limits if limit is not None and limit >= 0), None)
 
 

@@ -8,7 +8,15 @@ from typing import Any
 from ampere.errors import ModelError, UsageError
 from ampere.relay.catalogue import Capability, ModelInfo, Needs, overridden, shortfall
 from ampere.relay.config import Config, Route
-from ampere.relay.model import CHOICES, Model, ModelRequest, NoModelError, name_of, provider_of
+from ampere.relay.model import (
+    CHOICES,
+    REPLY_LIMITS,
+    Model,
+    ModelRequest,
+    NoModelError,
+    name_of,
+    provider_of,
+)
 from ampere.relay.providers.registry import Providers
 from ampere.relay.providers.settings import for_another_provider
 from ampere.relay.trimming import estimate
@@ -122,6 +130,9 @@ class Router:
             settings = portable(settings)
             if isinstance(model, str):
                 settings = for_another_provider(settings, model, info)
+        if home and model != home[0] and (most := info.output_tokens):
+            limits = (key for key in REPLY_LIMITS if (settings.get(key) or 0) > most)
+            settings = {**settings, **dict.fromkeys(limits, most)}
         if override:
             settings = {**override.settings, **settings}
         context = settings.get("num_ctx") or (override and override.context_tokens)

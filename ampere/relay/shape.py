@@ -18,7 +18,7 @@ from ampere.errors import UsageError
 from ampere.plugins.json_text import validate_decoding
 from ampere.plugins.tools import UntitledSchema
 
-_OBJECT_START = re.compile(r'\{\s*["}]')
+_OBJECT_START = re.compile(r'\{\s*"')  # among words, "{}" is more likely code than an answer
 _MORE_JSON = re.compile(r'\s*(?:[]}]|,\s*["{])')
 _MOST_CANDIDATES = 20
 _UNION_HINTS = {True: "Set at most one of these.", False: "Set exactly one of these."}
@@ -75,15 +75,18 @@ class Shape:
             return self._parse_text(text)
         if self.is_optional and not text.strip():
             return None
-        faults = []
-        # The last that fits, since a preamble may quote an example.
-        found = [*islice(_objects_in(text), _MOST_CANDIDATES)]
-        for candidate in reversed(found or [unfenced(text)]):
+        answers, faults = [], []
+        for candidate in [*islice(_objects_in(text), _MOST_CANDIDATES)] or [unfenced(text)]:
             try:
-                return self._unwrap(validate_decoding(candidate, self._model.model_validate_json))
+                fitting = validate_decoding(candidate, self._model.model_validate_json)
+                answers.append(self._unwrap(fitting))
             except ValueError as fault:
                 faults.append(fault)
-        raise faults[0]
+        if not answers:
+            raise faults[-1]
+        if any(answer != answers[0] for answer in answers):
+            raise ValueError("it holds more than one answer")
+        return answers[0]
 
     @property
     def reminder(self) -> str:

@@ -31,6 +31,14 @@ class Refuse:
     headers: dict = field(default_factory=dict)
 
 
+@dataclass
+class Raw:
+    """Exactly this body, or these events."""
+
+    whole: dict | None = None
+    events: list = field(default_factory=list)
+
+
 class Refused(Exception):
     """The real service would answer this request with status 400."""
 
@@ -94,6 +102,10 @@ class Handler(QuietHandler):
         reply = Say(reply) if isinstance(reply, str) else reply
         if isinstance(reply, Refuse):
             self.send(reply.status, "application/json", [json.dumps(reply.body)], reply.headers)
+        elif isinstance(reply, Raw) and form.is_stream(self.path, request):
+            self.send(200, form.stream_type, form.framed(reply.events, server.cutter))
+        elif isinstance(reply, Raw):
+            self.send(200, "application/json", [json.dumps(reply.whole)])
         elif form.is_stream(self.path, request):
             events = list(form.events(reply, request, server.cutter))
             events = events[: len(events) * 2 // 3] if reply.breaks else events

@@ -54,7 +54,7 @@ def adapt(request: ModelRequest, settings: Json, target: Target) -> WireRequest:
             _ask_claude_for(schema, wire, request.enforce_output, target.listing)
         else:
             _ask_for(schema, wire, request.enforce_output, target)
-    is_free = wire.tool_choice in (None, "auto", "none", {"type": "auto"}, {"type": "none"})
+    is_free = wire.tool_choice in (None, "auto", "none")
     if target.is_claude and not (is_free or claude.can_be_forced(settings, target.listing)):
         wire.tool_choice = "auto"
     dialect: Dialect = "gemini" if target.is_gemini else "ollama" if target.is_ollama else "tool"

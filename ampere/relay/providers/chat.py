@@ -35,22 +35,21 @@ _OPAQUE = (
     "reasoning_items",
     "thinking_blocks",
 )
+_READ_ELSEWHERE = names(
+    "citations finish_reason native_finish_reason stop_reason thinking_blocks web_search_calls"
+)
 _LONGEST_ID = 40
-_FINISHES = {
-    **dict.fromkeys(
-        names("length max_tokens model_context_window_exceeded model_length"), "length"
-    ),
-    **dict.fromkeys(
-        names("blocklist content_filter prohibited_content recitation"), "content_filter"
-    ),
-    **dict.fromkeys(names("safety sensitive spii"), "content_filter"),
-    **dict.fromkeys(names("error insufficient_system_resource network_error"), "error"),
-    **dict.fromkeys(
-        names("malformed_function_call malformed_response unexpected_tool_call"), "error"
-    ),
+_ENDINGS = {
+    "length": "length max_tokens model_context_window_exceeded model_length",
+    "content_filter": """blocklist content_filter prohibited_content recitation safety
+        sensitive spii""",
+    "error": """abort error insufficient_system_resource malformed_function_call
+        malformed_model_output malformed_response malformed_tool_use missing_thought_signature
+        network_error too_many_tool_calls unexpected_tool_call""",
     "refusal": "refusal",
-    "pause_turn": "paused",
+    "paused": "pause_turn",
 }
+_FINISHES = {theirs: ours for ours, words in _ENDINGS.items() for theirs in words.split()}
 
 
 def write(request: WireRequest) -> Json:
@@ -123,7 +122,7 @@ def assembler(request: WireRequest, on_text: OnText) -> ChatAssembler:
 
 def read(body: Json) -> WireReply | None:
     if not body.get("choices"):
-        return None
+        return WireReply(finish="error", bill=_bill(body, 0)) if body.get("usage") else None
     choice = min(body["choices"], key=lambda choice: choice.get("index") or 0)
     said = choice.get("message") or {}
     extra = {**(choice.get("provider_specific_fields") or {})}
@@ -136,9 +135,11 @@ def read(body: Json) -> WireReply | None:
         reply.searches += grounding.get("webSearchQueries") or ()
     reply.citations = _citations(said, extra, body)
     # litellm has "tool_calls" for any reply with calls, however it ended, and the truth beside it.
-    native = extra.get("stop_reason") or extra.get("native_finish_reason")
-    given = (_FINISHES.get(str(finish).lower()) for finish in (native, choice.get("finish_reason")))
+    native = map(extra.get, ("stop_reason", "native_finish_reason", "finish_reason"))
+    given = (_FINISHES.get(str(it).lower()) for it in (*native, choice.get("finish_reason")))
     reply.finish = next(filter(None, given), "stop")
+    if choice.get("error") or extra.get("error"):
+        reply.finish = "error"
     if refusal := said.get("refusal") or extra.get("refusal"):
         reply.text, reply.finish = refusal, "refusal"
     reply.bill = _bill(body, len(reply.searches))
@@ -159,9 +160,10 @@ def read_calls(said: Json) -> tuple[ToolRequest, ...]:
 
 def _opaque(data: Json) -> Json:
     kept = {name: data[name] for name in _OPAQUE if data.get(name)}
-    if fields := kept.pop("provider_specific_fields", None):
-        unwanted = ("thinking_blocks", "citations", "stop_reason", "web_search_calls")
-        if fields := {k: v for k, v in fields.items() if v and k not in unwanted}:
+    if fields := dict(kept.pop("provider_specific_fields", ())):
+        if details := fields.pop("reasoning_details", None):
+            kept["reasoning_details"] = details  # where OpenRouter wants them back
+        if fields := {k: v for k, v in fields.items() if v and k not in _READ_ELSEWHERE}:
             kept["provider_specific_fields"] = fields
     return kept
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from ampere.errors import storable
 from ampere.relay.model import FINAL_ANSWER, OnText
-from ampere.relay.providers.wire import Json, arguments_text
+from ampere.relay.providers.wire import DONE, Json, arguments_text
 
-_LISTS = ("annotations", "reasoning_details", "reasoning_items")
+_LISTS = ("annotations", "reasoning_items")
 _OF_THE_BODY = ("service_tier", "citations", "vertex_ai_grounding_metadata")
 
 
@@ -52,6 +52,8 @@ class ChatAssembler:
         self._answer: _Call | None = None
 
     def feed(self, event: Json) -> None:
+        if event is DONE:  # some servers give no reason for finishing
+            self.is_finished |= all(call.is_complete for call in self._calls)
         if usage := event.get("usage"):
             self._body["usage"] = usage
         for name in _OF_THE_BODY:
@@ -61,6 +63,7 @@ class ChatAssembler:
             if not choice.get("index"):
                 self._feed_delta(choice.get("delta") or {})
                 self._note(choice.get("provider_specific_fields"))
+                self._choice |= {"error": choice["error"]} if choice.get("error") else {}
                 if finish := choice.get("finish_reason"):
                     self._choice.setdefault("finish_reason", finish)
                     self.is_finished = True
@@ -97,6 +100,8 @@ class ChatAssembler:
         for name in _LISTS:
             if delta.get(name):
                 self._said.setdefault(name, []).extend(delta[name])
+        for detail in delta.get("reasoning_details") or ():
+            self._feed_detail(detail)
         for block in delta.get("thinking_blocks") or ():
             self._feed_thinking(block)
         if delta.get("extra_content"):
@@ -118,8 +123,21 @@ class ChatAssembler:
                 self._extra[name] = list(calls.values())
             elif name == "refusal" and value:
                 self._extra[name] = self._extra.get(name, "") + value
-            elif value:
+            elif value and name != "reasoning_details":
                 self._extra[name] = value
+
+    def _feed_detail(self, piece: Json) -> None:
+        """OpenRouter's, which it signs whole."""
+        details = self._said.setdefault("reasoning_details", [])
+        last = details[-1] if details else {}
+        if "data" in piece or any(last.get(key) != piece.get(key) for key in ("type", "index")):
+            details.append(last := {})
+        for key, value in piece.items():
+            last[key] = (
+                last.get(key, "") + (value or "")
+                if key in ("text", "summary")
+                else value or last.get(key, value)
+            )
 
     def _feed_thinking(self, piece: Json) -> None:
         """Claude's, through litellm. A signature ends a block, and may come with all its text."""
@@ -166,6 +184,8 @@ class ChatAssembler:
 
     def _begins_another(self, call: _Call, id: str, name: str, arguments: str) -> bool:
         """A name may also be repeated in every chunk, or come in pieces."""
+        if not call.name:
+            return False
         has_other_id = bool(id and call.id and id != call.id)
         if call.arguments.strip() and not call.is_complete:
             return has_other_id and arguments.lstrip()[:1] in ("", "{") and name != call.name

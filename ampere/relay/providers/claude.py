@@ -20,6 +20,7 @@ STALE_THINKING = re.compile(r"Invalid `?signature`? in `?thinking`? block")
 _UNBOUND = re.compile(r"claude-(?:3|[a-z]+-4)")  # these take their thinking back after any change
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 _THINKING = ("thinking", "redacted_thinking")
+_SIGNED = ("thinking_blocks", "reasoning_details")  # as litellm and OpenRouter keep them
 _BUDGETS = {"minimal": 1024, "low": 1024, "medium": 2048, "high": 4096, "xhigh": 8192, "max": 16384}
 _UNLISTED_REPLY_TOKENS = 8192
 _dump = TypeAdapter(Message).serializer.to_json
@@ -103,7 +104,7 @@ def drop_stale_thinking(request: WireRequest) -> str | None:
 def without_thinking(messages: Sequence[Message]) -> list[Message]:
     bare = []
     for message in messages:
-        opaque = {k: v for k, v in (message.opaque or {}).items() if k != "thinking_blocks"}
+        opaque = {k: v for k, v in (message.opaque or {}).items() if k not in _SIGNED}
         if "blocks" in opaque:
             opaque["blocks"] = [b for b in opaque["blocks"] if b.get("type") not in _THINKING]
         bare.append(replace(message, opaque=opaque or None))

@@ -1,11 +1,10 @@
 """Plain HTTP to OpenAI, Anthropic and servers like them, with no client library in between."""
 
-import json
 import os
 import ssl
 import sys
 import urllib.request
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
@@ -13,10 +12,11 @@ from urllib.parse import urlsplit
 
 import aiohttp
 import certifi
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from ampere.errors import ModelError, describe
 from ampere.relay.model import BilledError
+from ampere.relay.providers.bodies import BodyReader
 from ampere.relay.providers.failures import failure
 from ampere.relay.providers.settings import TUNING, names
 from ampere.relay.providers.wire import Json
@@ -40,16 +40,16 @@ _BASES = {
 # A program that has set any of these expects its calls to go through litellm.
 _LITELLM_GLOBALS = names(
     "aclient_session anthropic_key api_base api_key cache callbacks failure_callback headers "
-    "model_alias_map openai_key organization success_callback"
+    "input_callback model_alias_map openai_key organization ssl_certificate success_callback "
+    "_async_failure_callback _async_input_callback _async_success_callback"
 )
 _OPENAI_HEADERS = {
     "OPENAI_ORG_ID": "openai-organization",
     "OPENAI_ORGANIZATION": "openai-organization",
     "OPENAI_PROJECT_ID": "openai-project",
 }
-_LITELLM_VARIABLES = ("SSL_CERTIFICATE", "SSL_VERIFY")
+_LITELLM_VARIABLES = ("LITELLM_ANTHROPIC_DISABLE_URL_SUFFIX", "SSL_CERTIFICATE", "SSL_VERIFY")
 _LONGEST_ERROR = 100_000
-_LONGEST_BODY = 128 * 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +101,7 @@ def _is_litellm_configured() -> bool:
     litellm = vars(sys.modules["litellm"]) if "litellm" in sys.modules else {}
     given = map(litellm.get, _LITELLM_GLOBALS if litellm else ())
     is_set = any(value and value != ["cache"] for value in given)  # it adds that callback itself
+    is_set |= litellm.get("ssl_verify", True) is not True
     return is_set or any(map(os.environ.get, _LITELLM_VARIABLES))
 
 
@@ -110,8 +111,8 @@ class DirectClient:
 
     async def post(
         self, to: Endpoint, path: str, body: Json
-    ) -> AsyncGenerator[tuple[bool, Json | None], None]:
-        """Yields (False, the body), or (True, each event of a stream), with `None` for "[DONE]"."""
+    ) -> AsyncGenerator[tuple[bool, Json], None]:
+        """Yields (False, the body), or (True, each event of a stream)."""
         if self._session is None:
             pool = aiohttp.TCPConnector(limit=0)  # a provider's limits are the relay's to keep
             self._session = aiohttp.ClientSession(
@@ -135,7 +136,7 @@ class DirectClient:
                 if response.status >= 300:
                     said = (await response.read())[:_LONGEST_ERROR].decode(errors="replace")
                     raise failure(response.status, response.headers, said)
-                reader = _BodyReader()
+                reader = BodyReader()
                 async for data in response.content.iter_any():
                     for event in reader.feed(data):
                         yield True, event
@@ -155,53 +156,6 @@ class DirectClient:
     async def close(self) -> None:
         if self._session:
             await self._session.close()
-
-
-class _BodyReader:
-    """Server-sent events, or one JSON object. Servers mislabel both, so the first byte decides."""
-
-    def __init__(self) -> None:
-        self.is_whole: bool | None = None
-        self._unread = bytearray()
-        self._data: list[bytes] = []
-
-    def feed(self, data: bytes) -> Iterator[Json | None]:
-        self._unread += data
-        if len(self._unread) > _LONGEST_BODY:
-            raise BilledError(f"its reply is over {_LONGEST_BODY:,} bytes", code="limit")
-        if self.is_whole is None and (start := self._unread.lstrip(b"\xef\xbb\xbf \t\r\n")):
-            self.is_whole, self._unread = start.startswith(b"{"), start
-        if self.is_whole is False and b"\n" in data:
-            end = self._unread.rindex(b"\n") + 1
-            lines = bytes(self._unread[:end]).splitlines()
-            del self._unread[:end]
-            yield from self._events(lines)
-
-    def finish(self) -> Iterator[Json | None]:
-        if self.is_whole:
-            yield _parsed(bytes(self._unread))
-        else:
-            yield from self._events([*bytes(self._unread).splitlines(), b""])
-
-    def _events(self, lines: list[bytes]) -> Iterator[Json | None]:
-        for line in lines:
-            if line.startswith(b"data:"):
-                self._data.append(line[5:])
-            elif not line and self._data:
-                data, self._data = b"\n".join(self._data).strip(), []
-                if data:
-                    yield None if data == b"[DONE]" else _parsed(data)
-
-
-def _parsed(data: bytes) -> Json:
-    try:
-        try:
-            event: Json = from_json(data)
-        except ValueError:  # it refuses half a surrogate pair, and a chunk may end in one
-            event = json.loads(data.decode(errors="replace"))
-    except ValueError:
-        raise BilledError("its reply broke off, or is not JSON", code="unavailable") from None
-    return event
 
 
 @cache

@@ -50,7 +50,7 @@ def failure(status: int, headers: Mapping[str, str], body: str) -> ModelError:
 
 def check_for_error(body: Mapping[str, Any]) -> None:
     """Raises an error that came with status 200. One that names no cause is the server's."""
-    if error := body if body.get("type") == "error" else body.get("error"):
+    if error := body if "error" in (body.get("type"), body.get("object")) else body.get("error"):
         error = error.get("error", error) if isinstance(error, Mapping) else error
         names = [error.get("code"), error.get("type")] if isinstance(error, Mapping) else []
         own = (name if isinstance(name, int) else _STATUSES.get(str(name)) for name in names)

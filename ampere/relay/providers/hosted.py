@@ -1,22 +1,16 @@
-"""A model on a server: which wire format it is spoken to in, by which client, and at what cost."""
+"""A model on a server: which wire format it is spoken to in, and by which client."""
 
 import asyncio
 import importlib
-import json
 import logging
 import math
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import aclosing, suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ampere.bus.messages import Message
-from ampere.errors import ModelError, describe, storable
+from ampere.errors import ModelError
 from ampere.relay import trimming
 from ampere.relay.model import (
-    FINAL_ANSWER,
-    BilledError,
     Embedded,
     ModelReply,
     ModelRequest,
@@ -27,9 +21,10 @@ from ampere.relay.providers import anthropic, chat, claude, direct, responses
 from ampere.relay.providers.adapting import Target, adapt
 from ampere.relay.providers.direct import DirectClient, Endpoint
 from ampere.relay.providers.failures import check_for_error
-from ampere.relay.providers.listings import Bill, Listing, catalogue
+from ampere.relay.providers.listings import Listing, catalogue
+from ampere.relay.providers.reading import ReplyReader
 from ampere.relay.providers.settings import reasons, refused_by_claude, refused_by_openai
-from ampere.relay.providers.wire import Format, Json, WireReply, WireRequest, arguments_text
+from ampere.relay.providers.wire import Format, Json, WireRequest
 
 if TYPE_CHECKING:
     from ampere.relay.providers.through_litellm import LitellmClient
@@ -105,7 +100,7 @@ class HostedModel:
         if endpoint := self._endpoint(settings):  # litellm would add retries of its own
             asked = {"model": self._target.model, "input": texts, **settings}
             async for _, event in self._direct.post(endpoint, "/embeddings", asked):
-                check_for_error(body := event or {})
+                check_for_error(body := event)
         else:
             settings = {name: value for name, value in settings.items() if name != "use_litellm"}
             body = await (await self._through_litellm()).embed(texts, settings)
@@ -197,35 +192,7 @@ class HostedModel:
             events = self._direct.post(endpoint, form.PATH, body)
         else:
             events = (await self._through_litellm()).post(body)
-        stream = form.assembler(wire, on_text or (lambda *_: None))
-        whole, has_begun, is_done = None, False, False
-        try:
-            async with aclosing(events):
-                async for is_streamed, event in events:
-                    if event is None:
-                        is_done = True
-                    elif is_streamed:
-                        check_for_error(event)
-                        has_begun = True
-                        stream.feed(event)
-                    else:
-                        check_for_error(whole := event)
-            received = form.read(stream.body() if whole is None else whole)
-            if received is None:
-                raise ModelError("the reply was empty", code="unavailable")
-            if has_begun and not (stream.is_finished or is_done):
-                raise ModelError("the stream broke off before its end", code="unavailable")
-        except (ModelError, LookupError, TypeError, AttributeError) as error:
-            if not isinstance(error, ModelError):
-                error = BilledError(f"its reply cannot be read: {describe(error)}")
-            if not (has_begun or isinstance(error, BilledError)):
-                raise
-            broken = BilledError(error, code=error.code, retry_after=error.retry_after)
-            with suppress(LookupError, TypeError, AttributeError):
-                if so_far := form.read(stream.body()):
-                    broken.received = self._reply(request, wire, so_far, None, is_cut=True)
-            raise broken from None
-        return self._reply(request, wire, received, prefix, is_cut=False)
+        return await ReplyReader(request, wire, form, self._target, prefix).read(events, on_text)
 
     def _body(self, wire: WireRequest, form: Format, *, streamed: bool) -> Json:
         body = form.write(wire)
@@ -235,49 +202,6 @@ class HostedModel:
         if self._target.is_gemini and wire.tools:
             _declare_for_gemini(body, wire)
         return body
-
-    def _reply(
-        self,
-        request: ModelRequest,
-        wire: WireRequest,
-        received: WireReply,
-        prefix: str | None,
-        *,
-        is_cut: bool,
-    ) -> ModelReply:
-        target, text, calls = self._target, received.text, received.calls
-        if target.is_claude or target.is_gemini or target.is_ollama:
-            # These send an object, which a stream and litellm each spell in their own way.
-            calls = [replace(call, arguments=_respelt(call.arguments)) for call in calls]
-        bill = _with_estimates(received, request, is_cut=is_cut)
-        if request.output.schema and received.finish != "refusal":
-            answers = [call for call in calls if call.name == FINAL_ANSWER]
-            calls = [call for call in calls if call.name != FINAL_ANSWER]
-            # An answer given beside other calls was given before their results, and does not count.
-            if answers and not calls:
-                text = answers[0].arguments or "{}"
-        opaque = None
-        if received.opaque or any(call.opaque for call in calls):
-            opaque = received.opaque | {"provider": target.provider}
-            opaque |= {"prefix": prefix} if prefix else {}
-        bill.service_tier = bill.service_tier or wire.settings.get("service_tier")
-        reply = ModelReply(
-            Message("assistant", text, calls=tuple(calls), opaque=opaque),
-            bill.input,
-            bill.output,
-            self.listing.cost(bill),
-            "tool_calls" if received.finish == "stop" and received.calls else received.finish,
-            cached_tokens=bill.cached,
-            reasoning_tokens=bill.reasoning,
-            thinking=received.thinking,
-            searches=received.searches,
-            citations=list(dict.fromkeys(received.citations)),
-        )
-        if reply.finish == "error" and not is_cut:
-            malformed = BilledError("the provider gave up on its reply", code="unavailable")
-            malformed.received = reply
-            raise malformed
-        return reply
 
 
 def _declare_for_gemini(body: Json, wire: WireRequest) -> None:
@@ -293,19 +217,3 @@ def _declare_for_gemini(body: Json, wire: WireRequest) -> None:
         tool["function"]["parameters"] = {"type": "object", "properties": {}}
     tools = [{"functionDeclarations": declared}, *theirs]
     body["extra_body"] = {"tools": tools, **body.get("extra_body", {})}
-
-
-def _respelt(arguments: str) -> str:
-    with suppress(ValueError):
-        return storable(arguments_text(json.loads(arguments or "{}")))
-    return arguments
-
-
-def _with_estimates(received: WireReply, request: ModelRequest, *, is_cut: bool) -> Bill:
-    """What a provider did not report is not free."""
-    bill = received.bill
-    if bill.input and not is_cut:
-        return bill
-    written = (received.text, received.thinking, *(c.name + c.arguments for c in received.calls))
-    output = max(bill.output, trimming.tokens_in(*written))
-    return replace(bill, input=bill.input or trimming.estimate(request), output=output)

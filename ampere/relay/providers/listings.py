@@ -81,6 +81,8 @@ class Listing:
             self.entry |= {_INPUT: 0, _OUTPUT: 0}
         steps = filter(None, map(_LONG_PROMPT.fullmatch, self.entry))
         self._long_prompts = sorted(((int(s[2]) * 1000, s[1]) for s in steps), reverse=True)
+        fees = self.entry.get("search_context_cost_per_query") or {}
+        self._search_fee = float(fees.get("search_context_size_medium", 0))
         self.info = self._info(self._price(_INPUT, 0, None), self._price(_OUTPUT, 0, None))
 
     def supports(self, feature: str) -> bool | None:
@@ -109,9 +111,13 @@ class Listing:
             + cost_of(bill.output, _OUTPUT)
             + bill.reasoning * self._reasoning_premium()
         )
-        fees = self.entry.get("search_context_cost_per_query") or {}
-        searches = bill.searches * float(fees.get("search_context_size_medium", 0))
+        searches = bill.searches * self._search_fee
         return tokens * self._multiplier(bill.speed, bill.inference_geo) + searches
+
+    def most_fees(self, settings: Mapping[str, Any]) -> float:
+        """For the searches that these settings allow. Only Anthropic's tool can bound them."""
+        searching = (tool for tool in settings.get("tools") or () if "search" in str(tool).lower())
+        return self._search_fee * sum(int(tool.get("max_uses") or 1) for tool in searching)
 
     def dearest(self, settings: Mapping[str, Any], input_tokens: int) -> ModelInfo | None:
         """With the prompt written to the cache, and a cheap tier served as the ordinary one."""

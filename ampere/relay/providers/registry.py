@@ -10,6 +10,7 @@ from ampere.bus.secrets import ApiKeys
 from ampere.errors import ModelError, describe
 from ampere.relay.catalogue import ModelInfo
 from ampere.relay.model import LOCAL, Model, name_of
+from ampere.relay.providers.listings import Listing
 
 _IN_PROCESS = ModelInfo(input_price=0, output_price=0, capabilities=("tools", "structured_output"))
 
@@ -52,13 +53,9 @@ class Providers:
             return ModelInfo()
         return info
 
-    def dearest(
-        self, model: str | Model, settings: Mapping[str, Any], input_tokens: int
-    ) -> ModelInfo | None:
-        """The highest prices that a hosted model could charge for this call."""
-        listing = getattr(self._opened.get(name_of(model)), "listing", None)
-        info: ModelInfo | None = listing and listing.dearest(settings, input_tokens)
-        return info
+    def listing(self, model: str | Model) -> Listing | None:
+        """Its entry in litellm's catalogue, if it is a hosted model that has been opened."""
+        return getattr(self._opened.get(name_of(model)), "listing", None)
 
     def failure(self, name: str, error: Exception, code: str | None = None) -> ModelError:
         """It names the model, and holds no key."""

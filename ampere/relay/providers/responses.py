@@ -10,7 +10,7 @@ from ampere.relay.model import FINAL_ANSWER, ModelRequest, OnText, reply_limit
 from ampere.relay.providers.chat import short_id
 from ampere.relay.providers.failures import check_for_error
 from ampere.relay.providers.listings import Bill, Listing
-from ampere.relay.providers.settings import effort_of
+from ampere.relay.providers.settings import effort_of, names
 from ampere.relay.providers.wire import (
     Json,
     WireReply,
@@ -31,7 +31,9 @@ NOT_TAKEN = frozenset(
 )
 
 _VERSION = re.compile(r"gpt-(\d)(?:\.(\d+))?\b")
-_RENAMED = ("max_tokens", "max_completion_tokens", "reasoning_effort", "verbosity")
+_RENAMED = names(
+    "max_completion_tokens max_tokens reasoning_effort response_format verbosity web_search_options"
+)
 _LEAST_OUTPUT_TOKENS = 16
 
 
@@ -71,6 +73,8 @@ def write(request: WireRequest) -> Json:
         }
         for tool in request.tools
     ]
+    if (search := settings.get("web_search_options")) is not None:
+        own.append({"type": "web_search", **search})
     if tools := own + request.provider_tools:
         body["tools"] = tools
         if name := demanded_tool(request.tool_choice):
@@ -78,6 +82,8 @@ def write(request: WireRequest) -> Json:
         elif request.tool_choice:
             body["tool_choice"] = request.tool_choice
     text = {"verbosity": settings["verbosity"]} if "verbosity" in settings else {}
+    if given := settings.get("response_format"):
+        text["format"] = {"type": given["type"], **given.get("json_schema", {})}
     if request.schema:
         described = {"name": "answer", "schema": request.schema, "strict": request.strict}
         text["format"] = {"type": "json_schema", **described}
@@ -193,6 +199,8 @@ class ResponsesAssembler:
         kind = event.get("type", "").removeprefix("response.")
         place = event.get("output_index")
         if kind.endswith(".delta"):
+            if not self._items:  # it has announced none
+                self._latest = self._items[place] = {"type": "message"}
             self._feed_delta(kind, self._items.get(place, self._latest), event.get("delta") or "")
         elif kind in ("output_item.added", "output_item.done"):
             item = event["item"]

@@ -53,7 +53,8 @@ def refused_by_openai(settings: Mapping[str, Any], model: str, listing: Listing)
         refused |= {"top_k", "min_p", "repetition_penalty"}
     if not reasons(model, listing):
         return refused | {"reasoning_effort", "verbosity"} if listing.entry else refused
-    if listing.supports(f"{effort}_reasoning_effort") is False:
+    is_taken = listing.supports(f"{effort}_reasoning_effort")
+    if is_taken is False or (listing.entry and effort in ("max", "xhigh") and not is_taken):
         refused.add("reasoning_effort")
         effort = None
     if (effort or listing.entry.get("default_reasoning_effort")) != "none":

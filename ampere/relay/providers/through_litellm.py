@@ -20,16 +20,17 @@ from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
 from ampere.bus.attachment import Attachment
 from ampere.bus.messages import Message
 from ampere.errors import ModelError, describe
-from ampere.relay.model import CHOICES, BilledError, ModelReply, ModelRequest
+from ampere.relay.model import CHOICES, BilledError, ModelReply, ModelRequest, reply_limit
 from ampere.relay.providers.failures import failure
 from ampere.relay.providers.settings import TUNING
-from ampere.relay.providers.wire import Json
+from ampere.relay.providers.wire import DONE, Json
 
 litellm.suppress_debug_info = True
 # litellm's own types set these off, in the middle of the user's output.
 warnings.filterwarnings("ignore", "Items? '.*' on TypedDict class")
 warnings.filterwarnings("ignore", r"(?s)Pydantic serializer warnings.*ResponseAPIUsage")
 
+_MASK = "\ufdd0"  # Unicode keeps it for a program's own use
 _api: Any = litellm  # its annotations are too loose to check against
 
 
@@ -54,12 +55,12 @@ class LitellmClient:
         self._name = name
         self._provider = provider
         self._model = model
-        self._is_ollama = provider == "ollama_chat"
+        self._is_ollama = provider.startswith("ollama")
         taken = _api.get_supported_openai_params(model=model, custom_llm_provider=provider)
         self.refused = TUNING - {*taken} if taken else frozenset()
         LitellmClient._open += 1
 
-    async def post(self, body: Json) -> AsyncGenerator[tuple[bool, Json | None], None]:
+    async def post(self, body: Json) -> AsyncGenerator[tuple[bool, Json], None]:
         """Yields what `DirectClient.post` does."""
         is_chat = "messages" in body
         name = self._name if is_chat else f"{self._provider}/{self._model}"
@@ -70,29 +71,31 @@ class LitellmClient:
             response = await call(**hooks | body | {"model": name, "max_retries": 0})
         if not body.get("stream"):
             whole = _as_json(response)
-            for choice in whole["choices"] if extra else ():
-                choice["provider_specific_fields"] = extra
+            for choice in whole["choices"] if self._is_ollama else ():
+                # Its older route tells no hook how the reply ended.
+                is_full = whole["usage"]["completion_tokens"] == reply_limit(body)
+                choice["provider_specific_fields"] = extra or {"finish_reason": "length" * is_full}
             yield False, whole
             return
-        if self._is_ollama:
-            _keep_ollamas_words(response.completion_stream, extra)
-        elif is_chat:
-            _keep_refusals(response, extra)
+        if is_chat:
+            _listen_beneath(response, extra, is_ollama=self._is_ollama)
         try:
             with self._failures(body, is_billed=True):
                 async for chunk in response:
                     event = _as_json(chunk)
-                    if self._is_ollama:  # which does not count them, so litellm guesses
-                        event.get("usage", {}).pop("completion_tokens_details", None)
-                    # litellm makes up an ending for a stream that stops short.
-                    if is_chat and not _has_ended(response):
+                    if self._is_ollama:
+                        _mend_ollamas(event)
+                    # litellm makes up an ending for a stream that stops short, or has only [DONE].
+                    if is_chat and not (_has_ended(response) and extra.get("finish_reason", True)):
                         for choice in event.get("choices", ()):
                             choice.pop("finish_reason", None)
                     yield True, event
         finally:
             await response.aclose()
-        if extra:
+        if any(extra.values()):
             yield True, {"choices": [{"provider_specific_fields": extra}]}
+        if is_chat and _has_ended(response):
+            yield True, DONE
 
     async def draw(self, request: ModelRequest) -> ModelReply:
         settings = dict(request.settings)
@@ -130,6 +133,7 @@ class LitellmClient:
             found = failure(status, headers, named)
             code = "too_long" if isinstance(error, _api.ContextWindowExceededError) else found.code
             reason = str(failure(status, {}, said)) if status else describe(error)
+            code = "unavailable" if is_billed and code == "rejected" else code  # it had been taken
             is_unreachable = code == "unavailable" and "connect" in said.lower()
             if is_unreachable and not is_billed:
                 reason = f"cannot reach the provider: {reason}"
@@ -154,34 +158,42 @@ def _has_ended(stream: Any) -> bool:
     return bool(stream.received_finish_reason or stream.intermittent_finish_reason)
 
 
-def _keep_refusals(stream: Any, extra: Json) -> None:
-    """litellm takes a chunk that holds only a refusal for an empty one."""
-    convert = stream.chunk_creator
+def _listen_beneath(stream: Any, extra: Json, *, is_ollama: bool) -> None:
+    """litellm drops a chunk that holds only a refusal, and calls an ending that it lacks "stop".
 
-    def noting(chunk: Any) -> Any:
-        with suppress(AttributeError, IndexError):
-            if refusal := chunk.choices[0].delta.refusal:
-                extra["refusal"] = extra.get("refusal", "") + refusal
-        return convert(chunk=chunk)
+    It also takes <think> out of each of Ollama's chunks by itself, and so misses a tag that is cut
+    in two. That is prevented by masking the tag until the chunk has passed.
+    """
+    owner, name = stream.completion_stream, "chunk_parser"
+    if not hasattr(owner, name):
+        owner, name = stream, "chunk_creator"
+    convert = getattr(owner, name)
 
-    stream.chunk_creator = noting
+    def noting(chunk: Any, *rest: Any, **more: Any) -> Any:
+        if is_ollama:
+            extra["finish_reason"] = chunk.get("done_reason")
+            for holder, key in (chunk, "response"), (chunk.get("message", {}), "content"):
+                if holder.get(key):
+                    holder[key] = holder[key].replace("<", _MASK)
+        with suppress(AttributeError, LookupError, TypeError):
+            choice = dict(dict(chunk)["choices"][0])
+            if not choice.get("index"):
+                extra["finish_reason"] = extra.get("finish_reason") or choice.get("finish_reason")
+                extra["refusal"] = extra.get("refusal", "") + (
+                    dict(choice["delta"]).get("refusal") or ""
+                )
+        return convert(chunk, *rest, **more)
+
+    setattr(owner, name, noting)
 
 
-def _keep_ollamas_words(lines: Any, extra: Json) -> None:
-    """litellm takes <think> out of each chunk by itself, and so misses a tag that is cut in two."""
-    parse = lines.chunk_parser
-
-    def untouched(chunk: Json) -> Any:
-        text = chunk.get("message", {}).pop("content", None)
-        if ending := chunk.get("done_reason"):
-            extra["native_finish_reason"] = ending
-        parsed = parse(chunk)
-        parsed.choices[0].delta.content = text or None
-        return parsed
-
-    lines.chunk_parser = untouched
+def _mend_ollamas(event: Json) -> None:
+    event.get("usage", {}).pop("completion_tokens_details", None)  # litellm's guess
+    for delta in (choice.get("delta", {}) for choice in event.get("choices", ())):
+        if delta.get("content"):
+            delta["content"] = delta["content"].replace(_MASK, "<")
 
 
 def _note_ollamas_ending(extra: Json, call: Json) -> None:
     with suppress(KeyError, TypeError, ValueError):
-        extra["native_finish_reason"] = json.loads(call["original_response"])["done_reason"]
+        extra["finish_reason"] = json.loads(call["original_response"])["done_reason"]

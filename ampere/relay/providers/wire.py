@@ -15,6 +15,8 @@ from ampere.relay.providers.listings import Bill
 
 Json = dict[str, Any]
 
+DONE: Json = {"type": "[DONE]"}  # the event that ends a chat stream
+
 
 @dataclass(slots=True)
 class WireRequest:
@@ -72,6 +74,11 @@ class Format(Protocol):
 def tool_choice(request: ModelRequest) -> Any:
     """A demand for a tool lapses once one has answered, or the run could never end."""
     choice = request.settings.get("tool_choice")
+    match choice:  # as Anthropic spells it
+        case {"type": "tool", "name": name, **rest} if not rest:
+            choice = {"type": "function", "function": {"name": name}}
+        case {"type": "any" | "auto" | "none" as kind, **rest} if not rest:
+            choice = "required" if kind == "any" else kind
     return (
         "auto" if choice not in (None, "none") and request.messages[-1].role == "tool" else choice
     )
