@@ -5,11 +5,11 @@ The public API is the `__all__` of this module and of `ampere.arcs`, `ampere.cli
 `ampere.surfaces`, `ampere.testing` and `ampere.ui`. Everything else may change.
 """
 
-from ampere.bus.attachment import Attachment
-from ampere.bus.builtin import Memory
-from ampere.bus.event import Event
-from ampere.bus.messages import Message, Reply, ToolRequest, Usage
-from ampere.bus.record import Record
+from ampere.bus.encoding.record import Record
+from ampere.bus.events.attachment import Attachment
+from ampere.bus.events.base import Event
+from ampere.bus.events.builtin import Memory
+from ampere.bus.events.messages import Message, Reply, ToolRequest, Usage
 from ampere.errors import (
     AmpereError,
     DivergenceError,
@@ -21,12 +21,12 @@ from ampere.errors import (
     UsageError,
 )
 from ampere.limits import Limits
-from ampere.plugins.decorator import tool
+from ampere.plugins.tools.decorator import tool
 from ampere.projections.trace import ToolUse
 from ampere.propel.agent import Agent
 from ampere.propel.context import Context
 from ampere.propel.phases import Lesson, Observation, Outcome, Perception, Plan, Recollection
-from ampere.propel.sparks import Spark
+from ampere.propel.sparks.spark import Spark
 from ampere.runtime.results import Question, Run
 from ampere.runtime.runtime import Runtime, run_sync
 from ampere.runtime.streaming import Partial, Text, Thinking

@@ -1,6 +1,7 @@
 """The built-in events that are worth subscribing to. docs/log.md lists every stored one."""
 
-from ampere.bus.builtin import (
+from ampere.bus.events.base import UnknownEvent
+from ampere.bus.events.builtin import (
     KnowledgeRetracted,
     KnowledgeStored,
     ModelCalled,
@@ -26,7 +27,6 @@ from ampere.bus.builtin import (
     ToolCalled,
     ToolFinished,
 )
-from ampere.bus.event import UnknownEvent
 
 __all__ = [
     "KnowledgeRetracted",

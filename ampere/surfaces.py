@@ -1,6 +1,6 @@
 """What an agent can put to a person, with `ctx.ask_person`."""
 
-from ampere.propel.fields import (
+from ampere.propel.people.fields import (
     DateTimeField,
     NumberField,
     Option,
@@ -9,7 +9,7 @@ from ampere.propel.fields import (
     TextField,
     ToggleField,
 )
-from ampere.propel.surfaces import Answer, Card, Choice, Confirmation, Form, Slot
+from ampere.propel.people.surfaces import Answer, Card, Choice, Confirmation, Form, Slot
 
 __all__ = [
     "Answer",

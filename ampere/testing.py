@@ -10,15 +10,15 @@ from datetime import UTC, datetime, timedelta
 from os import PathLike
 from typing import Any
 
-from ampere.bus.attachment import Attachment
-from ampere.bus.event import Event
-from ampere.bus.messages import Message, ToolRequest
-from ampere.bus.plain import brief
+from ampere.bus.encoding.plain import brief
+from ampere.bus.events.attachment import Attachment
+from ampere.bus.events.base import Event
+from ampere.bus.events.messages import Message, ToolRequest
 from ampere.errors import ModelError, storable
 from ampere.limits import Limits
 from ampere.propel.agent import Agent
 from ampere.relay.model import ModelReply, ModelRequest, OnText
-from ampere.runtime.replaying import Replay, replay_file
+from ampere.runtime.history.replay import Replay, replay_file
 
 __all__ = ["ManualClock", "ModelRequest", "ScriptedModel", "ToolCall", "replay"]
 

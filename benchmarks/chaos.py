@@ -18,6 +18,7 @@ import psycopg
 
 from ampere import Runtime
 from ampere.events import RunEnded, RunStarted
+from ampere.runtime.runtime import engine_of
 from benchmarks.fleet_app import Ordered
 from tests.postgres import Cluster
 from tests.shop import ampere, start
@@ -125,7 +126,7 @@ async def judge(front: Runtime, url: str, folder: Path) -> dict[str, bool]:
     by_customer = defaultdict(list)
     for number in (number for number in charges if number % 2):
         by_customer[number % (2 * CUSTOMERS)].append(number)
-    await front._engine.projector.catch_up_all()
+    await engine_of(front).projector.catch_up_all()
     live = tables(url)
     await front.rebuild()
     return {

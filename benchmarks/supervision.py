@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ampere.relay.providers.encoder import open_model
+from ampere.relay.providers.embedded.encoder import open_model
 from ampere_amplifier import Amplifier
 from ampere_amplifier.backends import EMBEDDED
 from ampere_amplifier.supervisor import score_each

@@ -6,7 +6,7 @@ import sys
 import pytest
 from hypothesis import settings
 
-from ampere.bus.location import Location
+from ampere.bus.storage.location import Location
 from tests import browser, downloads, postgres
 from tests.provider import Provider
 from tests.shop import PYTHONPATH

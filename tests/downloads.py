@@ -17,7 +17,7 @@ MODELS = {
 
 
 def folder_of(name):
-    from ampere.relay.providers.hub import fetch
+    from ampere.relay.providers.embedded.hub import fetch
 
     return fetch(name, MODELS[name])
 

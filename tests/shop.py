@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from ampere import Agent, Event, Plan, Runtime, tool
-from ampere.bus.location import Location
+from ampere.bus.storage.location import Location
 from ampere.plugins import NativeAction
 from ampere.testing import ScriptedModel, ToolCall
 

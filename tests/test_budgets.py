@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from ampere import Agent, Runtime, tool
-from ampere.bus.builtin import BudgetCharged
 from ampere.bus.bus import Bus
+from ampere.bus.events.builtin import BudgetCharged
 from ampere.config import Budget, Config, ModelInfo
 from ampere.testing import ManualClock, ScriptedModel, ToolCall
 from tests.provider import Pieces, Status

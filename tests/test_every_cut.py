@@ -11,7 +11,7 @@ import pytest
 
 from ampere import Agent, Event, Plan, Runtime, tool
 from ampere.arcs import Arc, Board, Breakdown, Role
-from ampere.bus.log import Log
+from ampere.bus.storage.log import Log
 from ampere.events import ModelReplied, ToolCalled, ToolFinished
 from ampere.testing import ManualClock, ScriptedModel, ToolCall
 from tests.shop import assert_every_call_ends_once

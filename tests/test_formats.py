@@ -11,7 +11,7 @@ import pytest
 
 from ampere import Event, Runtime
 from ampere.arcs import Board
-from ampere.bus.log import FORMAT
+from ampere.bus.storage.log import FORMAT
 from ampere_amplifier import Amplifier
 from ampere_gamebrain import GameBrain
 from tests.amplifier.helpers import GOOD, saying, thoughts

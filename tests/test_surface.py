@@ -30,7 +30,7 @@ PUBLIC = {
     "ampere.surfaces": """Answer Card Choice Confirmation DateTimeField Form NumberField Option
         SecretField SelectionField Slot TextField ToggleField""",
     "ampere.testing": "ManualClock ModelRequest ScriptedModel ToolCall replay",
-    "ampere.ui": "Page create_app serve serve_socket",
+    "ampere.ui": "JsonRoutes Page create_app serve serve_socket",
     "ampere_amplifier": "Amplifier Entry Scores score",
     "ampere_gamebrain": "GameBrain Orders WorldView",
     "ampere_meditator": "Bid Duration Hand Meditator Observer Sense",

@@ -1,13 +1,13 @@
 """Teams: arcs of agents, the board that they work on, and probes that grade them."""
 
 from ampere.arcs.arc import Arc
-from ampere.arcs.board import Board
-from ampere.arcs.changes import BoardChanged, TicketAssigned, TicketMoved, TicketOpened
-from ampere.arcs.handovers import Assignment, Breakdown, Goal, Report, Turn, Verdict
-from ampere.arcs.items import Meeting, Ticket
-from ampere.arcs.probes import Grade, Probe
-from ampere.arcs.role import Role
-from ampere.arcs.tools import BoardTools
+from ampere.arcs.board.board import Board
+from ampere.arcs.board.changes import BoardChanged, TicketAssigned, TicketMoved, TicketOpened
+from ampere.arcs.board.items import Meeting, Ticket
+from ampere.arcs.board_tools.plugin import BoardTools
+from ampere.arcs.definition.role import Role
+from ampere.arcs.events import Assignment, Breakdown, Goal, Report, Turn, Verdict
+from ampere.arcs.probes.probe import Grade, Probe
 
 __all__ = [
     "Arc",

@@ -10,19 +10,19 @@ from typing import Annotated, Any
 from pydantic import Field, PositiveFloat
 from pydantic.dataclasses import dataclass
 
-from ampere.arcs.casting import cast, permissions
-from ampere.arcs.handovers import Goal
-from ampere.arcs.lead import Lead
-from ampere.arcs.role import SPELT_EITHER_WAY, Name, Names, Role
-from ampere.arcs.steps import Orchestration, Step, steps_of
+from ampere.arcs.definition.files import load_arc
+from ampere.arcs.definition.role import SPELT_EITHER_WAY, Name, Names, Role
+from ampere.arcs.definition.spec import MOST_STEPS, ArcSpec
+from ampere.arcs.definition.steps import Orchestration, steps_of
+from ampere.arcs.events import Goal
+from ampere.arcs.team.assembly import build_members, permissions
+from ampere.arcs.team.lead import Lead
 from ampere.errors import UsageError
-from ampere.journal.calls import derive_id
-from ampere.plugins.permissions import Permission
+from ampere.journal.call_ids import derive_id
+from ampere.plugins.permissions.kinds import Permission
 from ampere.propel.agent import Agent
-from ampere.relay.budgets import Budget
+from ampere.relay.budgets.budget import Budget
 from ampere.relay.catalogue import Quality
-
-MOST_STEPS = 100
 
 
 @dataclass(frozen=True, config=SPELT_EITHER_WAY)
@@ -53,38 +53,37 @@ class Arc:
     @staticmethod
     def load(source: str | PathLike[str], project: str | PathLike[str] = ".") -> "Arc":
         """A built-in arc by name, with the project's overlay; or a YAML file."""
-        from ampere.arcs.arc_files import load_arc  # which imports this module
-
-        return load_arc(source, Path(project))
+        return load_arc(source, Path(project), Arc)
 
     @cached_property
     def agents(self) -> list[Agent[Any, Any]]:
         """The lead, which has the arc's name, and then one named ARC.ROLE for each role."""
-        return [Lead(self), *cast(self)]
+        members = build_members(self.spec)
+        return [Lead(self.spec, members), *members]
 
     def goal(self, text: str) -> Goal:
         """The event that sets this arc to work."""
         if not text.strip():
             raise UsageError(f"the goal is empty; say what {self.name} is to do")
-        return Goal(arc=self.name, text=text, edition=self._edition)
+        return Goal(arc=self.name, text=text, edition=self.spec.edition)
 
     def grants(self, *plugins: str) -> dict[str, list[Permission]]:
         """For `Runtime(grants=...)`: let its agents use "files", "terminal" or "board"."""
-        return permissions(self, plugins)
+        return permissions(self.agents, plugins)
 
     @cached_property
-    def _steps(self) -> list[Step]:
-        return steps_of(self.roles, self.orchestration, self.order)
-
-    @cached_property
-    def _edition(self) -> str:
-        """Stands for all that decides how it works and is checked, alike in every process."""
-        roles = [replace(step.role, sparks=(), plugins=(), agent=None) for step in self._steps]
-        return derive_id(repr((roles, self.orchestration, str(self.workspace), self.budget)))
-
-    @cached_property
-    def _root(self) -> Path:
-        return (self.project / self.workspace.expanduser()).resolve()
-
-    def _agent_of(self, role: Role) -> str:
-        return self.name if role.command else f"{self.name}.{role.role}"
+    def spec(self) -> ArcSpec:
+        """For Ampere's own use."""
+        steps = steps_of(self.roles, self.orchestration, self.order)
+        roles = [replace(step.role, sparks=(), plugins=(), agent=None) for step in steps]
+        return ArcSpec(
+            name=self.name,
+            roles=self.roles,
+            steps=steps,
+            edition=derive_id(repr((roles, self.orchestration, str(self.workspace), self.budget))),
+            minimum_rung=self.minimum_rung,
+            budget=self.budget,
+            project=self.project,
+            workspace=(self.project / self.workspace.expanduser()).resolve(),
+            command_seconds=self.command_seconds,
+        )

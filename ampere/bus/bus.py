@@ -4,17 +4,18 @@ import asyncio
 import logging
 import secrets
 from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Protocol
 
-from ampere.bus.attachment import Mentioned
-from ampere.bus.event import Builtin, Event
-from ampere.bus.log import PAGE, Log
-from ampere.bus.record import PLACE, PUBLISHED, Record
+from ampere.bus.encoding.record import PLACE, PUBLISHED, Record
+from ampere.bus.events.attachment import AttachmentMap
+from ampere.bus.events.base import Builtin, Event
+from ampere.bus.storage.log import PAGE, Log
+from ampere.bus.storage.writer import Append, LogWriter, WriteSession
 from ampere.bus.subscription import Subscription
-from ampere.bus.writer import Append, Fate, Writer
-from ampere.errors import ConflictError, UsageError
+from ampere.errors import AmpereError, ConflictError, StorageError, UsageError, describe
 
 logger = logging.getLogger("ampere")
 
@@ -34,12 +35,12 @@ def check_publishable(event: object) -> None:
         raise UsageError(f"only Ampere itself writes {event.__wire_name__}")
 
 
-class Elsewhere(Protocol):
-    """Other processes, if the log's database can carry word to them."""
+class OtherProcesses(Protocol):
+    """Readers of streamed text in other processes, if the database can notify them."""
 
     def is_read(self, run: str) -> bool: ...
 
-    def reader_came(self) -> None: ...
+    def reader_joined(self) -> None: ...
 
     def show(self, record: Record) -> None: ...
 
@@ -56,35 +57,42 @@ class Bus:
         self._listeners_by_type: dict[type[Event], list[Listener]] = {}
         self._subscriptions: dict[str | None, list[Subscription]] = {}
         self.texts: dict[tuple[str, str | None], Record] = {}  # replies that are being streamed
-        self.elsewhere: Elsewhere | None = None
-        self._writer = Writer(log, self.position, self._dispatch)
+        self.other_processes: OtherProcesses | None = None
+        self.on_failure: Callable[[], None] = lambda: None
+        self._failures: dict[Record, StorageError] = {}  # of listeners, oldest first
+        self._unreported: list[Record] = []
+        self._writer = LogWriter(log, self.position, self._dispatch)
 
     async def close(self) -> None:
-        if self.elsewhere:
-            await self.elsewhere.close()
-        await self._writer.close()
-        for subscriptions in list(self._subscriptions.values()):
-            for subscription in list(subscriptions):
-                subscription.close()
+        async with AsyncExitStack() as parts:
+            for subscriptions in self._subscriptions.values():
+                for subscription in subscriptions:
+                    parts.callback(subscription.close)
+            parts.push_async_callback(self._writer.close)
+            if self.other_processes:
+                await self.other_processes.close()
 
     # Writing
 
-    def submit(
+    def enqueue(
         self,
         records: list[Record],
-        mentioned: Mentioned | None,
-        fate: Fate,
+        attached: AttachmentMap | None,
+        session: WriteSession,
         done: asyncio.Future[None] | None = None,
     ) -> None:
-        attachments = self.codec.attachment_records(mentioned, self.now()) if mentioned else []
-        self._writer.submit(Append(records, attachments, fate, done))
+        attachments = self.codec.attachment_records(attached, self.now()) if attached else []
+        self._writer.enqueue(Append(records, attachments, session, done))
 
     def commit(
-        self, records: list[Record], mentioned: Mentioned | None = None, fate: Fate | None = None
+        self,
+        records: list[Record],
+        attached: AttachmentMap | None = None,
+        session: WriteSession | None = None,
     ) -> asyncio.Future[None]:
         """Done once `records`, and all before them, are stored and dispatched."""
         done = asyncio.get_running_loop().create_future()
-        self.submit(records, mentioned, fate or Fate(), done)
+        self.enqueue(records, attached, session or WriteSession(), done)
         return done
 
     async def refresh(self) -> None:
@@ -93,9 +101,9 @@ class Bus:
 
     async def append(self, stream: str, seq: int, event: Event, **envelope: Any) -> Record:
         """Append at exactly `seq`, or raise `ConflictError`."""
-        mentioned = Mentioned()
-        record = self.codec.record(event, stream, seq, self.now(), mentioned, **envelope)
-        await self.commit([record], mentioned)
+        attached = AttachmentMap()
+        record = self.codec.to_record(event, stream, seq, self.now(), attached, **envelope)
+        await self.commit([record], attached)
         return record
 
     async def append_next(self, stream: str, event: Event, **envelope: Any) -> Record:
@@ -115,7 +123,7 @@ class Bus:
             return await self.append(PUBLISHED + event_id, 1, event, traceparent=traceparent)
         except ConflictError:
             (stored,) = await self.stream(PUBLISHED + event_id)
-        again = self.codec.record(event, stored.stream, 1, stored.time, Mentioned())
+        again = self.codec.to_record(event, stored.stream, 1, stored.time, AttachmentMap())
         if stored.type != again.type or stored.event != again.event:
             raise UsageError(f"the event id {event_id!r} is already used for other content")
         return stored
@@ -159,17 +167,18 @@ class Bus:
         self.codec.registry.add(*types)
         subscription = Subscription(types, forks or run is not None, buffer, forget)
         self._subscriptions.setdefault(run, []).append(subscription)
-        if self.elsewhere and subscription._wants_text(False):
-            self.elsewhere.reader_came()
+        if self.other_processes and subscription.wants_text(False):
+            self.other_processes.reader_joined()
         return subscription
 
     def text_readers(self, run: str, fork: bool) -> list[Subscription]:
         candidates = (*self._subscriptions.get(run, ()), *self._subscriptions.get(None, ()))
-        return [subscription for subscription in candidates if subscription._wants_text(fork)]
+        return [subscription for subscription in candidates if subscription.wants_text(fork)]
 
     def has_text_readers(self, run: str, fork: bool) -> bool:
         return bool(
-            self.text_readers(run, fork) or (self.elsewhere and self.elsewhere.is_read(run))
+            self.text_readers(run, fork)
+            or (self.other_processes and self.other_processes.is_read(run))
         )
 
     def runs_being_read(self) -> list[str | None]:
@@ -177,18 +186,18 @@ class Bus:
         return [
             run
             for run, readers in self._subscriptions.items()
-            if any(reader._wants_text(False) for reader in readers)
+            if any(reader.wants_text(False) for reader in readers)
         ]
 
     def show_text(self, record: Record) -> None:
         self.offer_text(record)
-        if self.elsewhere:
-            self.elsewhere.show(record)
+        if self.other_processes:
+            self.other_processes.show(record)
 
     def offer_text(self, record: Record) -> None:
         self.texts[record.stream, record.call] = record
         for subscription in self.text_readers(record.run or "", record.fork):
-            subscription._offer(record)
+            subscription.offer(record)
 
     def _dispatch(self, records: list[Record]) -> None:
         for record in records:
@@ -196,11 +205,31 @@ class Bus:
             for listener in self._listeners_of(self.codec.registry[record.type]):
                 try:
                     listener(record)
-                except Exception:
-                    logger.exception("could not deliver event %s", record.id)
+                except Exception as error:
+                    self._note_failure(record, error)
             for run in {None, record.run} if self._subscriptions else ():
                 for subscription in self._subscriptions.get(run, ()):
-                    subscription._offer(record)
+                    subscription.offer(record)
+
+    def _note_failure(self, record: Record, error: Exception) -> None:
+        """The other listeners still get the record, and whoever waits on it gets the error."""
+        failure = StorageError(f"event {record.id} is stored, but not handled: {describe(error)}")
+        failure.__cause__ = error
+        logger.error("%s", failure, exc_info=not isinstance(error, AmpereError))
+        self._failures.setdefault(record, failure)
+        self._unreported.append(record)
+        self.on_failure()
+
+    def raise_failure(self, concerns: Callable[[Record], bool] | None = None) -> None:
+        """Raise if a listener has failed on such a record, or else on any not yet raised for."""
+        if failed := list(filter(concerns, self._failures)) if concerns else self._unreported:
+            self._unreported = [record for record in self._unreported if record not in failed]
+            raise self._failures[failed[0]].with_traceback(None)
+
+    @property
+    def delivered_through(self) -> int:
+        """Every listener has handled every record up to this position."""
+        return next((record.position - 1 for record in self._failures), self.position)
 
     def _listeners_of(self, kind: type[Event]) -> list[Listener]:
         if kind not in self._listeners_by_type:

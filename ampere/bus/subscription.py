@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Self
 
-from ampere.bus.builtin import TextStreamed
-from ampere.bus.event import Event
-from ampere.bus.record import Record
+from ampere.bus.encoding.record import Record
+from ampere.bus.events.base import Event
+from ampere.bus.events.builtin import TextStreamed
 
 
 class Subscription:
@@ -54,7 +54,7 @@ class Subscription:
             await self._arrived.wait()
         return self._records.popleft()
 
-    async def _take_all(self, unless: asyncio.Future[Any]) -> list[Record]:
+    async def take_all(self, unless: asyncio.Future[Any]) -> list[Record]:
         """Wait for records, or for `unless` to be done, and take whatever has come."""
 
         def nudge(_: object) -> None:
@@ -69,10 +69,10 @@ class Subscription:
         self._records.clear()
         return taken
 
-    def _wants_text(self, fork: bool) -> bool:
+    def wants_text(self, fork: bool) -> bool:
         return TextStreamed in self._types and (self._forks or not fork)
 
-    def _offer(self, record: Record) -> None:
+    def offer(self, record: Record) -> None:
         if record.is_a(self._types) and (self._forks or not record.fork):
             self.dropped += len(self._records) == self._records.maxlen
             self._records.append(record)

@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 
 from pydantic_core import from_json
 
-from ampere.bus.attachment import Mentioned
-from ampere.bus.builtin import TimerSet
 from ampere.bus.bus import check_publishable
-from ampere.bus.codec import Codec
-from ampere.bus.event import Event
+from ampere.bus.encoding.codec import Codec
+from ampere.bus.events.attachment import AttachmentMap
+from ampere.bus.events.base import Event
+from ampere.bus.events.builtin import TimerSet
 from ampere.errors import UsageError
 
 _LONGEST_SECONDS = timedelta(days=365_000).total_seconds()
@@ -29,8 +29,8 @@ def timer(
     delay = interval if after is None else _seconds("after", after, 0)
     if delay is None:
         raise UsageError("a timer needs `after`, `every` or both")
-    files = Mentioned()
-    record = codec.record(event, "", 0, now, files)
+    files = AttachmentMap()
+    record = codec.to_record(event, "", 0, now, files)
     return TimerSet(
         name=name,
         type=record.type,

@@ -7,21 +7,22 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from ampere.bus.location import hide_passwords
-from ampere.cli import (
+from ampere.bus.storage.location import hide_passwords
+from ampere.cli.commands import (
+    arc,
     board,
     demo,
-    exporting,
-    keeping,
-    permitting,
-    reading,
-    remembering,
-    running,
-    serving,
-    spending,
-    steering,
-    teams,
+    export,
+    history,
+    inbox,
+    memory,
+    permissions,
+    run,
+    serve,
+    spend,
+    upkeep,
 )
+from ampere.cli.output.terminal import complain, say, say_json
 from ampere.cli.session import (
     DEFAULT_DB,
     INTERRUPTED,
@@ -33,7 +34,6 @@ from ampere.cli.session import (
     existing,
     stop,
 )
-from ampere.cli.terminal import complain, say, say_json
 from ampere.errors import describe
 
 __all__ = [
@@ -71,54 +71,54 @@ app = typer.Typer(
 
 for function in (
     demo.demo,
-    running.run,
-    running.resume,
-    reading.runs,
-    reading.trace,
-    reading.events,
-    reading.history,
-    steering.inbox,
-    steering.answer,
-    steering.cancel,
-    permitting.grant,
-    permitting.revoke,
-    permitting.grants,
-    permitting.plugins,
-    running.replay,
-    exporting.export,
-    running.fork,
-    reading.diff,
-    remembering.outcomes,
-    remembering.forget,
-    spending.spend,
+    run.run,
+    run.resume,
+    history.runs,
+    history.trace,
+    history.events,
+    history.history,
+    inbox.inbox,
+    inbox.answer,
+    inbox.cancel,
+    permissions.grant,
+    permissions.revoke,
+    permissions.grants,
+    permissions.plugins,
+    run.replay,
+    export.export,
+    run.fork,
+    history.diff,
+    memory.outcomes,
+    memory.forget,
+    spend.spend,
     board.tickets,
     board.threads,
     board.status,
-    serving.worker,
-    keeping.copy,
-    keeping.verify,
-    keeping.rebuild,
-    serving.ui,
-    serving.mcp,
+    serve.worker,
+    upkeep.copy,
+    upkeep.verify,
+    upkeep.rebuild,
+    serve.ui,
+    serve.mcp,
 ):
     app.command()(command(function))
 
-knowledge = typer.Typer(help="Search, trace and amend memory.", no_args_is_help=True)
-app.add_typer(knowledge, name="knowledge")
+knowledge_commands = typer.Typer(help="Search, trace and amend memory.", no_args_is_help=True)
+app.add_typer(knowledge_commands, name="knowledge")
 for subcommand in (
-    remembering.search,
-    remembering.show,
-    remembering.why,
-    remembering.correct,
-    remembering.retract,
+    memory.search,
+    memory.show,
+    memory.why,
+    memory.correct,
+    memory.retract,
 ):
-    knowledge.command()(command(subcommand))
+    knowledge_commands.command()(command(subcommand))
 
-arc = typer.Typer(help="List, run and grade teams.", no_args_is_help=True)
-app.add_typer(arc, name="arc")
-arc.command("list")(command(teams.listing))
-arc.command("run")(command(teams.run))
-arc.command("eval")(command(teams.evaluate))
+arc_commands = typer.Typer(help="List, run and grade teams.", no_args_is_help=True)
+app.add_typer(arc_commands, name="arc")
+arc_commands.command("list")(command(arc.listing))
+arc_commands.command("run")(command(arc.run))
+arc_commands.command("eval")(command(arc.evaluate))
 
 
 def _show_version(asked: bool) -> None:

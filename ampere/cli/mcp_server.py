@@ -13,13 +13,13 @@ from mcp.server import Server
 from mcp.server.stdio import stdio_server
 from pydantic import ValidationError
 
-from ampere.bus.event import Builtin, Event
-from ampere.cli.reading import run_json
-from ampere.cli.terminal import complain
+from ampere.bus.events.base import Builtin, Event
+from ampere.cli.output.render import run_json
+from ampere.cli.output.terminal import complain
 from ampere.errors import AmpereError, UsageError, describe
-from ampere.plugins.tools import UntitledSchema
-from ampere.propel.blueprint import Blueprint
-from ampere.runtime.runtime import Runtime
+from ampere.plugins.tools.tool import UntitledSchema
+from ampere.propel.spec import AgentSpec
+from ampere.runtime.runtime import Runtime, engine_of
 from ampere.ui.server import listen
 
 _LOOPBACK = "127.0.0.1"
@@ -34,14 +34,14 @@ _STATUS = types.Tool(
 class AgentTools:
     """A client can start runs and read their results. Only a person answers their questions."""
 
-    def __init__(self, runtime: Runtime, blueprints: Sequence[Blueprint]) -> None:
+    def __init__(self, runtime: Runtime, specs: Sequence[AgentSpec]) -> None:
         self._runtime = runtime
-        self._tools: dict[str, tuple[Blueprint, type[Event]]] = {}
-        for blueprint in blueprints:
-            kinds = [k for k in blueprint.triggers if k is not Event and not issubclass(k, Builtin)]
+        self._tools: dict[str, tuple[AgentSpec, type[Event]]] = {}
+        for spec in specs:
+            kinds = [k for k in spec.triggers if k is not Event and not issubclass(k, Builtin)]
             for kind in kinds:
-                name = blueprint.name + f"_{kind.__name__}" * (len(kinds) > 1)
-                self._tools[re.sub(r"[^A-Za-z0-9_-]", "_", name)] = blueprint, kind
+                name = spec.name + f"_{kind.__name__}" * (len(kinds) > 1)
+                self._tools[re.sub(r"[^A-Za-z0-9_-]", "_", name)] = spec, kind
         self._server = Server("ampere", on_list_tools=self._list, on_call_tool=self._call)
 
     async def serve_stdio(self) -> None:
@@ -63,11 +63,11 @@ class AgentTools:
         tools = [
             types.Tool(
                 name=name,
-                description=f"Give the agent {blueprint.name} a {kind.__name__}. "
-                + blueprint.docstring.partition("\n")[0],
+                description=f"Give the agent {spec.name} a {kind.__name__}. "
+                + spec.docstring.partition("\n")[0],
                 input_schema=kind.model_json_schema(schema_generator=UntitledSchema),
             )
-            for name, (blueprint, kind) in self._tools.items()
+            for name, (spec, kind) in self._tools.items()
         ]
         return types.ListToolsResult(tools=[*tools, _STATUS])
 
@@ -85,12 +85,14 @@ class AgentTools:
 
     async def _run(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         if name in self._tools:
-            blueprint, kind = self._tools[name]
+            spec, kind = self._tools[name]
             event = kind.model_validate_json(json.dumps(arguments))
-            run = await self._runtime.run(event, blueprint.name)
+            run = await self._runtime.run(event, spec.name)
         elif name == _STATUS.name:
             # The whole id only, so that a client cannot come upon another's run by guessing.
-            if (found := await self._runtime._engine.find(str(arguments.get("id")))) is None:
+            if (
+                found := await engine_of(self._runtime).waiter.find(str(arguments.get("id")))
+            ) is None:
                 raise UsageError("there is no run with that id")
             run = found
         else:

@@ -14,8 +14,8 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from ampere.bus.location import Location
-from ampere.cli import terminal
+from ampere.bus.storage.location import Location
+from ampere.cli.output import terminal
 from ampere.errors import AmpereError, NotFoundError, UsageError, describe
 from ampere.runtime.runtime import Runtime
 

@@ -1,1 +1,1 @@
-"""One run's record: serve a recorded result, or go live."""
+"""One run's record. For each call, it returns the recorded result or has the call made."""

@@ -3,8 +3,8 @@
 import difflib
 import json
 
-from ampere.bus import builtin
-from ampere.bus.event import Event
+from ampere.bus.events import builtin
+from ampere.bus.events.base import Event
 
 _NOUNS: dict[type[Event], str] = {
     builtin.ModelCalled: "a model call",

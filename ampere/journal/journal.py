@@ -1,27 +1,29 @@
 """Resume, replay and fork as one mechanism.
 
-A run's code always starts from the top. Each call it makes is looked up by id: a recorded
-result is served, and where the record ends the run goes live or, in a replay, stops.
+A run's code always starts from the top. Each call that it makes is looked up by id. If a result is
+recorded, that is returned. If not, the call is really made, except in a replay, which stops there.
 """
 
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import NoReturn, TypeVar
 
 from ampere import errors
-from ampere.bus import builtin
-from ampere.bus.attachment import Mentioned
-from ampere.bus.codec import Codec
-from ampere.bus.event import Event
-from ampere.bus.plain import with_sets_sorted
+from ampere.bus.encoding.codec import Codec
+from ampere.bus.encoding.plain import with_sets_sorted
+from ampere.bus.events import builtin
+from ampere.bus.events.attachment import AttachmentMap
+from ampere.bus.events.base import Event
 from ampere.errors import AmpereError, DivergenceError, StorageError, UsageError, code_of, describe
-from ampere.journal.calls import PHASES, Scope, current_scope, phase_of
+from ampere.journal.call_ids import PHASES, phase_of
 from ampere.journal.compare import diff, noun
-from ampere.journal.pen import Pen
+from ampere.journal.halts import Diverged, Halt, InfrastructureFailure, Stopped, Suspended
 from ampere.journal.recording import Entry, Recording
-from ampere.journal.signals import Diverged, Halt, Hindered, Stopped, Suspended
+from ampere.journal.writer import RunWriter
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Event)
@@ -32,35 +34,67 @@ _ERRORS = {
 }
 
 
-class Journal:
-    """Without a pen, the journal replays."""
+@dataclass(slots=True)
+class _Scope:
+    """Numbers the calls of one phase, branch or tool."""
 
-    def __init__(self, recording: Recording, codec: Codec, pen: Pen | None) -> None:
-        self.recording = recording
-        self.codec = codec
-        self.replaying = pen is None
-        self.halted: Halt | None = None
-        self._pen = pen
+    prefix: str
+    count: int = 0
+    busy: bool = False
+    halt: BaseException | None = None
 
     @property
-    def pen(self) -> Pen:
-        if self._pen is None:
-            raise Stopped
-        return self._pen
+    def next_call(self) -> str:
+        return f"{self.prefix}.{self.count + 1}"
 
-    # Places
+
+# Branches and tools share one `ctx`, so only the running task can say whose call this is.
+_scope: ContextVar[_Scope] = ContextVar("ampere_scope")
+
+
+class Journal:
+    """Without a writer, the journal replays."""
+
+    def __init__(self, recording: Recording, codec: Codec, writer: RunWriter | None) -> None:
+        self.recording = recording
+        self.codec = codec
+        self.replaying = writer is None
+        self.halted: Halt | None = None
+        self._writer = writer
+
+    @property
+    def writer(self) -> RunWriter:
+        if self._writer is None:
+            raise Stopped
+        return self._writer
+
+    # Numbering calls
+
+    @property
+    def scope_id(self) -> str:
+        """The id of the phase, branch or tool whose code is running; "" outside a run."""
+        scope = _scope.get(None)
+        return scope.prefix if scope else ""
+
+    @property
+    def last_call(self) -> str:
+        return f"{self.scope_id}.{_scope.get().count}"
+
+    @property
+    def next_call(self) -> str:
+        return _scope.get().next_call
 
     @contextmanager
     def call(self) -> Iterator[str]:
         """Take the next call id, and keep it for as long as the call lasts."""
-        scope = current_scope.get(None)
+        scope = _scope.get(None)
         if scope is None or (self.recording.ended is not None and not self.replaying):
             raise UsageError("ctx works only inside its run's phases and tools")
-        if scope.halt:  # this is a `finally` block, on the run's way out of memory
+        if scope.halt:  # a `finally` block is making calls while the execution stops
             raise scope.halt
         if scope.busy:
             raise UsageError("calls at the same time need ctx.parallel(), which fixes their order")
-        call = scope.upcoming
+        call = scope.next_call
         scope.count += 1
         scope.busy = True
         try:
@@ -74,7 +108,7 @@ class Journal:
         except StorageError as error:  # no fault of the run's, so it stays resumable
             if self.replaying:
                 raise
-            scope.halt = Hindered(error)
+            scope.halt = InfrastructureFailure(error)
             raise scope.halt from None
         except Exception as error:
             entry = self.recording.entries.get(call)
@@ -84,23 +118,25 @@ class Journal:
             # The agent may catch this and go on, so every later reading must raise the same.
             kind = next((name for name, kind in _ERRORS.items() if isinstance(error, kind)), "")
             refusal = builtin.CallRefused(kind=kind, error=describe(error), code=code_of(error))
-            raise _as_error(self.pen.write(refusal, call).expect(builtin.CallRefused)) from error
+            raise _as_error(
+                self.writer.append(refusal, call).expect(builtin.CallRefused)
+            ) from error
         finally:
             scope.busy = False
 
     def _give_up(self, call: str) -> None:
         """Unless the runtime is stopping the run, its own code has cancelled this call."""
-        if self._pen and not (self.halted or self._pen.sealed):
-            self._pen.abandon("the agent stopped waiting", within=call)
-            self._pen.write(builtin.CallGivenUp(), call)
+        if self._writer and not (self.halted or self._writer.sealed):
+            self._writer.abandon("the agent stopped waiting", within=call)
+            self._writer.append(builtin.CallGivenUp(), call)
 
     @contextmanager
     def inside(self, prefix: str, *, exhaustive: bool = False) -> Iterator[None]:
         """Number calls under `prefix`. If `exhaustive`, none on record may be left unmade."""
-        scope = Scope(prefix)
-        token = current_scope.set(scope)
+        scope = _Scope(prefix)
+        token = _scope.set(scope)
         try:
-            with self._pen.within(prefix) if self._pen else nullcontext():
+            with self._writer.within(prefix) if self._writer else nullcontext():
                 yield
         except (Exception, BaseExceptionGroup) as error:
             if scope.halt:  # a task group has wrapped it, or a `finally` block replaced it
@@ -114,15 +150,15 @@ class Journal:
             if exhaustive:
                 self._expect_no_more(scope, "makes no further call")
         finally:
-            current_scope.reset(token)
+            _scope.reset(token)
 
-    def _expect_no_more(self, scope: Scope, instead: str) -> None:
+    def _expect_no_more(self, scope: _Scope, instead: str) -> None:
         if self.halted:
             raise self.halted
-        if entry := self.recording.entries.get(scope.upcoming):
-            self.diverge(scope.upcoming, f"the record has {_noun(entry)}, but the code {instead}")
+        if entry := self.recording.entries.get(scope.next_call):
+            self.diverge(scope.next_call, f"the record has {_noun(entry)}, but the code {instead}")
 
-    # Serving
+    # Serving recorded results
 
     def find(self, call: str, wanted: Event | type[Event]) -> Entry | None:
         """The recorded entry at `call`, or `None` if the call is to be made now."""
@@ -157,11 +193,17 @@ class Journal:
         )
         raise self.halted
 
-    def state(self, event: E, call: str) -> E:
-        """Record `event` unless it is recorded already, and return the recorded one."""
+    def append_once(self, event: E, call: str | None = None) -> E:
+        """Append `event` unless it is recorded already, and return the recorded one.
+
+        Without `call`, it takes the next call id.
+        """
+        if call is None:
+            with self.call() as call:
+                return self.append_once(event, call)
         entry = self.find(call, event)
         if entry is None:
-            return self.pen.write(event, call).expect(type(event))
+            return self.writer.append(event, call).expect(type(event))
         if entry.start.payload is None:  # erased with the key of the run that it woke
             return event
         self.codec.registry.add(type(event))  # no agent here need have declared it
@@ -172,50 +214,46 @@ class Journal:
     def expect_same(self, call: str, recorded: Event, today: Event) -> None:
         before, after = (
             with_sets_sorted(
-                self.codec.record(e, "", 0, self.recording.started.time, Mentioned()).data, e
+                self.codec.to_record(e, "", 0, self.recording.started.time, AttachmentMap()).data, e
             )
             for e in (recorded, today)
         )
         if before != after:
             self.diverge(call, f"{noun(today)} differs", diff(before, after))
 
-    def note(self, event: E) -> E:
-        """`state`, at the next call id."""
-        with self.call() as call:
-            return self.state(event, call)
-
     async def read(self, kind: type[E], produce: Callable[[str], Awaitable[E]]) -> tuple[str, E]:
         """Something that may differ next time: produce it once, and serve it ever after."""
         with self.call() as call:
             entry = self.find(call, kind)
-            record = entry.start if entry else self.pen.write(await produce(call), call)
+            record = entry.start if entry else self.writer.append(await produce(call), call)
             return call, record.expect(kind)
 
+    # Committing
+
     async def commit(self) -> None:
-        if self._pen:
-            await self._pen.commit()
+        if self._writer:
+            await self._writer.commit()
 
-    async def settle(self) -> None:
+    async def commit_results(self) -> None:
         """Call before handing control to the agent's own code, which may take any time or die."""
-        if self._pen:
-            await self._pen.settle()
+        if self._writer:
+            await self._writer.commit_results()
 
-    async def hand_back(self, *, everything: bool = False) -> None:
+    async def commit_last_call(self, *, everything: bool = False) -> None:
         """Make the last call durable before the agent's code sees how it ended."""
         try:
-            await (self.commit() if everything else self.settle())
+            await (self.commit() if everything else self.commit_results())
         except asyncio.CancelledError:
-            scope = current_scope.get()
-            self._give_up(f"{scope.prefix}.{scope.count}")  # for that code never saw it
+            self._give_up(self.last_call)  # since that code never saw the result
             raise
 
-    # Structure
+    # Phases and branches
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
         entry = self.find(name, builtin.PhaseEntered)
         if entry is None:
-            self.pen.write(builtin.PhaseEntered(), name)
+            self.writer.append(builtin.PhaseEntered(), name)
         try:
             with self.inside(name, exhaustive=True):
                 yield
@@ -228,8 +266,8 @@ class Journal:
         entry = self.recording.entries[name]
         if entry.end is None or not entry.finished:
             # A call in a task that the agent left behind ends with its phase.
-            self.pen.abandon(f"{name} ended first", keep=name)
-            self.pen.write(builtin.PhaseExited(error=error), name)
+            self.writer.abandon(f"{name} ended first", keep=name)
+            self.writer.append(builtin.PhaseExited(error=error), name)
             return
         recorded = entry.end.expect(builtin.PhaseExited).error
         if (recorded is None) != (error is None):
@@ -239,7 +277,7 @@ class Journal:
     async def parallel(self, branches: Sequence[Awaitable[T]]) -> list[T]:
         """Await all the branches, even if some fail, and return their results in order."""
         with _closing(branches), self.call() as call:
-            recorded = self.state(builtin.Branched(branches=len(branches)), call).branches
+            recorded = self.append_once(builtin.Branched(branches=len(branches)), call).branches
             if recorded != len(branches):
                 self.diverge(call, f"the record has {recorded} branches, the code {len(branches)}")
             unfinished = len(branches)
@@ -251,8 +289,8 @@ class Journal:
                         return await branch
                 finally:
                     unfinished -= 1
-                    if unfinished and self._pen:
-                        self._pen.flush()  # a result must not wait for the slowest branch
+                    if unfinished and self._writer:
+                        self._writer.flush()  # a result must not wait for the slowest branch
 
             tasks = [asyncio.ensure_future(run(n, b)) for n, b in enumerate(branches, 1)]
             await asyncio.gather(*tasks, return_exceptions=True)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from pydantic_core import to_json
 
-from ampere.bus import builtin
-from ampere.bus.log import Log
-from ampere.bus.messages import Message
-from ampere.bus.record import CONTROL, RUN, Record
-from ampere.bus.registry import Registry
+from ampere.bus.encoding.record import CONTROL, RUN, Record
+from ampere.bus.encoding.registry import Registry
+from ampere.bus.events import builtin
+from ampere.bus.events.messages import Message
+from ampere.bus.storage.log import Log
 from ampere.errors import StorageError, UsageError
-from ampere.journal.calls import REQUEST, encloses, is_independent
+from ampere.journal.call_ids import REQUEST, encloses, is_independent
 
 EDITION = 2  # that new runs record; `propel/editions.py` has what earlier ones did differently
 
@@ -77,7 +77,7 @@ class Recording:
         self.given_up: set[str] = set()
         self._steps: set[str] = set()
         for record in inherited:
-            self._file(record)
+            self._index(record)
         for record in own:
             self.add(record)
 
@@ -143,12 +143,12 @@ class Recording:
     def steps(self) -> int:
         return len(self._steps)
 
-    def take_step(self, call: str) -> int:
+    def reserve_step(self, call: str) -> int:
         """Count a model call from now, since it may wait its turn before it is announced."""
         self._steps.add(call)
         return len(self._steps)
 
-    def give_back_step(self, call: str) -> None:
+    def release_step(self, call: str) -> None:
         if call not in self.entries:
             self._steps.discard(call)
 
@@ -171,9 +171,9 @@ class Recording:
 
     def add(self, record: Record) -> None:
         self.own.append(record)
-        self._file(record)
+        self._index(record)
 
-    def _file(self, record: Record) -> None:
+    def _index(self, record: Record) -> None:
         if record.call is None:
             return
         entry = self.entries.get(record.call)

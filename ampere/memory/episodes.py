@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from ampere.bus import builtin
-from ampere.bus.record import Record
+from ampere.bus.encoding.record import Record
+from ampere.bus.events import builtin
 from ampere.projections.base import Projection
 
 _metadata = sa.MetaData()

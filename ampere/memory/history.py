@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from ampere.bus.builtin import HistoryExtended
-from ampere.bus.log import Log
-from ampere.bus.messages import Message
-from ampere.bus.record import Record
+from ampere.bus.encoding.record import Record
+from ampere.bus.events.builtin import HistoryExtended
+from ampere.bus.events.messages import Message
+from ampere.bus.storage.log import Log
 from ampere.projections.base import Projection
 
 MOST_CHARACTERS = 200_000

@@ -9,10 +9,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ampere.bus import builtin
-from ampere.bus.record import Record
-from ampere.journal.calls import derive_id
-from ampere.memory.index import index_in, keep_beside
+from ampere.bus.encoding.record import Record
+from ampere.bus.events import builtin
+from ampere.journal.call_ids import derive_id
+from ampere.memory.text_index import index_in, keep_beside
 from ampere.projections.base import Projection
 
 _metadata = sa.MetaData()

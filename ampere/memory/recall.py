@@ -2,32 +2,33 @@
 
 from collections.abc import Collection
 
-from ampere.bus.builtin import KnowledgeRecalled
 from ampere.bus.bus import Clock
+from ampere.bus.events.builtin import KnowledgeRecalled
 from ampere.errors import ModelError
 from ampere.memory.knowledge import Knowledge
-from ampere.memory.meaning import Meaning
 from ampere.memory.search import Query, search
-from ampere.plugins.gate import Denied
+from ampere.memory.vector_search import VectorSearch
+from ampere.plugins.permissions.gate import Denied
 from ampere.projections.projector import Projector
+from ampere.relay.model import Caller
 
 
-class Recall:
-    def __init__(self, projector: Projector, meaning: Meaning, clock: Clock) -> None:
+class MemorySearch:
+    def __init__(self, projector: Projector, vectors: VectorSearch, clock: Clock) -> None:
         self._projector = projector
-        self._meaning = meaning
+        self._vectors = vectors
         self._clock = clock
 
     async def search(
-        self, query: Query, spaces: Collection[str], agent: str, run: str | None
+        self, query: Query, spaces: Collection[str], caller: Caller
     ) -> tuple[KnowledgeRecalled, Denied | None]:
         """If the embedding model fails or is denied, words alone serve, and the event says so."""
         if not (query.most and spaces and ((words := query.words) or query.subjects)):
             return KnowledgeRecalled(query="", memories=()), None
         similar, trouble = None, None
-        if (model := self._meaning.model) and words:
+        if (model := self._vectors.model) and words:
             try:
-                similar = await self._meaning.nearest(model, query.text, spaces, agent, run)
+                similar = await self._vectors.nearest(model, query.text, spaces, caller)
             except (ModelError, Denied) as error:
                 trouble = error
         now = self._clock().timestamp()

@@ -8,9 +8,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ampere.bus.builtin import Memory
-from ampere.memory.index import Groups, index_in
+from ampere.bus.events.builtin import Memory
 from ampere.memory.knowledge import entries, fact_word, is_current, terms, words_in
+from ampere.memory.text_index import Groups, index_in
 
 _MOST_WORDS = 32
 _MOST_POSTINGS = 1500  # scored in one search, taken from the rarest words first

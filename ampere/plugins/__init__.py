@@ -1,9 +1,10 @@
 """Plugins, the three built-in ones, MCP servers, and the closed set of permissions."""
 
-from ampere.plugins.fetch import Fetch
-from ampere.plugins.files import Files
-from ampere.plugins.mcp import Mcp
-from ampere.plugins.permissions import (
+from ampere.plugins.builtin.fetch import Fetch
+from ampere.plugins.builtin.files import Files
+from ampere.plugins.builtin.terminal import Terminal
+from ampere.plugins.mcp.plugin import Mcp
+from ampere.plugins.permissions.kinds import (
     FileRead,
     FileWrite,
     KnowledgeQuery,
@@ -15,7 +16,6 @@ from ampere.plugins.permissions import (
     Permission,
 )
 from ampere.plugins.plugin import Manifest, Plugin
-from ampere.plugins.terminal import Terminal
 
 __all__ = [
     "Fetch",

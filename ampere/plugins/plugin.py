@@ -11,8 +11,8 @@ from pydantic.dataclasses import dataclass
 
 from ampere.declarations import STRICT, reading
 from ampere.errors import AmpereError, UsageError, describe
-from ampere.plugins.permissions import KINDS, Permission
-from ampere.plugins.tools import Tool, marked_methods
+from ampere.plugins.permissions.kinds import KINDS, Permission
+from ampere.plugins.tools.tool import Tool, marked_methods
 
 GROUP = "ampere.plugins"
 

@@ -5,8 +5,8 @@ from typing import ClassVar
 
 from sqlalchemy import Connection, MetaData
 
-from ampere.bus.event import Event
-from ampere.bus.record import Record
+from ampere.bus.encoding.record import Record
+from ampere.bus.events.base import Event
 
 
 class Projection:

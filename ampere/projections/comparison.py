@@ -6,8 +6,8 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Any
 
-from ampere.bus.messages import Usage
-from ampere.bus.plain import brief
+from ampere.bus.encoding.plain import brief
+from ampere.bus.events.messages import Usage
 from ampere.projections.trace import AgentCall, Call, ModelCall, PersonCall, ToolUse, Trace
 
 _WHOLE = 10**8

@@ -5,10 +5,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ampere.bus import builtin
-from ampere.bus.log import Log
-from ampere.bus.plain import brief
-from ampere.bus.record import Record
+from ampere.bus.encoding.plain import brief
+from ampere.bus.encoding.record import Record
+from ampere.bus.events import builtin
+from ampere.bus.storage.log import Log
 from ampere.projections.base import Projection
 
 _SHOWN = 200

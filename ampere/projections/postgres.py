@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from psycopg.adapt import Buffer, Loader
 from sqlalchemy.dialects.postgresql.base import PGCompiler, PGDDLCompiler
 
-from ampere.bus.log import Log
-from ampere.bus.postgres.connecting import allow_nul, cause, connect
+from ampere.bus.storage.log import Log
+from ampere.bus.storage.postgres.connection import allow_nul, cause, connect
 from ampere.errors import StorageError
 from ampere.projections.store import Disconnected, cursors
 

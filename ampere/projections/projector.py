@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from inspect import iscoroutinefunction
@@ -13,9 +13,9 @@ from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
 
-from ampere.bus.location import postgres
-from ampere.bus.log import PAGE, Log
-from ampere.bus.sqlite import LOCK_SECONDS
+from ampere.bus.storage.location import postgres
+from ampere.bus.storage.log import PAGE, Log
+from ampere.bus.storage.sqlite import LOCK_SECONDS
 from ampere.errors import AmpereError, StorageError, UsageError, describe
 from ampere.projections.base import Projection
 from ampere.projections.store import Disconnected, FileStore, Store, cursors
@@ -146,6 +146,8 @@ class Projector:
                 if kind not in self._reported:
                     self._reported.add(kind)
                     logger.error("%s", error)
+            else:
+                self._reported.discard(kind)
 
     async def rebuild(self, *kinds: type[Projection]) -> None:
         kinds = kinds or tuple(self._projections)
@@ -164,10 +166,11 @@ class Projector:
 
     async def close(self) -> None:
         self._closing = True
-        if self._serving:
-            await self._serving
-        await self._in_thread(self._store.close)
-        self._thread.shutdown()
+        async with AsyncExitStack() as parts:
+            parts.callback(self._thread.shutdown)
+            parts.push_async_callback(self._in_thread, self._store.close)
+            if self._serving:
+                await self._serving
 
     async def _in_thread(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)
@@ -196,7 +199,7 @@ class Projector:
                         f"the projection {kind.__name__} fails on an event after position "
                         f"{position}: {describe(error)}"
                     ) from error
-                moved = {"position": reached, "landmark": self._landmark(reached)}
+                moved = {"position": reached, "landmark": self._fingerprint_at(reached)}
                 db.execute(_move_cursor, {"name": _name(kind), **moved})
             self._positions[kind] = reached
 
@@ -207,7 +210,10 @@ class Projector:
         if (
             cursor
             and cursor.version == kind.version
-            and (cursor.position == trusted or cursor.landmark == self._landmark(cursor.position))
+            and (
+                cursor.position == trusted
+                or cursor.landmark == self._fingerprint_at(cursor.position)
+            )
         ):
             return int(cursor.position)
         kind.metadata.drop_all(db)
@@ -216,7 +222,7 @@ class Projector:
         db.execute(cursors.insert(), {"projection": _name(kind), "version": kind.version})
         return 0
 
-    def _landmark(self, position: int) -> str:
+    def _fingerprint_at(self, position: int) -> str:
         return "".join(f"{r.id} {r.time}" for r in self._log.read(position - 1, position))
 
 

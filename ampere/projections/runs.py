@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from ampere.bus import builtin
-from ampere.bus.record import RUN, Record, locate
+from ampere.bus.encoding.record import RUN, Record, locate
+from ampere.bus.events import builtin
 from ampere.projections.base import Projection
 
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]

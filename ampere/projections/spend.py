@@ -9,8 +9,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ampere.bus import builtin
-from ampere.bus.record import Record
+from ampere.bus.encoding.record import Record
+from ampere.bus.events import builtin
 from ampere.projections.base import Projection
 
 _KEYS = ("hour", "agent", "model")

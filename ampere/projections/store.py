@@ -10,8 +10,8 @@ from typing import Protocol
 
 import sqlalchemy as sa
 
-from ampere.bus.log import Log
-from ampere.bus.sqlite import LOCK_SECONDS
+from ampere.bus.storage.log import Log
+from ampere.bus.storage.sqlite import LOCK_SECONDS
 from ampere.errors import StorageError
 
 cursors = sa.Table(

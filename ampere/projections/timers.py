@@ -2,9 +2,9 @@
 
 import sqlalchemy as sa
 
-from ampere.bus import builtin
-from ampere.bus.record import Record
-from ampere.journal.calls import derive_id
+from ampere.bus.encoding.record import Record
+from ampere.bus.events import builtin
+from ampere.journal.call_ids import derive_id
 from ampere.projections.base import Projection
 
 timers = sa.Table(

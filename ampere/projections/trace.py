@@ -1,12 +1,12 @@
-"""What a run did, as data. `tracing.py` builds it."""
+"""What a run did, as data. `trace_builder.py` builds it."""
 
 from datetime import datetime
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
-from ampere.bus.builtin import Amount, Origin, Setup, ToolStatus
-from ampere.bus.messages import Citation, Message, Trim, Usage
+from ampere.bus.events.builtin import Amount, Origin, Setup, ToolStatus
+from ampere.bus.events.messages import Citation, Message, Trim, Usage
 from ampere.journal.recording import Recording
 from ampere.projections.runs import Status
 
@@ -141,6 +141,12 @@ class Trace(_Part):
     incomplete: bool = False
 
     _recording: Recording = PrivateAttr()
+
+    @classmethod
+    def of(cls, recording: Recording, **fields: Any) -> Self:
+        trace = cls(**fields)
+        trace._recording = recording
+        return trace
 
     @property
     def calls(self) -> list[Call]:

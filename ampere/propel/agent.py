@@ -1,12 +1,10 @@
-"""The class that users subclass."""
+"""The class that users subclass. Its default phases use only what an override can use."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Generic, Literal, TypeVar
 
-from ampere.bus.event import Event
-from ampere.memory.search import Query
+from ampere.bus.events.base import Event
 from ampere.plugins.plugin import Plugin
-from ampere.propel import observing, recalling
 from ampere.propel.context import Context
 from ampere.propel.phases import (
     Lesson,
@@ -15,11 +13,9 @@ from ampere.propel.phases import (
     Perception,
     Plan,
     Recollection,
-    as_text,
-    clip,
 )
-from ampere.propel.sparks import Spark
-from ampere.relay.budgets import Budget
+from ampere.propel.sparks.spark import Spark
+from ampere.relay.budgets.budget import Budget
 from ampere.relay.catalogue import Needs
 from ampere.relay.model import Models
 
@@ -35,7 +31,7 @@ class Agent(Generic[Trigger, Output]):
     """
 
     name: str
-    """Owns the agent's grants, memory and place in the log. The class name by default."""
+    """Owns the agent's grants, memory and checkpoint in the log. The class name by default."""
 
     model: Models | None = None
     """Used where no route applies. A list is a fallback chain."""
@@ -106,48 +102,32 @@ class Agent(Generic[Trigger, Output]):
 
     async def recall(self, ctx: Context[Trigger], perception: Perception) -> Recollection:
         """Fetch this key's history, and what was learned in similar situations."""
-        query = Query(
-            perception.text if perception.query is None else perception.query,
-            perception.tags,
-            type(ctx.trigger).__wire_name__,
-            observing.present_facts(ctx.trigger, perception),
-            self.max_memories,
-            self.max_memory_tokens,
+        memories = await ctx.recall(
+            perception, limit=self.max_memories, max_tokens=self.max_memory_tokens
         )
-        return Recollection(
-            await recalling.memories(ctx._work, query),
-            await recalling.history(ctx._work, self.max_history),
-        )
+        return Recollection(memories, await ctx.history(self.max_history))
 
     async def observe(
         self, ctx: Context[Trigger], perception: Perception, recollection: Recollection
     ) -> Observation:
         """Record where recalled facts and the present disagree, and tell the model."""
-        notes = []
-        if any(memory.facts for memory in recollection.memories):
-            present = observing.present_facts(ctx.trigger, perception)
-            for found in observing.contradictions(recollection.memories, present):
-                notes.append(observing.as_note(ctx._journal.note(found)))
+        notes = await ctx.check_facts(recollection.memories, perception)
         return Observation(perception, recollection, notes)
 
     async def plan(self, ctx: Context[Trigger], observation: Observation) -> Plan[Output]:
         """Make the first model call. Return `Plan(output)` instead to use no model."""
         messages = observation.messages()
-        reply = await ctx._from_phase("plan", ctx._work.thinker.call(messages, ctx._brief))
-        return Plan(messages=[*messages, reply])
+        return Plan(messages=[*messages, await ctx.call_model(messages)])
 
     async def execute(self, ctx: Context[Trigger], plan: Plan[Output]) -> Output:
         """Run the tools that the model asks for, until it gives a valid output."""
         output: Any = plan.output
         if plan.messages and output is None:
-            output = await ctx._from_phase("execute", ctx._work.conclude(plan.messages, ctx._brief))
+            output = await ctx.run_to_output(plan.messages)
         return output  # type: ignore[no-any-return]
 
     async def learn(self, ctx: Context[Trigger], outcome: Outcome[Output]) -> Sequence[Lesson]:
         """Say what to remember. It runs after a failure too, which is remembered in any case."""
         if outcome.error is not None or outcome.perception is None:
             return []
-        used = f" (used {', '.join(outcome.tools)})" if outcome.tools else ""
-        result = "done" if outcome.output is None else clip(as_text(outcome.output))
-        seen = outcome.perception
-        return [Lesson(clip(seen.text), result + used, tags=seen.tags, facts=seen.facts)]
+        return [Lesson.of(outcome)]

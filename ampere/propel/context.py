@@ -1,49 +1,43 @@
 """What a hook or tool may do that has to survive a restart."""
 
-import inspect
+import math
 import random
 import secrets
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack, overload
+from typing import Any, Generic, TypedDict, Unpack, cast, overload
 
 import sqlalchemy as sa
 from pydantic_core import to_json, to_jsonable_python
 from typing_extensions import TypeVar
 
-from ampere.bus import builtin
-from ampere.bus.attachment import Mentioned
-from ampere.bus.builtin import Memory
 from ampere.bus.bus import check_publishable
-from ampere.bus.event import Event
-from ampere.bus.messages import Message, Reply
-from ampere.bus.plain import plain
+from ampere.bus.encoding.plain import plain
+from ampere.bus.events import builtin
+from ampere.bus.events.attachment import AttachmentMap
+from ampere.bus.events.base import Event
+from ampere.bus.events.builtin import Memory
+from ampere.bus.events.messages import Message, Reply
 from ampere.bus.timers import timer
 from ampere.errors import ToolError, UsageError
-from ampere.journal.calls import current_scope
-from ampere.journal.journal import Journal
+from ampere.journal.call_ids import PHASES
 from ampere.memory.search import Query
-from ampere.plugins.gate import Denied
-from ampere.plugins.permissions import Permission
-from ampere.plugins.tools import Policy, Step, ToolContext, name_of
+from ampere.plugins.permissions.gate import Denied
+from ampere.plugins.permissions.kinds import Permission
+from ampere.plugins.tools.tool import Policy, Step, ToolContext, name_of
 from ampere.projections.base import Projection
-from ampere.propel import recalling
-from ampere.propel.acting import Wish, result_of
-from ampere.propel.asking import ask_agent
+from ampere.propel import facts
 from ampere.propel.editions import output_in
-from ampere.propel.people import current_tool
-from ampere.propel.sparks import Applied, Spark
-from ampere.propel.surfaces import Answer, Surface
-from ampere.propel.thinking import Brief
-from ampere.propel.work import Work
-from ampere.propel.world import World
+from ampere.propel.loop.agent_loop import AgentLoop
+from ampere.propel.loop.model_calls import ModelCallOptions
+from ampere.propel.loop.tool_calls import ToolInvocation, result_of
+from ampere.propel.people.surfaces import Answer, Surface
+from ampere.propel.phases import Perception
+from ampere.propel.sparks.spark import AppliedSpark, Spark
 from ampere.relay.catalogue import Needs
 from ampere.relay.model import Models, checked_chain
-from ampere.relay.shape import shape_of
-
-if TYPE_CHECKING:
-    from ampere.propel.blueprint import Blueprint
+from ampere.relay.output_schema import output_schema_of
 
 T = TypeVar("T")
 Trigger_co = TypeVar("Trigger_co", covariant=True, default=Any)
@@ -52,7 +46,7 @@ Deps_co = TypeVar("Deps_co", covariant=True, default=Any)
 Prompt = str | Sequence[Message]
 
 
-class _Asking(TypedDict, total=False):
+class _AskOptions(TypedDict, total=False):
     instructions: str | None
     model: Models | None
     settings: Mapping[str, Any] | None
@@ -65,31 +59,23 @@ def _as_messages(prompt: Prompt) -> list[Message]:
 
 
 class Context(ToolContext, Generic[Trigger_co, Deps_co]):
-    """One run's view of the world. Each method is recorded, and served again after a restart."""
+    """What a run's phases and tools are given.
 
-    def __init__(self, blueprint: "Blueprint", journal: Journal, world: World) -> None:
-        agent = blueprint.agent
-        self._blueprint = blueprint
-        self._journal = journal
-        self._work = Work(blueprint, journal, world, self)
-        self._brief = Brief(
-            self._instructions,
-            True,
-            output_in(journal.recording.edition, blueprint.output),
-            dict(agent.settings),
-            agent.tags,
-            agent.needs,
-        )
+    Each method's result is recorded, and served again after a restart.
+    """
+
+    def __init__(self, loop: AgentLoop) -> None:
+        self._loop = loop
+        self._journal = loop.journal
 
     @property
     def trigger(self) -> Trigger_co:
-        event: Any = self._journal.recording.trigger.event
-        return event  # type: ignore[no-any-return]
+        return cast(Trigger_co, self._event)
 
     @property
     def deps(self) -> Deps_co:
         """What was given to `Runtime(deps=...)`. It is never logged."""
-        return self._work.world.deps  # type: ignore[no-any-return]
+        return self._loop.services.deps  # type: ignore[no-any-return]
 
     @property
     def run_id(self) -> str:
@@ -102,22 +88,32 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
     @property
     def idempotency_key(self) -> str:
         """Inside a tool or step, the same on every attempt at that call and unique to it."""
-        tool = current_tool.get()
-        return f"{self.run_id}:{tool[0]}" if tool else self.run_id
+        running = self._loop.running_tools.current
+        return f"{self.run_id}:{running.call}" if running else self.run_id
+
+    # Models
+
+    async def call_model(self, messages: Sequence[Message]) -> Message:
+        """Call the agent's model once, offering its tools. The tools asked for are not run."""
+        return await self._durably(self._loop.models.call(messages, self._loop.options))
+
+    async def run_to_output(self, messages: Sequence[Message]) -> Any:
+        """Go on from the last message, running tools and calling the model, to a valid output."""
+        return await self._durably(self._loop.run_to_output(messages, self._loop.options))
 
     @overload
-    async def ask(self, prompt: Prompt, **options: Unpack[_Asking]) -> str: ...
+    async def ask(self, prompt: Prompt, **options: Unpack[_AskOptions]) -> str: ...
     @overload
-    async def ask(self, prompt: Prompt, output: type[T], **options: Unpack[_Asking]) -> T: ...
-    async def ask(self, prompt: Prompt, output: Any = str, **options: Unpack[_Asking]) -> Any:
+    async def ask(self, prompt: Prompt, output: type[T], **options: Unpack[_AskOptions]) -> T: ...
+    async def ask(self, prompt: Prompt, output: Any = str, **options: Unpack[_AskOptions]) -> Any:
         """Ask a model, without tools. What is not given here is the agent's own.
 
         With `Reply` as the output, the text comes with who wrote it and what that consumed.
         With `Attachment`, the model is one that draws, and the answer is its picture.
         """
         if output is Reply:
-            text, scope = await self.ask(prompt, **options), current_scope.get()
-            end = self._journal.recording.entries[f"{scope.prefix}.{scope.count}"].end
+            text = await self.ask(prompt, **options)
+            end = self._journal.recording.entries[self._journal.last_call].end
             assert end is not None
             replied = end.expect(builtin.ModelReplied)
             return Reply(
@@ -129,29 +125,28 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
                 replied.searches or (),
                 replied.citations or (),
             )
-        return await self._settled(
-            self._converse(_as_messages(prompt), self._asking(output, options))
-        )
+        call_options = self._call_options(output, options)
+        return await self._durably(self._loop.ask(_as_messages(prompt), call_options))
 
-    async def turn(self, prompt: Prompt, **options: Unpack[_Asking]) -> list[Message]:
+    async def turn(self, prompt: Prompt, **options: Unpack[_AskOptions]) -> list[Message]:
         """One step of a loop of your own: the reply, then the result of each tool it calls."""
-        brief = replace(self._asking(str, options), tools=True)
-        return await self._settled(self._work.turn(_as_messages(prompt), brief))
+        call_options = replace(self._call_options(str, options), tools=True)
+        return await self._durably(self._loop.turn(_as_messages(prompt), call_options))
 
-    def _asking(self, output: Any, options: _Asking) -> Brief:
-        if unknown := options.keys() - _Asking.__annotations__:
+    def _call_options(self, output: Any, options: _AskOptions) -> ModelCallOptions:
+        if unknown := options.keys() - _AskOptions.__annotations__:
             raise TypeError(f"a model call takes no {', '.join(unknown)}")
-        own, instructions = self._brief, options.get("instructions")
+        own, instructions = self._loop.options, options.get("instructions")
         model, settings = checked_chain(options.get("model")), options.get("settings") or {}
 
         async def given() -> str:
             return instructions or ""
 
         self._journal.codec.keys.learn(settings)
-        return Brief(
-            self._instructions if instructions is None else given,
+        return ModelCallOptions(
+            own.instructions if instructions is None else given,
             False,
-            output_in(self._journal.recording.edition, shape_of(output)),
+            output_in(self._journal.recording.edition, output_schema_of(output)),
             # An agent's settings may hold its provider's key, which another model must not be sent.
             {**({} if model else own.settings), **settings},
             [*own.tags, *options.get("tags", ())],
@@ -159,9 +154,11 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
             model,
         )
 
+    # People, other agents and tools
+
     async def ask_person(self, surface: Surface, *, timeout: float | None = None) -> Answer:
-        """Put a question in the inbox. The run waits, out of memory, for an answer or timeout."""
-        return self._work.people.ask(surface, timeout)
+        """Put a question in the inbox. The run is suspended until an answer or the timeout."""
+        return self._loop.questions.ask(surface, timeout)
 
     @overload
     async def ask_agent(self, event: Event, *, agent: str | None = None) -> Any: ...
@@ -172,14 +169,16 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
 
         Name the `agent` if several take the event, or if another process runs it.
         """
-        return await ask_agent(self._journal, self._work.world.colleagues, event, output, agent)
+        return await self._loop.child_runs.ask(event, output, agent)
 
     async def use(self, tool: str | Callable[..., Any], /, **arguments: Any) -> Any:
         """Call one of the agent's tools through the gate. Raises `ToolError` unless it succeeds."""
         name = tool if isinstance(tool, str) else name_of(tool)
-        files = Mentioned()
+        files = AttachmentMap()
         text = to_json(plain(arguments, files, by_alias=True)).decode()
-        return await self._result(Wish(name, text, self._blueprint.tools.get(name), files=files))
+        return await self._call_tool(
+            ToolInvocation(name, text, self._loop.agent.tools.get(name), files=files)
+        )
 
     @overload
     async def step(
@@ -212,23 +211,55 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         The result is kept as JSON, and read back as `returns` or the function's annotation.
         """
         step = Step(function, Policy(idempotent=idempotent, read_only=read_only), returns)
-        return await self._result(Wish(step.name, "{}", step))
+        return await self._call_tool(ToolInvocation(step.name, "{}", step))
 
     async def parallel(self, *branches: Awaitable[T]) -> list[T]:
         """Await these together. If any fail, the rest finish, and the first error is raised."""
         return await self._journal.parallel(branches)
 
-    async def recall(self, text: str, *, tags: Sequence[str] = (), limit: int = 5) -> list[Memory]:
-        """Search the memory that this run may read."""
-        query = Query(text, tags, most=limit)
-        return list(await recalling.memories(self._work, query))
+    # Memory
 
-    def spark(self, spark: Spark) -> Applied:
+    async def recall(
+        self,
+        text: str | Perception,
+        *,
+        tags: Sequence[str] = (),
+        limit: int = 5,
+        max_tokens: float = math.inf,
+    ) -> list[Memory]:
+        """Search the memory that this run may read.
+
+        Given a `Perception`, its tags, its facts and the type of the trigger count too.
+        """
+        if isinstance(text, Perception):
+            words, task = text.text if text.query is None else text.query, type(self._event)
+            subjects = facts.present_facts(self._event, text)
+            query = Query(
+                words, [*text.tags, *tags], task.__wire_name__, subjects, limit, max_tokens
+            )
+        else:
+            query = Query(text, tags, most=limit, most_tokens=max_tokens)
+        return list(await self._loop.memory.search(query))
+
+    async def history(self, limit: int = 40) -> list[Message]:
+        """The last `limit` messages, at most, of the agent's conversation with this run's key."""
+        return list(await self._loop.memory.history(limit))
+
+    async def check_facts(self, memories: Sequence[Memory], perception: Perception) -> list[str]:
+        """Record each fact of these memories that no longer holds, and return a note on each."""
+        if not any(memory.facts for memory in memories):
+            return []
+        found = facts.contradictions(memories, facts.present_facts(self._event, perception))
+        return [facts.as_note(self._journal.append_once(each)) for each in found]
+
+    # Sparks and permissions
+
+    def spark(self, spark: Spark) -> AppliedSpark:
         """Add a spark for the rest of the run, or with `with`, for one block."""
         # Their code is not run again when a run resumes, so the spark would be lost.
-        if current_tool.get() or ".instructions" in current_scope.get().prefix:
+        if self._loop.running_tools.current or ".instructions" in self._journal.scope_id:
             raise UsageError("ctx.spark works in a phase, not in a tool or in instructions()")
-        return Applied(spark)
+        return AppliedSpark(spark)
 
     def allows(self, permission: Permission) -> bool:
         return self._check(permission)[1] is None
@@ -236,21 +267,23 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
     async def require(self, permission: Permission) -> None:
         call, denial = self._check(permission)
         if denial:
-            self._journal.pen.write(denial, call)
+            self._journal.writer.append(denial, call)
             raise Denied(denial)
 
     def _check(self, permission: Permission) -> tuple[str, builtin.PermissionDenied | None]:
         # A phase runs again after a restart, when the grants may be other ones.
-        if (inside := current_tool.get()) is None:
+        if (running := self._loop.running_tools.current) is None:
             raise UsageError("ctx.allows and ctx.require work only inside a tool or a step")
-        call, tool = inside
-        return call, self._work.toolbox.gate(tool.name, tool.plugin, [permission])
+        call, tool = running
+        return call, self._loop.toolset.gate(tool.name, tool.plugin, [permission])
+
+    # Events, time and reads
 
     async def emit(self, event: Event) -> None:
         """Publish an event now, besides the run's output."""
         check_publishable(event)
-        self._journal.note(event)
-        await self._journal.hand_back(everything=True)
+        self._journal.append_once(event)
+        await self._journal.commit_last_call(everything=True)
 
     async def schedule(
         self,
@@ -265,17 +298,17 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         with self._journal.call() as call:
             name = name or f"{self.run_id}:{call}"
             planned = timer(self._journal.codec, event, now, after, every, name)
-            name = self._journal.state(planned, call).name
-        await self._journal.hand_back(everything=True)
+            name = self._journal.append_once(planned, call).name
+        await self._journal.commit_last_call(everything=True)
         return name
 
     async def unschedule(self, name: str) -> None:
-        self._journal.note(builtin.TimerCancelled(name=name))
-        await self._journal.hand_back(everything=True)
+        self._journal.append_once(builtin.TimerCancelled(name=name))
+        await self._journal.commit_last_call(everything=True)
 
     async def now(self) -> datetime:
         async def read() -> str:
-            return self._journal.pen.bus.now().isoformat()
+            return self._journal.writer.bus.now().isoformat()
 
         return datetime.fromisoformat(await self._read("now", read))
 
@@ -294,7 +327,9 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
 
         async def read() -> Any:
             await self._journal.commit()
-            return to_jsonable_python(await self._work.world.projector.rows(projection, statement))
+            return to_jsonable_python(
+                await self._loop.services.projector.rows(projection, statement)
+            )
 
         return list(await self._read(projection.__name__, read))
 
@@ -318,35 +353,34 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
             self._journal.diverge(call, f"the record reads {recorded.source}, the code {source}")
         return recorded.value
 
-    async def _instructions(self) -> str:
-        if "instructions" not in self._blueprint.overridden:
-            return self._blueprint.docstring
-        await self._journal.settle()
-        more = self._blueprint.agent.instructions(self)
-        more = await more if inspect.isawaitable(more) else more
-        return "\n\n".join(filter(None, [self._blueprint.docstring, more]))
+    @property
+    def _event(self) -> Event:
+        return self._journal.recording.trigger.event
 
-    async def _converse(self, messages: list[Message], brief: Brief) -> Any:
-        reply = await self._work.thinker.call(messages, brief)
-        return await self._work.conclude([*messages, reply], brief)
+    async def _durably(self, operation: Awaitable[T]) -> T:
+        """A result or error that the user's code has seen must not be lost in a crash.
 
-    def _from_phase(self, phase: str, operation: Awaitable[T]) -> Awaitable[T]:
-        """A default phase returns to Ampere's code, unless an override called it."""
-        return self._settled(operation) if phase in self._blueprint.overridden else operation
-
-    async def _settled(self, operation: Awaitable[T]) -> T:
-        """What the agent's code has seen, error or result, must not be lost."""
+        A default phase has no effect of its own, so there the result can share the next commit.
+        """
+        scope = self._journal.scope_id
+        if scope in PHASES and scope not in self._loop.agent.overridden:
+            return await operation
         try:
             result = await operation
         except Exception:
-            await self._journal.hand_back()
+            await self._journal.commit_last_call()
             raise
-        await self._journal.hand_back()
+        await self._journal.commit_last_call()
         return result
 
-    async def _result(self, wish: Wish) -> Any:
-        _, entry = await self._settled(self._work.actor.call(wish))
+    async def _call_tool(self, invocation: ToolInvocation) -> Any:
+        _, entry = await self._durably(self._loop.tools.call(invocation))
         ending = result_of(entry)
         if ending.status != "ok":
             raise ToolError(ending.result)
-        return wish.tool.read_result(ending) if wish.tool else ending.result
+        return invocation.tool.read_result(ending) if invocation.tool else ending.result
+
+
+def loop_of(ctx: Context[Any, Any]) -> AgentLoop:
+    """For `ampere.arcs`, which builds on the journal. It is no part of the public API."""
+    return ctx._loop  # noqa: SLF001

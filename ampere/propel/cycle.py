@@ -5,18 +5,17 @@ import inspect
 import logging
 from typing import Any, TypeVar
 
-from ampere.bus import builtin
-from ampere.bus.attachment import Mentioned
-from ampere.bus.event import Event
-from ampere.bus.messages import Message
+from ampere.bus.events import builtin
+from ampere.bus.events.attachment import AttachmentMap
+from ampere.bus.events.base import Event
+from ampere.bus.events.messages import Message
 from ampere.errors import AmpereError, UsageError, code_of, describe
 from ampere.journal.journal import Journal
 from ampere.memory.history import turn
-from ampere.propel import recalling
-from ampere.propel.blueprint import Blueprint
 from ampere.propel.context import Context
 from ampere.propel.escalation import review
-from ampere.propel.invoking import being_cancelled
+from ampere.propel.loop.agent_loop import AgentLoop
+from ampere.propel.loop.tool_runner import being_cancelled
 from ampere.propel.phases import (
     Lesson,
     Observation,
@@ -27,7 +26,8 @@ from ampere.propel.phases import (
     as_text,
     clip,
 )
-from ampere.propel.world import World
+from ampere.propel.services import RunServices
+from ampere.propel.spec import AgentSpec
 
 T = TypeVar("T")
 
@@ -35,11 +35,12 @@ logger = logging.getLogger("ampere")
 
 
 class Cycle:
-    def __init__(self, blueprint: Blueprint, journal: Journal, world: World) -> None:
-        self._blueprint = blueprint
+    def __init__(self, spec: AgentSpec, journal: Journal, services: RunServices) -> None:
+        self._spec = spec
         self._journal = journal
         self._started = journal.recording.started
-        self._ctx: Context = Context(blueprint, journal, world)
+        self._loop = AgentLoop(spec.loop_config(), journal, services, Context)
+        self._ctx: Context = self._loop.context
         self._perception: Perception | None = None
 
     async def run(self) -> Outcome[Any]:
@@ -64,21 +65,21 @@ class Cycle:
         plan = await self._phase("plan", Plan, observation)
         with self._journal.phase("execute"):
             output = await self._hook("execute", plan)
-            _expect("execute", output, self._blueprint.outputs)
-            output = await review(self._ctx, self._blueprint, output)
+            _expect("execute", output, self._spec.outputs)
+            output = await review(self._ctx, self._journal, self._spec, output)
             if event := as_event(output):
                 # One that cannot be stored must fail the run before Learn calls it a success.
-                self._journal.codec.record(event, "", 0, self._started.time, Mentioned())
+                self._journal.codec.to_record(event, "", 0, self._started.time, AttachmentMap())
         return output
 
     async def _learn(self, outcome: Outcome[Any]) -> None:
-        journal, most = self._journal, self._blueprint.agent.max_history
+        journal, most = self._journal, self._spec.agent.max_history
         answer = "" if outcome.output is None else as_text(outcome.output)
         with journal.phase("learn"):
             succeeded = outcome.error is None
             summary = outcome.error or clip(answer)
             seen, task = self._perception or Perception(""), journal.recording.trigger.type
-            journal.note(
+            journal.append_once(
                 builtin.OutcomeRecorded(
                     succeeded=succeeded,
                     summary=summary,
@@ -89,12 +90,12 @@ class Cycle:
             )
             if succeeded and self._perception and self._started.key is not None:
                 asked = Message("user", self._perception.text, self._perception.attachments)
-                messages = turn(asked, self._ctx._work.tool_use, answer or "Done.", most)
-                journal.note(builtin.HistoryExtended(messages=messages))
+                messages = turn(asked, self._loop.tool_messages, answer or "Done.", most)
+                journal.append_once(builtin.HistoryExtended(messages=messages))
             lessons = await self._hook("learn", outcome) or ()
             for lesson in [lessons] if isinstance(lessons, Lesson) else lessons:
                 _expect("learn", lesson, (Lesson,))
-                recalling.store(self._ctx._work, lesson, task)
+                self._loop.memory.learn(lesson, task)
 
     async def _phase(self, name: str, returns: type[T], *arguments: object) -> T:
         with self._journal.phase(name):
@@ -103,10 +104,10 @@ class Cycle:
             return result
 
     async def _hook(self, name: str, *arguments: object) -> Any:
-        if name in self._blueprint.overridden:
-            await self._journal.settle()
+        if name in self._spec.overridden:
+            await self._journal.commit_results()
         try:
-            result = getattr(self._blueprint.agent, name)(self._ctx, *arguments)
+            result = getattr(self._spec.agent, name)(self._ctx, *arguments)
             return await result if inspect.isawaitable(result) else result
         except (SystemExit, asyncio.CancelledError) as error:
             if being_cancelled():

@@ -7,14 +7,14 @@ asked again without the schema, and offered the keyword arguments that a `partia
 from functools import lru_cache, partial
 from typing import Any
 
-from ampere.bus.builtin import Setup
-from ampere.bus.messages import ToolSchema
-from ampere.plugins.tools import Tool
-from ampere.relay.shape import Shape, members, unfenced
+from ampere.bus.events.builtin import Setup
+from ampere.bus.events.messages import ToolSchema
+from ampere.plugins.tools.tool import Tool
+from ampere.relay.output_schema import OutputSchema, members, unfenced
 
 
-def output_in(edition: int, output: Shape) -> Shape:
-    return output if edition > 1 else _first_shape_of(output.annotation)
+def output_in(edition: int, output: OutputSchema) -> OutputSchema:
+    return output if edition > 1 else _edition_1_schema_of(output.annotation)
 
 
 def schema_in(edition: int, tool: Tool, recorded: Setup) -> ToolSchema:
@@ -24,7 +24,7 @@ def schema_in(edition: int, tool: Tool, recorded: Setup) -> ToolSchema:
     return next((schema for schema in recorded.tools if schema.name == tool.name), tool.schema)
 
 
-class _FirstShape(Shape):
+class _Edition1Schema(OutputSchema):
     reminder = "Answer again, as JSON."
 
     def _is_text(self) -> bool:
@@ -39,4 +39,4 @@ class _FirstShape(Shape):
         )
 
 
-_first_shape_of = lru_cache(256)(_FirstShape)
+_edition_1_schema_of = lru_cache(256)(_Edition1Schema)

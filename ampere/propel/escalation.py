@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from ampere.bus.builtin import EscalationConsidered
+from ampere.bus.events.builtin import EscalationConsidered
 from ampere.errors import AmpereError, describe
-from ampere.propel.blueprint import Blueprint
+from ampere.journal.journal import Journal
 from ampere.propel.context import Context
 from ampere.propel.editions import output_in
-from ampere.propel.fields import Option
-from ampere.propel.surfaces import Card, Slot
+from ampere.propel.people.fields import Option
+from ampere.propel.people.surfaces import Card, Slot
+from ampere.propel.spec import AgentSpec
 
 _ACTIONS = (
     Option("accept", "Publish it as it is"),
@@ -17,22 +18,22 @@ _ACTIONS = (
 )
 
 
-async def review(ctx: Context, blueprint: Blueprint, output: Any) -> Any:
-    threshold = blueprint.agent.escalate_below
+async def review(ctx: Context, journal: Journal, spec: AgentSpec, output: Any) -> Any:
+    threshold = spec.agent.escalate_below
     if threshold is None or output is None:
         return output
-    confidence = blueprint.agent.confidence(output)
+    confidence = spec.agent.confidence(output)
     check = EscalationConsidered(
         confidence=confidence, threshold=threshold, fired=confidence < threshold
     )
-    if not ctx._journal.note(check).fired:
+    if not journal.append_once(check).fired:
         return output
-    shape = output_in(ctx._journal.recording.edition, blueprint.output)
-    title = f"{blueprint.name} is unsure (confidence {confidence:g}). Publish this?"
-    slots = proposed = [Slot("code", output if shape.is_text else shape.dump(output))]
+    schema = output_in(journal.recording.edition, spec.output)
+    title = f"{spec.name} is unsure (confidence {confidence:g}). Publish this?"
+    slots = proposed = [Slot("code", output if schema.is_text else schema.dump(output))]
     while (answer := await ctx.ask_person(Card(title, slots, _ACTIONS))).value == "replace":
         try:
-            return shape.parse(answer.text)
+            return schema.parse(answer.text)
         except ValueError as error:
             slots = [*proposed, Slot("body", f"The replacement is not valid: {describe(error)}")]
     if answer.value != "accept":

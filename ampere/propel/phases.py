@@ -7,11 +7,11 @@ from typing import Generic, TypeVar
 from pydantic import JsonValue
 from pydantic_core import to_json
 
-from ampere.bus.attachment import Attachment, Mentioned
-from ampere.bus.builtin import Memory
-from ampere.bus.event import Event
-from ampere.bus.messages import Message
-from ampere.bus.plain import brief, plain
+from ampere.bus.encoding.plain import brief, plain
+from ampere.bus.events.attachment import Attachment, AttachmentMap
+from ampere.bus.events.base import Event
+from ampere.bus.events.builtin import Memory
+from ampere.bus.events.messages import Message
 
 Output_co = TypeVar("Output_co", covariant=True)
 
@@ -33,7 +33,7 @@ class Perception:
     @classmethod
     def of(cls, event: Event) -> "Perception":
         """A line for each field, under the event's name. A lone field `text` stands by itself."""
-        files = Mentioned()
+        files = AttachmentMap()
         fields = plain(event, files)
         lines = [f"{name}: {as_text(value)}" for name, value in fields.items()]
         if list(fields) == ["text"]:
@@ -108,9 +108,17 @@ class Lesson:
     scope: str | None = None
     corrects: str | None = None
 
+    @classmethod
+    def of(cls, outcome: Outcome[object]) -> "Lesson":
+        """What was perceived, and the output that came of it, with the tools that were used."""
+        used = f" (used {', '.join(outcome.tools)})" if outcome.tools else ""
+        result = "done" if outcome.output is None else clip(as_text(outcome.output))
+        seen = outcome.perception or Perception("")
+        return cls(clip(seen.text), result + used, tags=seen.tags, facts=seen.facts)
+
 
 def as_text(value: object) -> str:
-    return value if isinstance(value, str) else to_json(plain(value, Mentioned())).decode()
+    return value if isinstance(value, str) else to_json(plain(value, AttachmentMap())).decode()
 
 
 def clip(text: str, length: int = 500) -> str:

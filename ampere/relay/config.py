@@ -10,8 +10,8 @@ from pydantic import PlainValidator, PositiveInt, TypeAdapter
 from pydantic.dataclasses import dataclass
 
 from ampere.declarations import STRICT, reading
-from ampere.journal.calls import Phase
-from ampere.relay.budgets import Budget
+from ampere.journal.call_ids import Phase
+from ampere.relay.budgets.budget import Budget
 from ampere.relay.catalogue import Capability, ModelInfo
 from ampere.relay.model import Models, chain_of
 

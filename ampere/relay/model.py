@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Protocol, runtime_checkable
 
-from ampere.bus.messages import Citation, Message, ToolSchema
+from ampere.bus.events.messages import Citation, Message, ToolSchema
 from ampere.errors import ModelError, UsageError, needs_extra
-from ampere.relay.shape import Shape
+from ampere.relay.output_schema import OutputSchema
 
 LOCAL = "local/"
 TINY_MODEL = f"{LOCAL}HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -40,7 +40,7 @@ class ModelRequest:
     instructions: str
     messages: Sequence[Message]
     tools: Sequence[ToolSchema]
-    output: Shape = field(repr=False)
+    output: OutputSchema = field(repr=False)
     settings: Mapping[str, Any] = field(repr=False)
     run: str
     agent: str
@@ -67,6 +67,19 @@ class ModelReply:
     thinking: str = ""
     searches: Sequence[str] = ()
     citations: Sequence[Citation] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """Whose call it is. `askers` are the agents that wait for its run, each with its own run.
+
+    Their per-run budgets pay for the call too.
+    """
+
+    agent: str
+    run: str | None = None
+    askers: Mapping[str, str] = field(default_factory=dict)
+    priority: int = 0
 
 
 @runtime_checkable

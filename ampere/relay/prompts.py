@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from ampere.bus.attachment import Mentioned
-from ampere.bus.builtin import Setup
-from ampere.bus.messages import Message
+from ampere.bus.events.attachment import AttachmentMap
+from ampere.bus.events.builtin import Setup
+from ampere.bus.events.messages import Message
 
 _MESSAGES = TypeAdapter(Message)
 _dump = _MESSAGES.serializer.to_json
@@ -52,7 +52,7 @@ class Prompts:
         kept = _shared_length(base.messages, messages) if base else 0
         digests = base.digests[: kept + 1] if base else [b""]
         for message in messages[kept:]:
-            digests.append(_hash(digests[-1] + _dump(message, context=Mentioned())))
+            digests.append(_hash(digests[-1] + _dump(message, context=AttachmentMap())))
         return Prompt(call, messages, digests, base.call if base else None, kept)
 
     def added(self, prompt: Prompt) -> list[Message | tuple[str, int]]:
@@ -75,7 +75,7 @@ def as_data(setup: Setup, messages: Sequence[Message]) -> dict[str, Any]:
 
 def _messages_as_data(messages: Sequence[Message]) -> list[Any]:
     return [
-        _MESSAGES.dump_python(m, mode="json", context=Mentioned(), exclude_defaults=True)
+        _MESSAGES.dump_python(m, mode="json", context=AttachmentMap(), exclude_defaults=True)
         for m in messages
     ]
 

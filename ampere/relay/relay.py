@@ -4,25 +4,25 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ampere.bus import builtin
 from ampere.bus.bus import Bus
-from ampere.bus.messages import Message
+from ampere.bus.events import builtin
+from ampere.bus.events.messages import Message
 from ampere.errors import ModelError
 from ampere.limits import Limits
-from ampere.plugins.grants import Grants
+from ampere.plugins.permissions.grants import Grants
 from ampere.projections.projector import Projector
-from ampere.relay.admission import Admission
-from ampere.relay.budgets import Budget
-from ampere.relay.call_log import CallLog
+from ampere.relay.budgets.budget import Budget
+from ampere.relay.budgets.ledger import Ledger
+from ampere.relay.calls.admission import Admission
+from ampere.relay.calls.call_log import CallLog
+from ampere.relay.calls.dispatch import Dispatch
+from ampere.relay.calls.embedding import EmbeddingCall, batches
 from ampere.relay.catalogue import ModelInfo
 from ampere.relay.config import Config
-from ampere.relay.dispatch import Dispatch
-from ampere.relay.embedding import EmbeddingCall, batches
-from ampere.relay.ledger import Ledger
-from ampere.relay.model import Model, ModelReply, ModelRequest, name_of
+from ampere.relay.model import Caller, Model, ModelReply, ModelRequest, name_of
+from ampere.relay.output_schema import output_schema_of
 from ampere.relay.providers.registry import Providers
-from ampere.relay.router import Chain, Router, Wanted
-from ampere.relay.shape import shape_of
+from ampere.relay.router import Chain, RouteQuery, Router
 
 _EMBEDDING_SECONDS = 30  # Recall can do without them
 
@@ -48,35 +48,39 @@ class Relay:
             self._router, self._providers, Ledger(bus, projector), grants, budgets, limits, bus.now
         )
 
-    async def complete(self, request: ModelRequest, wanted: Wanted, log: CallLog) -> ModelReply:
+    async def complete(
+        self, request: ModelRequest, query: RouteQuery, caller: Caller, log: CallLog
+    ) -> ModelReply:
         """A whole reply from the first model that gives one. Raises `ModelError` if none does."""
-        choices = await self._router.choose(wanted, request)
+        choices = await self._router.choose(query, request)
         dispatch = Dispatch(self._providers, self._admission, self._limits, request, log)
-        return await dispatch.run(choices, wanted.priority)
+        return await dispatch.run(choices, caller)
 
     async def embed(
-        self, model: str, texts: Sequence[str], agent: str, run: str | None
+        self, model: str, texts: Sequence[str], caller: Caller
     ) -> list[Sequence[float]]:
         """A vector for each text. Raises `ModelError`, or `Denied`."""
-        self._admission.check(agent, model)  # before anything is downloaded
+        self._admission.check(caller.agent, model)  # before anything is downloaded
         choice = await self._router.describe(model, "embeddings", {}, self.config)
-        encoder = await self._providers.open(model, local="encoder")
+        encoder = await self._providers.open(model, local="embedded.encoder")
         limits = replace(
             self._limits, model_seconds=min(self._limits.model_seconds, _EMBEDDING_SECONDS)
         )
         vectors: list[Sequence[float]] = []
         for batch in batches(model, texts):
             messages = [Message("user", text) for text in batch]
-            request = ModelRequest("", messages, (), shape_of(None), {}, run or "", agent, 0)
+            request = ModelRequest(
+                "", messages, (), output_schema_of(None), {}, caller.run or "", caller.agent, 0
+            )
             call = EmbeddingCall(model, encoder, choice.settings)
             try:
                 dispatch = Dispatch(self._providers, self._admission, limits, request, call)
-                await dispatch.run([replace(choice.for_embedding(), model=call)], 0)
+                await dispatch.run([replace(choice.for_embedding(), model=call)], caller)
             finally:
                 for usage in call.billed:
                     spent = builtin.TextEmbedded(model=model, usage=usage)
                     stream = f"embedding:{secrets.token_hex(10)}"
-                    await self._bus.append(stream, 1, spent, agent=agent)
+                    await self._bus.append(stream, 1, spent, agent=caller.agent)
             if len(call.vectors) != len(batch):
                 raise ModelError(f"{model} gave {len(call.vectors)} vectors for {len(batch)} texts")
             vectors += call.vectors

@@ -30,7 +30,7 @@ Chain = Sequence[str | Model]
 
 
 @dataclass(frozen=True, slots=True)
-class Wanted:
+class RouteQuery:
     """What a call says about itself. `named` is a chain that it, or its fork, insists on."""
 
     phase: str
@@ -40,7 +40,6 @@ class Wanted:
     named: Chain
     named_by: str
     own: Chain
-    priority: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,18 +87,18 @@ class Router:
     def has_models(self) -> bool:
         return has_models(self._default, self.config)
 
-    async def choose(self, wanted: Wanted, request: ModelRequest) -> list[Choice]:
+    async def choose(self, query: RouteQuery, request: ModelRequest) -> list[Choice]:
         """The first chain that has a model good enough. Raises rather than go below the floor."""
         config = self.config
         unmet: dict[str, str] = {}
-        for chain, reason, home, cheapest in self._chains(config, wanted, request):
+        for chain, reason, home, cheapest in self._chains(config, query, request):
             choices = [
                 await self.describe(model, reason, request.settings, config, home)
                 for model in chain
             ]
-            if wanted.needs or cheapest:
+            if query.needs or cheapest:
                 for choice in choices:
-                    if why := _unfit(choice.info, wanted.needs, request if cheapest else None):
+                    if why := _unfit(choice.info, query.needs, request if cheapest else None):
                         unmet[choice.name] = why
                     else:
                         unmet.pop(choice.name, None)
@@ -143,33 +142,33 @@ class Router:
         return Choice(model, name, info, reason, settings, repriced)
 
     def _chains(
-        self, config: Config, wanted: Wanted, request: ModelRequest
+        self, config: Config, query: RouteQuery, request: ModelRequest
     ) -> Iterator[tuple[Chain, str, Chain, bool]]:
         """Each chain, its reason, the chain that the settings were written for, and `cheapest`."""
         default: Any = self._default or config.model
-        home = wanted.own or default
-        if wanted.named:
-            yield wanted.named, wanted.named_by, home or wanted.named, False
+        home = query.own or default
+        if query.named:
+            yield query.named, query.named_by, home or query.named, False
             return
         for route in config.routes:
-            if reason := _match(route, wanted, request):
+            if reason := _match(route, query, request):
                 chain: Any = route.model
                 yield chain, reason, home, route.cheapest
-        yield home, f"agent:{request.agent}" if wanted.own else "default", home, False
+        yield home, f"agent:{request.agent}" if query.own else "default", home, False
 
 
 def _shares_provider(model: str | Model, home: Chain) -> bool:
     return bool(home) and provider_of(name_of(model)) == provider_of(name_of(home[0]))
 
 
-def _match(route: Route, wanted: Wanted, request: ModelRequest) -> str | None:
+def _match(route: Route, query: RouteQuery, request: ModelRequest) -> str | None:
     """Why the route applies, if it does."""
-    needed = wanted.needs.capabilities if wanted.needs else ()
+    needed = query.needs.capabilities if query.needs else ()
     conditions: dict[str, tuple[str | None, Collection[str]]] = {
-        "phase": (route.phase, [wanted.phase]),
+        "phase": (route.phase, [query.phase]),
         "agent": (route.agent, [request.agent]),
-        "role": (route.role, wanted.roles),
-        "tag": (route.tag, wanted.tags),
+        "role": (route.role, query.roles),
+        "tag": (route.tag, query.tags),
         "capability": (route.capability, [*needed, *_used(request)] if route.capability else []),
     }
     if any(value is not None and value not in among for value, among in conditions.values()):

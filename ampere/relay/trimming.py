@@ -7,8 +7,8 @@ from itertools import accumulate
 
 from pydantic_core import to_json
 
-from ampere.bus.attachment import Attachment
-from ampere.bus.messages import Message, Trim
+from ampere.bus.events.attachment import Attachment
+from ampere.bus.events.messages import Message, Trim
 from ampere.relay.model import ModelRequest
 
 CORRECTION = "That is not a valid final answer: "

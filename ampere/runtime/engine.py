@@ -2,32 +2,29 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import sqlalchemy as sa
 
-from ampere.bus import builtin
 from ampere.bus.bus import Bus, check_publishable
-from ampere.bus.event import Event
-from ampere.bus.record import Record
+from ampere.bus.events import builtin
+from ampere.bus.events.base import Event
 from ampere.errors import AmpereError, ConflictError, StorageError, UsageError
 from ampere.journal.recording import Recording
-from ampere.plugins.grants import GRANTS
-from ampere.projections.questions import Questions
-from ampere.projections.runs import UNFINISHED, Runs
-from ampere.propel.asking import Colleagues
-from ampere.propel.blueprint import Blueprint
-from ampere.propel.surfaces import SURFACES, check_answer, secret_names
-from ampere.propel.vault import names_variable
-from ampere.propel.world import World
-from ampere.runtime.configuring import Configuration
-from ampere.runtime.controls import Controls
-from ampere.runtime.desk import Desk, fork_lock
-from ampere.runtime.post import Post, agent_lock
-from ampere.runtime.results import Run, ended_run, one_run, read_run
-from ampere.runtime.switchboard import Switchboard
-from ampere.runtime.timekeeper import Timekeeper
+from ampere.plugins.permissions.grants import GRANTS
+from ampere.projections.runs import UNFINISHED, Runs, runs
+from ampere.propel.people.surfaces import SURFACES, check_answer, secret_names
+from ampere.propel.people.vault import names_variable
+from ampere.propel.services import RunServices
+from ampere.propel.spec import AgentSpec
+from ampere.runtime.options import RuntimeOptions
+from ampere.runtime.results import Run, resolve_run
+from ampere.runtime.scheduling.consumer import AgentConsumer, agent_lock
+from ampere.runtime.scheduling.controls import Controls
+from ampere.runtime.scheduling.scheduler import RunScheduler, fork_lock
+from ampere.runtime.scheduling.timers import TimerService
+from ampere.runtime.scheduling.waiter import RunWaiter
 
 logger = logging.getLogger("ampere")
 
@@ -37,70 +34,69 @@ _SILENT_SECONDS = 2
 
 
 class Engine:
+    """Holds an open runtime together. `Runtime` is its public face."""
+
     _project_every = 1.0  # seconds; a read catches up by itself, so this only keeps it short
 
     def __init__(
-        self,
-        bus: Bus,
-        world_with: Callable[[Colleagues], World],
-        blueprints: Sequence[Blueprint],
-        configuration: Configuration,
-        executed: Collection[str],
+        self, bus: Bus, options: RuntimeOptions, services_for: Callable[["Engine"], RunServices]
     ) -> None:
-        self.configuration = configuration
+        self.configuration = options.configuration
         self.bus = bus
-        self.world = world = world_with(Switchboard(self))
-        self.projector = world.projector
+        self.services = services_for(self)
+        self.projector = self.services.projector
         self.controls = Controls(bus, self.projector)
-        self.timekeeper = Timekeeper(bus, self.projector, self.controls)
-        self.posts = {blueprint.name: self._post_for(blueprint) for blueprint in blueprints}
-        self.executed = [post for name, post in self.posts.items() if name in executed]
-        self._watchers: dict[str, list[asyncio.Future[Recording | None]]] = {}
+        self.timers = TimerService(bus, self.projector, self.controls)
+        self.consumers: dict[str, AgentConsumer] = {}
+        self.waiter = RunWaiter(bus, self.projector, self.consumers)
+        self.consumers |= {spec.name: self._consumer_for(spec) for spec in options.specs}
+        self.executed = [each for each in self.consumers.values() if each.name in options.executed]
         self._background: list[asyncio.Task[None]] = []
         self._projected = 0
         self._polled = 0
-        self._closed = False
-        bus.listen((builtin.RunWaiting, builtin.RunEnded), lambda r: self._notify(r.run or ""))
 
-    def _post_for(self, blueprint: Blueprint) -> Post:
-        return Post(Desk(blueprint, self.bus, self.world, self._on_rest), self.bus, self.projector)
+    def _consumer_for(self, spec: AgentSpec) -> AgentConsumer:
+        scheduler = RunScheduler(spec, self.bus, self.services, self.waiter.on_stop)
+        return AgentConsumer(scheduler, self.bus, self.projector)
+
+    # Starting, and background work
 
     def load_grants(self) -> None:
         # Read on the loop, so that no grant is dispatched between reading and listening.
         for record in self.bus.log.stream(GRANTS):
-            self.world.grants.apply(record)
+            self.services.grants.apply(record)
         self.bus.listen(
-            (builtin.PermissionGranted, builtin.PermissionRevoked), self.world.grants.apply
+            (builtin.PermissionGranted, builtin.PermissionRevoked), self.services.grants.apply
         )
 
     async def start(self) -> None:
-        for post in self.posts.values():
-            await post.join()
+        for consumer in self.consumers.values():
+            await consumer.load_checkpoint()
         await self._take_over()
         self._repeat(self._poll, POLL_SECONDS)
         self._repeat(self._upkeep, _UPKEEP_SECONDS)
         self._repeat(self._project, self._project_every)
 
-    def _repeat(self, chore: Callable[[], Awaitable[object]], seconds: float) -> None:
-        self._background.append(asyncio.create_task(_repeat(chore, seconds)))
+    def _repeat(self, action: Callable[[], Awaitable[object]], seconds: float) -> None:
+        self._background.append(asyncio.create_task(_repeat(action, seconds)))
 
     async def _take_over(self) -> None:
-        for post in self.executed:
-            await post.try_to_serve()
+        for consumer in self.executed:
+            await consumer.try_to_serve()
 
     async def _poll(self) -> None:
-        if self._polled == self.bus.position:  # or else a commit has just brought in the others'
+        if self._polled == self.bus.position:  # otherwise a commit has just done the same
             await self.bus.refresh()
         self._polled = self.bus.position
         if self.executed:
-            await self.timekeeper.tick()
+            await self.timers.tick()
 
     async def _upkeep(self) -> None:
         await self._take_over()
-        for post in self.posts.values():
-            post.adopt_orphans()
-            post.desk.retry_broken()
-            await post.advance()
+        for consumer in self.consumers.values():
+            consumer.adopt_orphans()
+            consumer.scheduler.retry_stalled()
+            await consumer.save_checkpoint()
         self.configuration.follow_file()
 
     async def _project(self) -> None:
@@ -108,35 +104,51 @@ class Engine:
             self._projected = self.bus.position
             await self.projector.catch_up_all()
 
-    def post(self, agent: str) -> Post:
-        if agent not in self.posts:
-            known = ", ".join(self.posts) or "none"
-            raise UsageError(f"there is no agent named {agent} here; the agents are: {known}")
-        return self.posts[agent]
+    # Finding runs and agents
 
-    def match(self, event: Event, agent: str | None) -> Post:
+    async def resolve(self, prefix: str) -> str:
+        """A run's id, from enough of its start."""
+        return await asyncio.to_thread(resolve_run, self.bus.log, prefix)
+
+    async def recording(self, prefix: str) -> Recording:
+        log = self.bus.log
+        return await asyncio.to_thread(lambda: Recording.load(log, resolve_run(log, prefix)))
+
+    async def runs_caused_by(self, run_id: str) -> Sequence[str]:
+        query = sa.select(runs.c.id).where(runs.c.caused_by == run_id).order_by(runs.c.position)
+        return await self.projector.read(lambda db: db.scalars(query).all(), Runs)
+
+    def consumer(self, agent: str) -> AgentConsumer:
+        if agent not in self.consumers:
+            known = ", ".join(self.consumers) or "none"
+            raise UsageError(f"there is no agent named {agent} here; the agents are: {known}")
+        return self.consumers[agent]
+
+    def match(self, event: Event, agent: str | None) -> AgentConsumer:
         """The one agent here that the event wakes."""
         check_publishable(event)
-        posts = list(self.posts.values()) if agent is None else [self.post(agent)]
-        woken = [post for post in posts if isinstance(event, post.desk.blueprint.triggers)]
-        woken = [post for post in woken if not post.desk.blueprint.declines(lambda: event)]
+        consumers = list(self.consumers.values()) if agent is None else [self.consumer(agent)]
+        woken = [consumer for consumer in consumers if isinstance(event, consumer.spec.triggers)]
+        woken = [consumer for consumer in woken if not consumer.spec.declines(lambda: event)]
         kind = type(event).__wire_name__
         if not woken:
-            names = ", ".join(post.name for post in posts)
+            names = ", ".join(consumer.name for consumer in consumers)
             raise UsageError(f"{kind} wakes no agent" + (f" among {names}" if names else ""))
         if len(woken) > 1:
-            names = ", ".join(post.name for post in woken)
+            names = ", ".join(consumer.name for consumer in woken)
             raise UsageError(f"{kind} wakes {names}; choose an agent with agent=")
         return woken[0]
 
-    # Steering
+    # Answering and cancelling
 
     async def answer(self, question_id: str, value: object, text: str) -> str:
         question = await self.controls.question(question_id)
         surface = SURFACES.validate_python(question.surface)
         checked = check_answer(surface, value, text)
-        post = self.posts.get(question.agent)
-        runs_here = post is not None and (post.serving or question.run in post.desk.forks)
+        consumer = self.consumers.get(question.agent)
+        runs_here = consumer is not None and (
+            consumer.serving or question.run in consumer.scheduler.forks
+        )
         for name in secret_names(surface) if question.open else ():
             if (secret := checked[name]) is None:
                 continue
@@ -145,7 +157,7 @@ class Engine:
                     f"{name} is a secret, and cannot pass through the log: answer in the process "
                     f"that runs {question.agent}, or give env:NAME, a variable of that process"
                 )
-            checked[name] = self.world.vault.keep(question.run, secret)
+            checked[name] = self.services.vault.keep(question.run, secret)
         verdict = builtin.QuestionAnswered(
             value=checked if question.open else None, text=text or None
         )
@@ -156,17 +168,17 @@ class Engine:
         if run.status in UNFINISHED:
             await self.controls.send(run.id, None, builtin.CancelRequested(reason=reason))
         while run.status in UNFINISHED:
-            with suppress(ConflictError, TimeoutError):  # its process may die before it hears
+            with suppress(ConflictError, TimeoutError):  # its process may die before acting on it
                 async with self._if_unserved(run) as is_unserved:
                     if is_unserved:
-                        await self.controls.close(run.id, self.world.colleagues)
+                        await self.controls.end_cancelled(run.id, self.services.child_runs)
                 async with asyncio.timeout(_UPKEEP_SECONDS):
-                    run = await self.wait(run.id)
+                    run = await self.waiter.wait(run.id)
         return run
 
     @asynccontextmanager
     async def _if_unserved(self, run: Run) -> AsyncIterator[bool]:
-        """Whether no process would close this run. If so, none takes it up meanwhile."""
+        """Whether no process would close this run. If so, none can claim it inside the block."""
         lock = fork_lock(run.id) if run.fork_of else agent_lock(run.agent)
         is_unserved = self.bus.log.locks.acquire(lock)
         try:
@@ -185,147 +197,94 @@ class Engine:
 
     # Waiting
 
-    async def find(self, run_id: str) -> Run | None:
-        log = self.bus.log
-
-        def read(db: sa.Connection) -> Run | None:
-            row = db.execute(one_run, {"id": run_id}).first()
-            return read_run(db, log, row) if row else None
-
-        return await self.projector.read(read, Runs, Questions)
-
-    async def wait(self, run_id: str, started_by: tuple[Post, Record] | None = None) -> Run:
-        found = await self.rested(run_id, started_by)
-        return ended_run(found) if isinstance(found, Recording) else found
-
-    async def rested(
-        self, run_id: str, started_by: tuple[Post, Record] | None = None
-    ) -> Run | Recording:
-        """A run that ends here comes as its recording, which spares a trip to the projections."""
-        desks = [post.desk for post in self.posts.values()]
-        for desk in desks:
-            if run_id in desk.broken:
-                desk.wake(run_id, desk.broken[run_id][0])
-        while True:
-            changed: asyncio.Future[Recording | None] = asyncio.Future()
-            self._watchers.setdefault(run_id, []).append(changed)
-            try:
-                if run := await self._at_rest(run_id, desks, started_by):
-                    return run
-                if (recording := await changed) and recording.ended:
-                    return recording
-            finally:
-                self._watchers[run_id].remove(changed)
-                if not self._watchers[run_id]:
-                    del self._watchers[run_id]
-
-    async def _at_rest(
-        self, run_id: str, desks: Sequence[Desk], started_by: tuple[Post, Record] | None
-    ) -> Run | None:
-        if self._closed:
-            raise StorageError(f"the runtime closed before run {run_id} ended; it can be resumed")
-        for desk in desks:
-            if run_id in desk.broken:
-                raise desk.broken[run_id][1]
-            if desk.is_busy_with(run_id):
-                return None
-        run = await self.find(run_id)
-        if run is None and started_by and started_by[1].position <= started_by[0].checkpoint:
-            post, trigger = started_by
-            raise UsageError(f"event {trigger.id} was published before {post.name} listened for it")
-        return run if run and run.status != "running" else None
-
-    def _on_rest(self, run_id: str, recording: Recording | None) -> None:
-        for post in () if run_id in self._watchers else self.posts.values():
-            if broken := post.desk.broken.get(run_id):  # with nobody there to raise it to
-                logger.error("%s", broken[1], exc_info=broken[1].__cause__)
-        self._notify(run_id, recording)
-
-    def _notify(self, run_id: str, recording: Recording | None = None) -> None:
-        for watcher in self._watchers.get(run_id, ()):
-            if not watcher.done():
-                watcher.set_result(recording)
-
     async def idle(self) -> None:
         while True:
             await self._take_over()
             await self.bus.refresh()
             if self.executed:
-                await self.timekeeper.tick()
+                await self.timers.tick()
             if tasks := self._tasks():
                 await asyncio.wait(tasks)
-            elif self.executed and self.timekeeper.seconds_to_next <= 0:
+            elif self.executed and self.timers.seconds_to_next <= 0:
                 continue
-            elif not await self._is_busy_elsewhere():
+            elif not await self._is_busy_in_other_process():
                 break
-        await self.world.relay.drain()
-        for post in self.posts.values():
-            for _, error in post.desk.broken.values():
-                raise error
+        await self.services.relay.drain()
+        self.bus.raise_failure()
+        for consumer in self.consumers.values():
+            for stall in consumer.scheduler.stalled.values():
+                raise stall.error
 
-    async def _is_busy_elsewhere(self) -> bool:
+    async def _is_busy_in_other_process(self) -> bool:
         return False  # an agent that this process has is executed by no other
 
     def _tasks(self) -> list[asyncio.Task[None]]:
-        return [task for post in self.posts.values() for _, task in post.desk.active.values()]
+        return [
+            task
+            for consumer in self.consumers.values()
+            for _, task in consumer.scheduler.active.values()
+        ]
 
     # Closing
 
     async def drain(self) -> None:
-        """Take no new run, and give those in hand `Limits.shutdown_seconds` to end or wait."""
-        self._take_no_more()
+        """Take no new run, and give the active ones `Limits.shutdown_seconds` to end or wait."""
+        self._stop_accepting()
         if tasks := self._tasks():
-            await asyncio.wait(tasks, timeout=self.world.limits.shutdown_seconds)
+            await asyncio.wait(tasks, timeout=self.services.limits.shutdown_seconds)
 
-    def _take_no_more(self) -> None:
-        for post in self.posts.values():
-            post.desk.stop()
+    def _stop_accepting(self) -> None:
+        for consumer in self.consumers.values():
+            consumer.scheduler.stop()
 
     async def close(self) -> None:
-        self._closed = True
-        try:
+        """Every part is closed, whichever of them fails. The stack calls the last one first."""
+        self.waiter.closed = True
+        async with AsyncExitStack() as parts:
+            parts.push_async_callback(self.services.relay.close)
+            parts.push_async_callback(self.services.servers.close)
+            parts.callback(self.bus.log.close)
+            parts.push_async_callback(self.projector.close)
+            parts.push_async_callback(self.bus.close)
+            parts.callback(self.waiter.notify_all)
             for task in self._background:
                 task.cancel()
             await self._stop_runs()
-            await self.world.relay.drain()
+            await self.services.relay.drain()
             with suppress(StorageError):  # a checkpoint only saves the next start some reading
-                for post in self.posts.values():
-                    await post.advance(closing=True)
+                for consumer in self.consumers.values():
+                    await consumer.save_checkpoint(closing=True)
             await self._project()
-        finally:
-            for run_id in self._watchers:
-                self._notify(run_id)
-            await self.bus.close()
-            await self.projector.close()
-            self.bus.log.close()
-            await self.world.servers.close()
-            await self.world.relay.close()
+            self.bus.raise_failure()
 
     async def _stop_runs(self) -> None:
         """Interrupt every run, but first give tools that cannot be repeated time to finish."""
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + self.world.limits.shutdown_seconds
-        desks = [post.desk for post in self.posts.values()]
-        self._take_no_more()
-        patience = loop.time() + _SILENT_SECONDS
+        deadline = loop.time() + self.services.limits.shutdown_seconds
+        schedulers = [consumer.scheduler for consumer in self.consumers.values()]
+        self._stop_accepting()
+        warn_at = loop.time() + _SILENT_SECONDS
         while tasks := self._tasks():
-            if patience <= loop.time() < deadline:
-                patience = deadline
+            if warn_at <= loop.time() < deadline:
+                warn_at = deadline
                 logger.warning("waiting up to %.0f s for tools to finish", deadline - loop.time())
-            for desk in desks:
-                for execution, _ in desk.active.values():
+            for scheduler in schedulers:
+                for execution, _ in scheduler.active.values():
                     if execution.stop() or loop.time() >= deadline:
                         execution.interrupt(again=loop.time() >= deadline)
             await asyncio.wait(tasks, timeout=POLL_SECONDS)
 
 
-async def _repeat(chore: Callable[[], Awaitable[object]], seconds: float) -> None:
+async def _repeat(action: Callable[[], Awaitable[object]], seconds: float) -> None:
+    """A failure is logged when it begins, and not each time that it is repeated."""
     last_failure = None
     while True:
         await asyncio.sleep(seconds)
         try:
-            await chore()
+            await action()
         except Exception as error:
             if str(error) != last_failure:
                 logger.error("%s", error, exc_info=not isinstance(error, AmpereError))
             last_failure = str(error)
+        else:
+            last_failure = None

@@ -1,7 +1,7 @@
 """The half of `Runtime` that only reads."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from datetime import date, datetime
 from os import PathLike
 from pathlib import Path
@@ -9,23 +9,22 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ampere.bus.event import Event
-from ampere.bus.messages import Message
-from ampere.bus.record import CONTROL, RUN, Record
+from ampere.bus.encoding.record import CONTROL, RUN, Record
+from ampere.bus.events.base import Event
+from ampere.bus.events.messages import Message
 from ampere.bus.subscription import Subscription
 from ampere.errors import UsageError
-from ampere.journal.recording import Recording
 from ampere.memory.history import History, read_history
 from ampere.projections.base import Projection
 from ampere.projections.questions import Questions
 from ampere.projections.runs import Runs, Status, runs
 from ampere.projections.spend import Spend, Spending, read_spend
 from ampere.projections.trace import Trace
-from ampere.projections.tracing import build_trace, shares
+from ampere.projections.trace_builder import build_trace, shares
 from ampere.runtime.engine import POLL_SECONDS, Engine
-from ampere.runtime.exporting import export_run, write_export
-from ampere.runtime.remembering import Memories
-from ampere.runtime.results import Question, Run, read_questions, read_run, resolve_run
+from ampere.runtime.history.export import export_run, write_export
+from ampere.runtime.memory import Memories
+from ampere.runtime.results import Question, Run, read_questions, read_run
 
 
 class Reader:
@@ -39,16 +38,9 @@ class Reader:
             raise UsageError("the runtime is not open: use it inside `async with Runtime(...)`")
         return self._open
 
-    async def _resolve(self, run_id: str) -> str:
-        return await asyncio.to_thread(resolve_run, self._engine.bus.log, run_id)
-
-    async def _recording(self, run_id: str) -> Recording:
-        log = self._engine.bus.log
-        return await asyncio.to_thread(lambda: Recording.load(log, resolve_run(log, run_id)))
-
     async def get(self, run_id: str) -> Run:
         """How a run stands now."""
-        run = await self._engine.find(await self._resolve(run_id))
+        run = await self._engine.waiter.find(await self._engine.resolve(run_id))
         assert run is not None
         return run
 
@@ -68,17 +60,15 @@ class Reader:
 
     async def trace(self, run_id: str) -> Trace:
         """Everything a run did, rebuilt from the log."""
-        recording = await self._recording(run_id)
-        trace = await asyncio.to_thread(build_trace, recording, await self._caused_by(recording.id))
+        recording = await self._engine.recording(run_id)
+        trace = await asyncio.to_thread(
+            build_trace, recording, await self._engine.runs_caused_by(recording.id)
+        )
         if recording.asks:
             trace.team = await asyncio.to_thread(
                 shares, recording.team(self._engine.bus.log.stream)
             )
         return trace
-
-    async def _caused_by(self, run_id: str) -> Sequence[str]:
-        query = sa.select(runs.c.id).where(runs.c.caused_by == run_id).order_by(runs.c.position)
-        return await self._engine.projector.read(lambda db: db.scalars(query).all(), Runs)
 
     async def inbox(self) -> list[Question]:
         """The questions that wait for an answer, oldest first."""
@@ -115,7 +105,7 @@ class Reader:
     async def export(self, run_id: str, path: str | PathLike[str]) -> None:
         """Write a run to a JSON Lines file, for `ampere.testing.replay`."""
         text = await asyncio.to_thread(
-            export_run, self._engine.bus.log, await self._resolve(run_id)
+            export_run, self._engine.bus.log, await self._engine.resolve(run_id)
         )
         await asyncio.to_thread(write_export, Path(path), text)
 
@@ -141,7 +131,7 @@ class Reader:
         names = [kind for kind in types if isinstance(kind, str)]
         names += bus.codec.registry.names(*classes)
         names = [] if Event in classes else names
-        run = run and await self._resolve(run)
+        run = run and await self._engine.resolve(run)
 
         def wanted(record: Record) -> bool:
             return (

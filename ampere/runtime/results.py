@@ -8,17 +8,17 @@ from typing import Any, Generic
 import sqlalchemy as sa
 from typing_extensions import TypeVar
 
-from ampere.bus.builtin import RunStarted, TextOutput, WaitsFor
-from ampere.bus.event import UnknownEvent
-from ampere.bus.log import Log
-from ampere.bus.record import RUN, Record
+from ampere.bus.encoding.record import RUN, Record
+from ampere.bus.events.base import UnknownEvent
+from ampere.bus.events.builtin import RunStarted, TextOutput, WaitsFor
+from ampere.bus.storage.log import Log
 from ampere.errors import NotFoundError, StorageError, UsageError
-from ampere.journal.calls import OUTPUT
+from ampere.journal.call_ids import OUTPUT
 from ampere.journal.recording import Recording
 from ampere.projections.questions import is_open, questions
 from ampere.projections.runs import UNFINISHED, Status, runs, verdict_of
-from ampere.projections.tracing import standing
-from ampere.propel.surfaces import SURFACES, Surface
+from ampere.projections.trace_builder import status_of
+from ampere.propel.people.surfaces import SURFACES, Surface
 
 T = TypeVar("T")
 Output_co = TypeVar("Output_co", covariant=True, default=Any)
@@ -83,7 +83,7 @@ def read_run(db: sa.Connection, log: Log, row: Any) -> Run:
 
 def ended_run(recording: Recording) -> Run:
     first, output = recording.started, recording.entries.get(OUTPUT)
-    started, (status, reason) = first.expect(RunStarted), standing(recording)
+    started, (status, reason) = first.expect(RunStarted), status_of(recording)
     return Run(
         recording.id,
         first.agent or "",

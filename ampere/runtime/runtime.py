@@ -17,30 +17,33 @@ from typing import Any, Generic, Protocol, Self, overload
 
 from typing_extensions import TypeVar
 
-from ampere.bus import builtin
 from ampere.bus.bus import Clock, checked_id, system_clock
-from ampere.bus.event import Event
-from ampere.bus.location import Location
-from ampere.bus.record import Record
+from ampere.bus.encoding.record import Record
+from ampere.bus.events import builtin
+from ampere.bus.events.base import Event
+from ampere.bus.storage.location import Location
 from ampere.errors import UsageError
-from ampere.journal.calls import derive_id, run_id_for
+from ampere.journal.call_ids import derive_id, run_id_for
 from ampere.limits import Limits
-from ampere.memory.importing import from_openai
-from ampere.plugins.grants import GRANTS, checked_subject
-from ampere.plugins.permissions import Permission
+from ampere.memory.history_import import from_openai
+from ampere.plugins.permissions.grants import GRANTS, checked_subject
+from ampere.plugins.permissions.kinds import Permission
 from ampere.projections.base import Projection
 from ampere.projections.otel.live import current_traceparent
 from ampere.relay.model import Models, checked_chain
-from ampere.runtime.configuring import ConfigSource
-from ampere.runtime.forgetting import Forgotten, forget
-from ampere.runtime.forking import KEEP, fork
-from ampere.runtime.opening import Options, open_engine
-from ampere.runtime.post import Post
+from ampere.runtime.configuration import ConfigSource
+from ampere.runtime.engine import Engine
+from ampere.runtime.history.forget import Forgotten, forget
+from ampere.runtime.history.fork import KEEP, fork
+from ampere.runtime.history.replay import Replay, replay
+from ampere.runtime.options import RuntimeOptions
 from ampere.runtime.reader import Reader
-from ampere.runtime.replaying import Replay, replay
 from ampere.runtime.results import Run
+from ampere.runtime.scheduling.consumer import AgentConsumer
+from ampere.runtime.scheduling.timers import Span
+from ampere.runtime.scheduling.waiter import Trigger
+from ampere.runtime.startup import open_engine
 from ampere.runtime.streaming import StreamItem, follow
-from ampere.runtime.timekeeper import Span
 
 T = TypeVar("T")
 Output_co = TypeVar("Output_co", covariant=True, default=Any)
@@ -81,7 +84,7 @@ class Runtime(Reader, Generic[Output_co]):
         With `execute=False` this process publishes, answers and reads, and another runs the agents.
         Given some agents' names, it runs only those.
         """
-        self._options = Options(
+        self._options = RuntimeOptions(
             db,
             agents,
             model,
@@ -110,9 +113,12 @@ class Runtime(Reader, Generic[Output_co]):
         """Do now the importing and loading that each model's first call would wait for."""
         config = self._engine.configuration.current
         chains = [self._options.model or config.model, *(route.model for route in config.routes)]
-        for chain in [*chains, *(post.desk.blueprint.models for post in self._engine.executed)]:
+        for chain in [
+            *chains,
+            *(consumer.spec.models for consumer in self._engine.executed),
+        ]:
             for model in checked_chain(chain):
-                await self._engine.world.relay.load(model)
+                await self._engine.services.relay.load(model)
 
     @contextmanager
     def lock(self, name: str) -> Iterator[bool]:
@@ -145,9 +151,11 @@ class Runtime(Reader, Generic[Output_co]):
 
         If the event wakes several agents, `agent` says whose run to return.
         """
-        post = self._match(event, agent)
+        consumer = self._match(event, agent)
         trigger = await self.publish(event, id=id)
-        return await self._engine.wait(run_id_for(post.name, trigger.id), (post, trigger))
+        return await self._engine.waiter.wait(
+            run_id_for(consumer.name, trigger.id), Trigger(consumer, trigger)
+        )
 
     async def stream(
         self,
@@ -162,16 +170,16 @@ class Runtime(Reader, Generic[Output_co]):
         """
         engine, started_by = self._engine, None
         if isinstance(event_or_run, str):
-            run_id = await self._resolve(event_or_run)
+            run_id = await self._engine.resolve(event_or_run)
         else:
-            post, id = self._match(event_or_run, agent), checked_id(id)
-            run_id = run_id_for(post.name, id)
+            consumer, id = self._match(event_or_run, agent), checked_id(id)
+            run_id = run_id_for(consumer.name, id)
         with engine.bus.subscribe((Event, builtin.TextStreamed), run_id) as live:
             before = engine.bus.position
             if not isinstance(event_or_run, str):
-                started_by = post, await self.publish(event_or_run, id=id)
-            new = started_by is not None and started_by[1].position > before
-            wait = partial(engine.wait, run_id, started_by)
+                started_by = Trigger(consumer, await self.publish(event_or_run, id=id))
+            new = started_by is not None and started_by.record.position > before
+            wait = partial(engine.waiter.wait, run_id, started_by)
             async for item in follow(engine, run_id, live, wait, new=new):
                 yield item
 
@@ -182,16 +190,16 @@ class Runtime(Reader, Generic[Output_co]):
 
         A timer replaces any other of its name; an identical repeating one keeps its rhythm.
         """
-        return await self._engine.timekeeper.schedule(event, after, every, name)
+        return await self._engine.timers.schedule(event, after, every, name)
 
     async def unschedule(self, name: str) -> None:
-        await self._engine.timekeeper.unschedule(name)
+        await self._engine.timers.unschedule(name)
 
-    # Steering it
+    # Waiting, answering and administering
 
     async def wait(self, run_id: str) -> Run[Output_co]:
         """Return a run once it has ended or waits."""
-        return await self._engine.wait(await self._resolve(run_id))
+        return await self._engine.waiter.wait(await self._engine.resolve(run_id))
 
     async def idle(self) -> None:
         """Return once this process has no run to carry on and no timer is due."""
@@ -240,15 +248,15 @@ class Runtime(Reader, Generic[Output_co]):
         """Cancel a key's unfinished runs, and erase its part of the log and the projections."""
         return await forget(self._engine, key)
 
-    # Going back
+    # Replaying and forking
 
     async def replay(self, run_id: str) -> Replay:
         """Run today's code against the record of a run and of the runs that it asked.
 
         Raises `DivergenceError` where they differ.
         """
-        options, recording = self._options, await self._recording(run_id)
-        return await replay(recording, options.blueprints, options.codec, options.deps)
+        options, recording = self._options, await self._engine.recording(run_id)
+        return await replay(recording, options.specs, options.codec, options.deps)
 
     async def fork(
         self,
@@ -262,17 +270,21 @@ class Runtime(Reader, Generic[Output_co]):
 
         `result` stands in for that call's own. Returns the new run when it ends or waits.
         """
-        return await self._engine.wait(await self._start_fork(run_id, at, model, result))
+        return await self._engine.waiter.wait(await fork(self._engine, run_id, at, model, result))
 
-    async def _start_fork(
-        self, run_id: str, at: str | None, model: Models | None, result: object
-    ) -> str:
-        parent = await self._recording(run_id)
-        return await asyncio.shield(fork(self._engine, parent, at, checked_chain(model), result))
-
-    def _match(self, event: Event, agent: Producing[Any] | str | None) -> Post:
+    def _match(self, event: Event, agent: Producing[Any] | str | None) -> AgentConsumer:
         name = agent if agent is None or isinstance(agent, str) else agent.name
         return self._engine.match(event, name)
+
+
+def engine_of(runtime: Runtime[Any]) -> Engine:
+    """For Ampere's own commands, UI and arcs. It is no part of the public API."""
+    return runtime._engine  # noqa: SLF001
+
+
+def options_of(runtime: Runtime[Any]) -> RuntimeOptions:
+    """Like `engine_of`, but the runtime need not be open."""
+    return runtime._options  # noqa: SLF001
 
 
 def run_sync(

@@ -5,15 +5,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from dataclasses import dataclass
 from typing import Any
 
-from ampere.bus import builtin
-from ampere.bus.record import RUN, Record
+from ampere.bus.encoding.record import RUN, Record
+from ampere.bus.events import builtin
 from ampere.bus.subscription import Subscription
 from ampere.journal.recording import Recording
 from ampere.projections.questions import question_id
 from ampere.projections.trace import ModelCall, PersonCall, ToolUse
-from ampere.projections.tracing import Tracer
-from ampere.propel.surfaces import SURFACES
-from ampere.relay.shape import partial_value
+from ampere.projections.trace_builder import TraceBuilder
+from ampere.propel.people.surfaces import SURFACES
+from ampere.relay.output_schema import partial_value
 from ampere.runtime.engine import Engine
 from ampere.runtime.results import Question, Run
 
@@ -57,41 +57,41 @@ async def follow(
     new: bool,
 ) -> AsyncIterator[StreamItem]:
     """The log fills in whatever `live` came too late for, or dropped."""
-    narrator = _Narrator()
-    if not new and (run := await engine.find(run_id)):
+    builder = _StreamBuilder()
+    if not new and (run := await engine.waiter.find(run_id)):
         recording = await asyncio.to_thread(Recording.load, engine.bus.log, run.id)
-        for item in narrator.catch_up(recording):
+        for item in builder.catch_up(recording):
             yield item
-    resting = asyncio.ensure_future(wait())
+    stopping = asyncio.ensure_future(wait())
     try:
         while True:
-            at_rest = resting.done()
-            records = await live._take_all(unless=resting)
+            has_stopped = stopping.done()
+            records = await live.take_all(unless=stopping)
             for record in records:
                 missed = []
-                if record.stream.startswith(RUN) and record.seq > narrator.seq + 1:
-                    missed = await engine.bus.stream(RUN + run_id, narrator.seq + 1)
-                for item in narrator.items([*missed, record]):
+                if record.stream.startswith(RUN) and record.seq > builder.seq + 1:
+                    missed = await engine.bus.stream(RUN + run_id, builder.seq + 1)
+                for item in builder.items([*missed, record]):
                     yield item
-            if at_rest and not records:
-                run = resting.result()
-                for item in narrator.items(await engine.bus.stream(RUN + run_id, narrator.seq + 1)):
+            if has_stopped and not records:
+                run = stopping.result()
+                for item in builder.items(await engine.bus.stream(RUN + run_id, builder.seq + 1)):
                     yield item
                 # The reader may have answered a question meanwhile.
-                if await engine.find(run_id) == run:
+                if await engine.waiter.find(run_id) == run:
                     yield run
                     return
-                resting = asyncio.ensure_future(wait())
+                stopping = asyncio.ensure_future(wait())
     finally:
-        resting.cancel()
+        stopping.cancel()
 
 
-class _Narrator:
+class _StreamBuilder:
     """Turns a run's records into stream items, each once."""
 
     def __init__(self) -> None:
         self.seq = 0
-        self._tracer = Tracer()
+        self._trace = TraceBuilder()
         self._shown: dict[tuple[type, str], str] = {}
         self._schemas: dict[str, dict[str, Any] | None] = {}
         self._partials: dict[str, tuple[int, Any]] = {}  # the length read, and its value
@@ -99,7 +99,7 @@ class _Narrator:
 
     def catch_up(self, recording: Recording) -> Iterator[StreamItem]:
         for record in recording.inherited:
-            self._tracer.feed(record, inherited=True)
+            self._trace.feed(record, inherited=True)
             self._note_schema(record)
         self._closed = {c for c, e in recording.entries.items() if e.end or recording.verdict_on(c)}
         return self.items(recording.own)
@@ -115,7 +115,7 @@ class _Narrator:
                 yield from self._stored(record, record.run or "", record.agent or "")
 
     def _stored(self, record: Record, run: str, agent: str) -> Iterator[StreamItem]:
-        match self._tracer.feed(record):
+        match self._trace.feed(record):
             case ModelCall(call=call, status="unfinished"):
                 self._closed.discard(call)
                 self._note_schema(record)
@@ -144,15 +144,15 @@ class _Narrator:
     def _reply(
         self, call: str, text: str, thinking: str, *, is_whole: bool
     ) -> Iterator[StreamItem]:
-        if thought := self._news(Thinking, call, thinking):
+        if thought := self._unseen(Thinking, call, thinking):
             yield Thinking(thought[0], call, thought[1])
-        piece, restart = self._news(Text, call, text) or ("", False)
+        piece, restart = self._unseen(Text, call, text) or ("", False)
         if (value := self._new_value(call, text, is_whole=is_whole)) is not None:
             yield Partial(piece, call, restart, value)
         elif piece or restart:
             yield Text(piece, call, restart)
 
-    def _news(self, kind: type, call: str, so_far: str) -> tuple[str, bool] | None:
+    def _unseen(self, kind: type, call: str, so_far: str) -> tuple[str, bool] | None:
         """What has not been shown yet, and whether it voids what has."""
         shown = self._shown.get((kind, call), "")
         if so_far == shown:

@@ -14,9 +14,9 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from ampere.errors import AmpereError, UsageError
-from ampere.runtime.runtime import Runtime
+from ampere.runtime.runtime import Runtime, options_of
 from ampere.ui import api
-from ampere.ui.api.wire import Site, refusal
+from ampere.ui.api.site import Site
 from ampere.ui.guard import Guard
 
 _STATIC = Path(__file__).parent / "static"
@@ -65,8 +65,8 @@ def create_app(
             *(Mount(f"/pages/{page.name}", StaticFiles(directory=page.folder)) for page in pages),
         ],
         middleware=[Middleware(Guard, token=token, hosts=hosts)],
-        exception_handlers={AmpereError: refusal, HTTPException: refusal},
-        max_body_size=runtime._options.limits.event_bytes,
+        exception_handlers=dict.fromkeys([AmpereError, HTTPException], api.API.error_reply),
+        max_body_size=options_of(runtime).limits.event_bytes,
     )
     app.state.site = Site(runtime, {page.name: page.title for page in pages})
     return app

@@ -10,7 +10,7 @@ from starlette.routing import BaseRoute, Router, WebSocketRoute
 from starlette.types import ASGIApp
 from starlette.websockets import WebSocket
 
-from ampere.bus.builtin import TextStreamed
+from ampere.bus.events.builtin import TextStreamed
 from ampere.errors import UsageError
 from ampere.runtime.runtime import Runtime
 from ampere.ui.app import Page, create_app

@@ -13,12 +13,12 @@ from pydantic_core import to_json
 
 from ampere import AmpereError, Runtime, StorageError
 from ampere.events import RunEnded
+from ampere_gamebrain.archivist import study_all
 from ampere_gamebrain.contract import Orders, WorldView, check_size, side_of
 from ampere_gamebrain.deciding import fog
 from ampere_gamebrain.deciding.recording import overtaken
+from ampere_gamebrain.deciding.services import BrainServices
 from ampere_gamebrain.events import Decided, DecisionWanted, Overtaken
-from ampere_gamebrain.knowledge.archivist import study_all
-from ampere_gamebrain.parts import Parts
 from ampere_gamebrain.records import lines
 from ampere_gamebrain.records.decisions import GameDecisions, decisions, is_answered
 from ampere_gamebrain.settings import Settings
@@ -46,11 +46,11 @@ def allowance(view: WorldView, settings: Settings) -> tuple[float, float] | None
 
 
 class Answerer:
-    def __init__(self, parts: Parts, game: str) -> None:
+    def __init__(self, services: BrainServices, game: str) -> None:
         self.game = game
         self.failures: deque[str] = deque(maxlen=3)
         self.is_healthy = True
-        self._parts = parts
+        self._services = services
         self._turns: dict[str, int] = {}
         self._open: dict[asyncio.Timeout, str] = {}  # and what to say if it passes
         self._chores: set[asyncio.Task[None]] = set()
@@ -59,9 +59,9 @@ class Answerer:
         check_size(to_json(view))
         side = side_of(view.engine, view.faction)
         if view.turn < self._turns.get(side, view.turn):  # so another game has begun
-            self.in_background(study_all(self._parts))
+            self.in_background(study_all(self._services))
         self._turns[side] = view.turn
-        self._parts.seats[view.faction_id] = Seat(side=side, turn=view.turn)
+        self._services.seats[view.faction_id] = Seat(side=side, turn=view.turn)
         return (await self._decide(view, arrived)).orders
 
     async def give_up(self) -> None:
@@ -75,7 +75,7 @@ class Answerer:
         await self.settled()
 
     async def _decide(self, view: WorldView, arrived: datetime) -> Decided:
-        settings, gated = self._parts.settings, fog.gate(view)
+        settings, gated = self._services.settings, fog.gate(view)
         seconds = allowance(view, settings)
         wanted = DecisionWanted(
             id=f"decision-{secrets.token_hex(10)}",
@@ -108,16 +108,16 @@ class Answerer:
             del self._open[deadline]
         if isinstance(outcome, str):
             return self._overtake(wanted, gated.view, outcome)
-        self._parts.desk.close(wanted.id, outcome)
+        self._services.pending.close(wanted.id, outcome)
         if settings.decision_log or settings.world_view_store:
-            filing = self.in_background(self.file(self._parts.runtime, wanted.id))
+            filing = self.in_background(self.file(self._services.runtime, wanted.id))
             due = deadline.when()
             await asyncio.wait([filing], timeout=due and due - asyncio.get_running_loop().time())
         return outcome
 
     async def _run(self, wanted: DecisionWanted) -> Decided | str:
         """Its output, or why it has none."""
-        runtime = self._parts.runtime
+        runtime = self._services.runtime
         run = await runtime.run(wanted, id=wanted.id)
         if run.status in _UNFINISHED:  # for a person, in copilot mode
             with runtime.subscribe(RunEnded, run=run.id) as ends:
@@ -128,8 +128,8 @@ class Answerer:
     def _overtake(self, wanted: DecisionWanted, view: WorldView, why: str) -> Decided:
         """The reply does not wait for its record, since the disk may be what is slow."""
         event = overtaken(wanted, view, why)
-        self._parts.desk.close(wanted.id, event)
-        self.in_background(self._record(self._parts.runtime, event))
+        self._services.pending.close(wanted.id, event)
+        self.in_background(self._record(self._services.runtime, event))
         return event
 
     async def _record(self, runtime: Runtime, event: Overtaken) -> None:
@@ -149,7 +149,7 @@ class Answerer:
 
     async def file(self, runtime: Runtime, decision: str) -> None:
         """Add a decision to the JSONL log and the store of views."""
-        log, store = self._parts.settings.decision_log, self._parts.settings.world_view_store
+        log, store = self._services.settings.decision_log, self._services.settings.world_view_store
         if log or store:
             query = decisions.select().where(decisions.c.id == decision)
             try:

@@ -19,13 +19,13 @@ from pydantic_core import PydanticSerializationError
 from ampere import Limits, Runtime, UsageError
 from ampere.ui import serve
 from ampere_gamebrain.answering import Answerer
+from ampere_gamebrain.archivist import Archivist, study_all
 from ampere_gamebrain.contract import Orders, WorldView, faults
 from ampere_gamebrain.deciding.decider import Decider
+from ampere_gamebrain.deciding.services import BrainServices
 from ampere_gamebrain.directives import read_plan
-from ampere_gamebrain.knowledge.archivist import Archivist, study_all
 from ampere_gamebrain.knowledge.doctrine import read_doctrine
 from ampere_gamebrain.knowledge.library import Library
-from ampere_gamebrain.parts import Parts
 from ampere_gamebrain.records import coverage
 from ampere_gamebrain.records.agenda import Agenda
 from ampere_gamebrain.records.ahead import Lookahead
@@ -54,18 +54,20 @@ class GameBrain:
             logging.getLogger("ampere").warning("quipu_url is ignored: knowledge is in the log")
         self._db = db
         self._doctrine = read_doctrine(chosen.doctrine)
-        self._parts = parts = Parts(chosen, read_plan(chosen.plan) if chosen.plan else [])
-        self.runtime = parts.runtime = Runtime(
+        self._services = services = BrainServices(
+            chosen, read_plan(chosen.plan) if chosen.plan else []
+        )
+        self.runtime = services.runtime = Runtime(
             db,
             agents=[Decider(), Archivist()],
             model=chosen.model if chosen.kind == "model" else None,
             config=chosen.relay,
-            deps=parts,
+            deps=services,
             projections=[GameDecisions(), Agenda()],
             limits=_LIMITS,
         )
-        parts.library, parts.lookahead = Library(self.runtime), Lookahead(self.runtime)
-        self._answerer = Answerer(parts, self.game_id)
+        services.library, services.lookahead = Library(self.runtime), Lookahead(self.runtime)
+        self._answerer = Answerer(services, self.game_id)
         self._open = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -82,14 +84,14 @@ class GameBrain:
             await stack.enter_async_context(self.runtime)
             stack.push_async_callback(self._answerer.give_up)
             (past,) = await self.runtime.query(GameDecisions, _HOW_MANY)
-            self._parts.desk.number_after(past["count"])
-            await self._parts.library.replace(lambda it: it.tier == "doctrine", self._doctrine)
+            self._services.pending.number_after(past["count"])
+            await self._services.library.replace(lambda it: it.tier == "doctrine", self._doctrine)
             await self.learn()
-            for cache in self._parts.library, self._parts.lookahead:
+            for cache in self._services.library, self._services.lookahead:
                 news = stack.enter_context(self.runtime.subscribe(*cache.NEWS))
                 stack.callback(asyncio.create_task(cache.follow(news)).cancel)
-            await self._parts.library.shelf(None, -1)
-            if self._parts.settings.kind == "model":
+            await self._services.library.shelf(None, -1)
+            if self._services.settings.kind == "model":
                 await self.runtime.load_models()
             self._open = stack.pop_all()
         return self
@@ -110,7 +112,7 @@ class GameBrain:
     @asynccontextmanager
     async def serve(self, port: int = 8000) -> AsyncIterator[str]:
         """Serve the contract and the UI for the length of an `async with`, which gives the URL."""
-        ours = routes(self._parts, self._answerer)
+        ours = routes(self._services, self._answerer)
         async with serve(self.runtime, port=port, pages=[PAGE], routes=ours) as url:
             try:
                 yield url
@@ -125,4 +127,4 @@ class GameBrain:
     async def learn(self) -> None:
         """Learn tactics and opponent patterns from the decisions not yet studied."""
         await self._answerer.settled()
-        await study_all(self._parts)
+        await study_all(self._services)

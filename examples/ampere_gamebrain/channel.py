@@ -10,8 +10,8 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, Field, StrictInt, model_validator
 
 from ampere_gamebrain.contract import Closed
+from ampere_gamebrain.deciding.services import BrainServices
 from ampere_gamebrain.events import CommandsAnswered, CommandsSent
-from ampere_gamebrain.parts import Parts
 from ampere_gamebrain.standing import Intent
 
 VERBS = {"move": "veh x y", "skip": "veh", "build": "base item"}
@@ -67,10 +67,10 @@ class _Result(BaseModel):
 
 
 class Channel:
-    def __init__(self, parts: Parts) -> None:
-        self._runtime = parts.runtime
-        self._folder = parts.settings.game_dir
-        self._seats = parts.seats
+    def __init__(self, services: BrainServices) -> None:
+        self._runtime = services.runtime
+        self._folder = services.settings.game_dir
+        self._seats = services.seats
         self._lock = asyncio.Lock()
 
     @property

@@ -13,10 +13,12 @@ from ampere import Runtime, UsageError
 from ampere.cli import DEFAULT_DB, Db, complain, existing, say
 from ampere_gamebrain.contract import side_of
 from ampere_gamebrain.knowledge.library import Library, for_engine
-from ampere_gamebrain.records import lines, replaying
+from ampere_gamebrain.records import lines
 from ampere_gamebrain.records.coverage import lines_of, summarise
 from ampere_gamebrain.records.decisions import GameDecisions, as_line, decisions, of_game, scan
 from ampere_gamebrain.records.exporting import as_run
+from ampere_gamebrain.replay import from_files, from_log
+from ampere_gamebrain.replay import replay as replay_views
 from ampere_gamebrain.settings import load
 
 FAILED = 1
@@ -106,13 +108,13 @@ async def replay(
     if log:
         if (store := store or settings.world_view_store) is None or not store.is_dir():
             raise UsageError("a JSONL log needs --store, an existing folder of its world views")
-        recorded = replaying.from_files(await lines_in(log, db, game), store)
-        report = await replaying.replay(recorded, settings)
+        recorded = from_files(await lines_in(log, db, game), store)
+        report = await replay_views(recorded, settings)
     elif store:
         raise UsageError("--store goes with a JSONL log; --db holds its own views")
     else:
         async with _open(db) as runtime:
-            report = await replaying.replay(replaying.from_log(runtime, game), settings)
+            report = await replay_views(from_log(runtime, game), settings)
     say(json.dumps(report, indent=2))
     return 0 if report["consistent"] and not (exact and report["diverged"]) else FAILED
 

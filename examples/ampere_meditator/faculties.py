@@ -4,15 +4,16 @@ import asyncio
 import random
 import time
 from collections import defaultdict
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ampere_meditator.archml.elements import Element
 from ampere_meditator.archml.references import OFF, resolve
 from ampere_meditator.chronicle import State
 from ampere_meditator.events import Bid, Spoke, Stirred, Worked
 from ampere_meditator.frame import tail_length
+from ampere_meditator.member import Member
 from ampere_meditator.parts.attention import Ear, Timeout
 from ampere_meditator.parts.base import Component, Glimpse, Observer, Seat, Sense
 from ampere_meditator.parts.jobs import UNFINISHED
@@ -21,9 +22,6 @@ from ampere_meditator.parts.observers import Breaker, LoopDetector
 from ampere_meditator.parts.speech import Speech
 from ampere_meditator.parts.structure import Commons
 from ampere_meditator.recollection import Passage, Recollection
-
-if TYPE_CHECKING:
-    from ampere_meditator.mind import Awake
 
 _SHORTEST_TIMER = 0.5
 _LONGEST_BLOCK = 12_000
@@ -49,7 +47,15 @@ class _Habit:
 
 
 class Faculties:
-    def __init__(self, mind: "Awake", society: list[Seat]) -> None:
+    def __init__(
+        self,
+        mind: Member,
+        society: list[Seat],
+        offer: Callable[[Bid, Component], Coroutine[Any, Any, None]],
+        speak: Callable[[Speech, str, str | None], Coroutine[Any, Any, None]],
+    ) -> None:
+        self._offer = offer
+        self._speak = speak
         self._mind = mind
         self._seat = mind.seat
         self._society = society
@@ -79,7 +85,7 @@ class Faculties:
 
     async def _tick(self, part: Timeout | Sense) -> None:
         if isinstance(part, Timeout):
-            await self._mind.offer(part.bid(part.prompt or "Time passes."), part)
+            await self._offer(part.bid(part.prompt or "Time passes."), part)
         elif part.works:
             await self._stir(part, Passage("", 0, 0, 0), self._habits[part.id].memo)
 
@@ -122,7 +128,7 @@ class Faculties:
                 seen[view] = await kept.latest(await kept.state(), part.window)
             passage = seen[view]
             cue = habit.memo | {"now": time.time(), "addressed": heard}
-            fresh, energy = passage.end - habit.offset, self._mind.purse.energy
+            fresh, energy = passage.end - habit.offset, self._mind.spending.energy
             if part.is_due(
                 Glimpse(
                     habit.boundaries, passage.text, fresh, habit.rested, energy, bool(heard), cue
@@ -167,7 +173,7 @@ class Faculties:
         if self._mind.drowsy.is_set() or not result:
             return
         if isinstance(part, Speech) and result.result["say"]:
-            await self._mind.speak(part, result.result["say"], cue["addressed"])
+            await self._speak(part, result.result["say"], cue["addressed"])
         elif isinstance(part, LoopDetector) and (loop := result.result["loop"]):
             breakers = [
                 breaker
@@ -215,4 +221,4 @@ class Faculties:
                 habit.fired = time.monotonic()
                 name = speaker.name.capitalize() if topic == "gossip" else ear.speaker
                 bid = ear.bid(Bid(spoke.text, source="Peer", type="Peer", speaker=name))
-                self._mind.in_background(self._mind.offer(bid, ear))
+                self._mind.in_background(self._offer(bid, ear))

@@ -28,10 +28,10 @@ from ampere_meditator.parts.agency import DAY
 from ampere_meditator.parts.base import Seat
 from ampere_meditator.parts.structure import Mind, Socket
 from ampere_meditator.parts.workshop import Rooted, Shell
-from ampere_meditator.purse import Purse
 from ampere_meditator.service import Service
 from ampere_meditator.setting import Setting
 from ampere_meditator.sockets import converse
+from ampere_meditator.spending import SpendTracker
 from ampere_meditator.thinker import Thinker
 from ampere_meditator.vault import check_wakeable
 from ampere_meditator.wire import Frame, Wire
@@ -257,7 +257,7 @@ def _found(written: Place) -> Path:
 
 
 def _runtime(seats: list[Seat], db: Place, grants: list[Permission], config: Any) -> Runtime[Any]:
-    everyone = [(each, Purse(seat)) for seat in seats for each in seat.with_helpers()]
+    everyone = [(each, SpendTracker(seat)) for seat in seats for each in seat.with_helpers()]
     own = {
         seat.mind: [right for hand in seat.all(Rooted) for right in hand.birthright()]
         for seat, _ in everyone
@@ -265,7 +265,9 @@ def _runtime(seats: list[Seat], db: Place, grants: list[Permission], config: Any
     walls = [shell.limits[0] for seat in seats for shell in seat.all(Shell)]
     runtime: Runtime[Any] = Runtime(
         db,
-        agents=[(Thinker if seat.first(Mind) else Worker)(seat, purse) for seat, purse in everyone],
+        agents=[
+            (Thinker if seat.first(Mind) else Worker)(seat, spending) for seat, spending in everyone
+        ],
         config=config,
         grants={mind: [*rights, *grants] for mind, rights in own.items()},
         projections=[Chronicle()],

@@ -14,8 +14,8 @@ from ampere_meditator.events import OfMind, Pictured, Reported, Slept, Stirred, 
 from ampere_meditator.frame import LONGEST_STIMULUS
 from ampere_meditator.parts.base import Seat
 from ampere_meditator.parts.jobs import UNFINISHED
-from ampere_meditator.purse import Purse
 from ampere_meditator.recollection import Recollection
+from ampere_meditator.spending import SpendTracker
 from ampere_meditator.thinker import SURVEY
 from ampere_meditator.vault import Vault, retired
 from ampere_meditator.wire import Wire
@@ -28,7 +28,7 @@ class Member:
         self.seat = seat
         self.name = seat.name
         self.state = "waking"
-        self.purse = Purse(seat)
+        self.spending = SpendTracker(seat)
         self.failure: str | None = None  # why it has got nowhere, if it has not
         self.runtime = seat.runtime
         self.kept = Recollection(seat.runtime, seat.mind)
@@ -196,8 +196,11 @@ class Member:
                     await self.notice(whose + names, f"{verb} {whose}{names}: {why}")
 
     async def weigh_spending(self) -> None:
-        await (purse := self.purse).weigh()
-        if purse.economy:
+        await (spending := self.spending).weigh()
+        if spending.economy:
             self.show(
-                "economy/energy", energy=purse.energy, spent=purse.spent, paceFactor=purse.slowness
+                "economy/energy",
+                energy=spending.energy,
+                spent=spending.spent,
+                paceFactor=spending.slowness,
             )

@@ -37,7 +37,7 @@ class Awake(Member):
         self._mind, self._stream = seat.the(Mind), seat.the(Stream)
         self._facts = [*waking.given_facts(seat)]
         self._arbiter = Arbiter(seat)
-        self._faculties = Faculties(self, society)
+        self._faculties = Faculties(self, society, self.offer, self.speak)
         self._peers = {peer.mind for peer in society if peer is not seat}
         self._roused, self._hushed = asyncio.Event(), asyncio.Event()
         # Held over an urgent bid, and over reading the bids, so that none cuts its own burst.
@@ -74,8 +74,8 @@ class Awake(Member):
             await self._think(*burst, self._roused)
         bursts, most = 0, self.seat.setting.max_bursts
         while not self.drowsy.is_set() and bursts != most:
-            if self.purse.is_empty:
-                await self._give_out(f"it has spent ${self.purse.spent:.3g}")
+            if self.spending.is_empty:
+                await self._give_out(f"it has spent ${self.spending.spent:.3g}")
                 break
             began, bursts = time.monotonic(), bursts + 1
             said = await self._burst(self._roused)
@@ -139,7 +139,7 @@ class Awake(Member):
         await self.offer(offered.bid, bidder, position)
 
     async def offer(self, bid: Bid, bidder: Component, position: int | None = None) -> None:
-        decided = self._arbiter.decide(bid, bidder, self.purse.energy, position)
+        decided = self._arbiter.decide(bid, bidder, self.spending.energy, position)
         about = {"type": bid.type, "reason": decided.bid.reason, "text": decided.bid.text}
         claim = {**about, "source": bid.source, "salience": bid.salience, "urgent": bid.urgent}
         self.show("attention/bid", **claim, clearsTail=bid.clears_tail)
@@ -276,7 +276,7 @@ class Awake(Member):
     async def _rest(self, began: float) -> None:
         mind, pace = self._mind, self.seat.setting.pace
         sigma = mind.pace / 4 if mind.pace_sigma is None else mind.pace_sigma
-        slowness: float = self._backoff * self.purse.slowness
+        slowness: float = self._backoff * self.spending.slowness
         slowness *= mind.speaking_pace_factor if self._speaking.locked() else 1
         tick = (random.gauss(mind.pace, sigma) if pace is None else pace) * slowness
         if pace is None or self._backoff > 1:

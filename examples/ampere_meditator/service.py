@@ -54,7 +54,7 @@ class Service(Member):
 
     async def _serve(self) -> None:
         listens = self.seat.first(Socket) or self.seat.first(Console)
-        while not self.purse.is_empty:
+        while not self.spending.is_empty:
             self._told.clear()
             unfinished = await self.kept.unfinished(Assigned)
             if task := unfinished or await self._next_task(await self.kept.state()):
@@ -64,7 +64,7 @@ class Service(Member):
             else:
                 return
         await self.notice(
-            "cap", f"goes to sleep at its hard cap: it has spent ${self.purse.spent:.3g}"
+            "cap", f"goes to sleep at its hard cap: it has spent ${self.spending.spent:.3g}"
         )
 
     async def _next_task(self, state: State) -> tuple[Assigned, str | None] | None:

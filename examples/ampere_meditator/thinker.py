@@ -33,7 +33,7 @@ from ampere_meditator.parts.hands import Facts
 from ampere_meditator.parts.memory import Memory
 from ampere_meditator.parts.speech import Speech
 from ampere_meditator.parts.structure import Mind, Stream
-from ampere_meditator.purse import Purse
+from ampere_meditator.spending import SpendTracker
 from ampere_meditator.words import continuation, without_reasoning
 
 Trigger = TypeVar("Trigger", bound=OfMind)
@@ -47,11 +47,11 @@ class Seated(Agent[Trigger, Output]):
 
     max_memories = max_history = 0
 
-    def __init__(self, seat: Seat, purse: Purse) -> None:
+    def __init__(self, seat: Seat, spending: SpendTracker) -> None:
         self.seat = seat
-        self.purse = purse
+        self.spending = spending
         self.name = seat.mind
-        self.budgets = purse.budgets
+        self.budgets = spending.budgets
         self.tools = [tool for hand in seat.all(Hand) for tool in hand.tools()]
 
     def accepts(self, trigger: Trigger) -> bool:

@@ -10,8 +10,8 @@ from ampere_meditator.parts.acting import arguments_in, has_failed
 from ampere_meditator.parts.agency import Agency, Reason, RepeatGuard, Report, Window
 from ampere_meditator.parts.base import Seat
 from ampere_meditator.parts.jobs import UNFINISHED, Jobs, heard_through, outcome
-from ampere_meditator.purse import Purse
 from ampere_meditator.recollection import Recollection
+from ampere_meditator.spending import SpendTracker
 from ampere_meditator.thinker import Seated
 from ampere_meditator.words import clipped
 
@@ -30,8 +30,8 @@ def finish(summary: str) -> str:
 
 
 class Worker(Seated[Trigger, Answered | Worked]):
-    def __init__(self, seat: Seat, purse: Purse) -> None:
-        super().__init__(seat, purse)
+    def __init__(self, seat: Seat, spending: SpendTracker) -> None:
+        super().__init__(seat, spending)
         agency = seat.the(Agency)
         self.max_steps = _CALLS_A_STEP * agency.max_steps + 1
         self.max_history = 40 * bool(seat.first(Window))
@@ -64,7 +64,7 @@ def _as_notes(history: Sequence[Message]) -> list[Message]:
 class _Task:
     def __init__(self, worker: Worker, ctx: Context[Assigned], messages: Sequence[Message]) -> None:
         self._seat = seat = worker.seat
-        self._purse = worker.purse
+        self._spending = worker.spending
         self._agency = seat.the(Agency)
         self._ctx = ctx
         self._messages = list(messages)
@@ -97,7 +97,7 @@ class _Task:
         await self._agency.report(
             ctx, "agent/status", state="reasoning", step=step, maxSteps=most, done=False
         )
-        if self._purse.economy:
+        if self._spending.economy:
             is_spent: bool = await ctx.step(self._is_spent, read_only=True)
             if is_spent:
                 raise ModelError("it has reached its hard cap")
@@ -120,8 +120,8 @@ class _Task:
         return reply.text, self._after_calls(reply.calls) if reply.calls else self._after_text()
 
     async def _is_spent(self) -> bool:
-        await self._purse.weigh()
-        return self._purse.is_empty
+        await self._spending.weigh()
+        return self._spending.is_empty
 
     def _after_text(self) -> str | None:
         if self._agency.stop_when == "no-tools" or self._reminded:

@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from ampere.bus.builtin import Setup
-from ampere.bus.messages import Message
+from ampere.bus.events.builtin import Setup
+from ampere.bus.events.messages import Message
 from ampere.errors import storable
 
 Attributes = dict[str, Any]

@@ -8,9 +8,9 @@ from opentelemetry import context, metrics, trace
 from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from ampere.bus import builtin
-from ampere.bus.record import Record
-from ampere.journal.pen import Pen
+from ampere.bus.encoding.record import Record
+from ampere.bus.events import builtin
+from ampere.journal.writer import RunWriter
 from ampere.projections.otel.meters import meters_of
 from ampere.projections.otel.spans import Spans
 
@@ -45,20 +45,20 @@ def continuing(traceparent: str | None) -> Iterator[None]:
 
 
 @contextmanager
-def traced(pen: Pen) -> Iterator[None]:
-    """One stretch of a run. A span cannot outlive its process, so each stretch has its own."""
+def traced(writer: RunWriter) -> Iterator[None]:
+    """One execution of a run. A span cannot outlive its process, so each execution has its own."""
     providers = trace.get_tracer_provider(), metrics.get_meter_provider()
-    watcher = None
+    observer = None
     if not all(map(_does_nothing, providers)):
         with _harmless():
-            watcher = pen.watcher = _Watcher(pen, *providers)
+            observer = writer.observer = _SpanObserver(writer, *providers)
     try:
         yield
     finally:
-        if watcher:
-            pen.watcher = None
+        if observer:
+            writer.observer = None
             with _harmless():
-                watcher.spans.close(pen.bus.now())
+                observer.spans.close(writer.bus.now())
 
 
 def _does_nothing(provider: object) -> bool:
@@ -74,25 +74,25 @@ def _harmless() -> Iterator[None]:
         logger.exception("telemetry failed, and the run goes on")
 
 
-class _Watcher:
+class _SpanObserver:
     def __init__(
-        self, pen: Pen, tracers: trace.TracerProvider, meters: metrics.MeterProvider
+        self, writer: RunWriter, tracers: trace.TracerProvider, meters: metrics.MeterProvider
     ) -> None:
-        recording = pen.recording
+        recording = writer.recording
         first = recording.started
         earlier = next((r.traceparent for r in recording.own if r.traceparent), None)
         parent = earlier or (None if first.fork else recording.trigger.traceparent)
-        since = pen.bus.now() if recording.own[-1].is_a(builtin.RunResumed) else first.time
+        since = writer.bus.now() if recording.own[-1].is_a(builtin.RunResumed) else first.time
         tracer = tracers.get_tracer("ampere")
         self.spans = Spans(tracer, meters_of(meters), recording, context_of(parent), since)
         self._is_on_record = earlier is not None
         self._traceparent = current_traceparent(trace.set_span_in_context(self.spans.span_of(None)))
         for entry in recording.entries.values():
             if entry.end is None:
-                self.spans.take_up(entry.start, since)
+                self.spans.reopen(entry.start, since)
 
-    def see(self, record: Record) -> None:
-        # The first lets a later stretch join this trace, and the others the runs that they wake.
+    def on_record(self, record: Record) -> None:
+        # The first lets a later execution join this trace, and the others the runs that they wake.
         if not (self._is_on_record and record.is_a((builtin.CallStarted, builtin.CallEnded))):
             record.traceparent, self._is_on_record = self._traceparent, True
         with _harmless():

@@ -12,9 +12,9 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
-from ampere.bus.builtin import CallEnded, CallStarted
-from ampere.bus.log import Log
-from ampere.bus.record import RUN, Record
+from ampere.bus.encoding.record import RUN, Record
+from ampere.bus.events.builtin import CallEnded, CallStarted
+from ampere.bus.storage.log import Log
 from ampere.errors import AmpereError, UsageError
 from ampere.journal.recording import Recording
 from ampere.projections.otel.conventions import captures_content
@@ -42,7 +42,7 @@ def send_runs(log: Log, runs: Iterable[str], endpoint: str | None) -> int:
         ended = {record.call for record in recording.inherited if record.is_a(CallEnded)}
         for record in recording.inherited:
             if record.is_a(CallStarted) and record.call not in ended:
-                spans.take_up(record, first.time)
+                spans.reopen(record, first.time)
         for record in recording.own:
             spans.feed(record)
         spans.close(recording.own[-1].time)

@@ -7,9 +7,9 @@ from typing import Any
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_context
 
-from ampere.bus import builtin
-from ampere.bus.record import Record
-from ampere.journal.calls import enclosing
+from ampere.bus.encoding.record import Record
+from ampere.bus.events import builtin
+from ampere.journal.call_ids import enclosing
 from ampere.journal.recording import Recording
 from ampere.projections.otel import conventions
 from ampere.projections.otel.conventions import Attributes
@@ -63,7 +63,7 @@ class Spans:
             call = enclosing(call)
         return self._open[call].span
 
-    def take_up(self, start: Record, since: datetime) -> None:
+    def reopen(self, start: Record, since: datetime) -> None:
         """Learn of a call that began before these spans did, and may yet end."""
         self._starts[start.call or ""] = start
         if start.is_a(builtin.PhaseEntered):
@@ -94,7 +94,7 @@ class Spans:
         return _known({f"ampere.denial.{name}": value for name, value in denial.items()})
 
     def _cut_off(self) -> None:
-        """Calls that were under way ended with the run's last stretch, however long ago."""
+        """Calls that were under way ended with the run's last execution, however long ago."""
         error = None if self._last.is_a(builtin.RunWaiting) else "interrupted"
         for call in [call for call in reversed(self._open) if "." in call]:
             self._finish(call, self._last.time, {}, error)
@@ -108,7 +108,7 @@ class Spans:
         status = ENDINGS.get(last.type) or ("waiting" if waits else "running")
         run.span.set_attribute("ampere.run.status", status)
         if self._recording.ended:
-            run.since = self._recording.started.time  # its metric takes in every earlier stretch
+            run.since = self._recording.started.time  # its metric covers every execution
             error = None if status == "completed" else status
             self._finish(_RUN, time, {}, error, (last.data or {}).get("reason"))
         else:

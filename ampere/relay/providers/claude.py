@@ -8,12 +8,12 @@ from dataclasses import replace
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from ampere.bus.attachment import Mentioned
-from ampere.bus.messages import Message, ToolRequest
+from ampere.bus.events.attachment import AttachmentMap
+from ampere.bus.events.messages import Message, ToolRequest
 from ampere.relay.model import reply_limit
+from ampere.relay.providers.formats.wire import Json, WireRequest
 from ampere.relay.providers.listings import Listing
 from ampere.relay.providers.settings import effort_of, is_thinking
-from ampere.relay.providers.wire import Json, WireRequest
 
 STALE_THINKING = re.compile(r"Invalid `?signature`? in `?thinking`? block")
 
@@ -96,7 +96,7 @@ def drop_stale_thinking(request: WireRequest) -> str | None:
         if message.opaque and message.opaque.get("prefix") != prefix.hexdigest():
             (message,) = without_thinking([message])
         messages.append(message)
-        prefix.update(_dump(message, context=Mentioned()))
+        prefix.update(_dump(message, context=AttachmentMap()))
     request.messages = messages
     return prefix.hexdigest()
 

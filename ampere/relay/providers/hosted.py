@@ -17,21 +17,22 @@ from ampere.relay.model import (
     OnText,
     reply_limit,
 )
-from ampere.relay.providers import anthropic, chat, claude, direct, responses
-from ampere.relay.providers.adapting import Target, adapt
-from ampere.relay.providers.direct import DirectClient, Endpoint
+from ampere.relay.providers import claude
+from ampere.relay.providers.clients import direct
+from ampere.relay.providers.clients.direct import DirectClient, Endpoint
 from ampere.relay.providers.failures import check_for_error
+from ampere.relay.providers.formats import anthropic, chat, responses
+from ampere.relay.providers.formats.wire import Format, Json, WireRequest
 from ampere.relay.providers.listings import Listing, catalogue
-from ampere.relay.providers.reading import ReplyReader
+from ampere.relay.providers.reply_reader import ReplyReader
+from ampere.relay.providers.request_adapter import Target, adapt
 from ampere.relay.providers.settings import reasons, refused_by_claude, refused_by_openai
-from ampere.relay.providers.wire import Format, Json, WireRequest
 
 if TYPE_CHECKING:
-    from ampere.relay.providers.through_litellm import LitellmClient
+    from ampere.relay.providers.clients.through_litellm import LitellmClient
 
 logger = logging.getLogger("ampere")
 
-_DIRECT = ("openai", "anthropic")
 _OPENAIS_OWN = re.compile(r"https?://(\w+\.)?api\.openai\.com(/|$)")
 _OLLAMAS_LEAST_CONTEXT = 4096
 _TYPICAL_REPLY_TOKENS = 1024
@@ -42,7 +43,7 @@ async def open_model(name: str) -> "HostedModel":
 
 
 def _litellm() -> Any:
-    return importlib.import_module(f"{__package__}.through_litellm")
+    return importlib.import_module(f"{__package__}.clients.through_litellm")
 
 
 class HostedModel:
@@ -51,7 +52,7 @@ class HostedModel:
         provider, _, model = name.partition("/")
         if not model:
             provider, model = catalogue().get(name, {}).get("litellm_provider"), name
-        if provider not in _DIRECT:
+        if provider not in direct.DIRECT_PROVIDERS:
             provider, model = _litellm().identify(name)
         self.name = name
         self._wants_responses = model.startswith("responses/")
@@ -109,9 +110,11 @@ class HostedModel:
         return Embedded([row["embedding"] for row in rows], tokens, self.info.cost(tokens, 0))
 
     async def close(self) -> None:
-        await self._direct.close()
-        if self._litellm:
-            await self._litellm.close()
+        try:
+            await self._direct.close()
+        finally:
+            if self._litellm:
+                await self._litellm.close()
 
     # Choosing how to ask
 

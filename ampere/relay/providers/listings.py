@@ -54,7 +54,8 @@ def catalogue() -> Mapping[str, Any]:
     is_bundled = os.environ.get("LITELLM_LOCAL_MODEL_COST_MAP", "true").lower() == "true"
     if is_bundled and "litellm" not in sys.modules:
         return _bundled()
-    prices: Mapping[str, Any] = importlib.import_module("litellm").model_cost
+    client = importlib.import_module(f"{__package__}.clients.through_litellm")  # which sets it up
+    prices: Mapping[str, Any] = client.litellm.model_cost
     return prices
 
 

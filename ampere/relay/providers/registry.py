@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from typing import Any
 
-from ampere.bus.secrets import ApiKeys
+from ampere.bus.encoding.api_keys import ApiKeys
 from ampere.errors import ModelError, describe
 from ampere.relay.catalogue import ModelInfo
 from ampere.relay.model import LOCAL, Model, name_of
@@ -21,7 +21,7 @@ class Providers:
         self._opening: dict[str, asyncio.Lock] = {}
         self._opened: dict[str, Any] = {}
 
-    async def open(self, model: str, local: str = "embedded") -> Any:
+    async def open(self, model: str, local: str = "embedded.generator") -> Any:
         """Import, download and load what the model needs, off the loop and outside any deadline."""
         if model not in self._opened:
             async with self._opening.setdefault(model, asyncio.Lock()):

@@ -6,19 +6,19 @@ from contextlib import asynccontextmanager
 from functools import cached_property
 from typing import Any
 
-from ampere.bus.postgres.signals import Signals
-from ampere.propel.blueprint import Blueprint
+from ampere.bus.notifications import Notifications
+from ampere.propel.spec import AgentSpec
 from ampere.runtime.engine import POLL_SECONDS, Engine
-from ampere.runtime.fleet.desk import SharedDesk
 from ampere.runtime.fleet.jobs import Jobs
-from ampere.runtime.post import Post
+from ampere.runtime.fleet.scheduler import FleetScheduler
 from ampere.runtime.results import Run
+from ampere.runtime.scheduling.consumer import AgentConsumer
 
 
-class SharedPost(Post):
+class FleetConsumer(AgentConsumer):
     """Every worker that has the agent serves it."""
 
-    def _take_agent(self) -> bool:
+    def _lock_agent(self) -> bool:
         return True
 
     def _recover(self, row: Any) -> None:
@@ -31,49 +31,60 @@ class FleetEngine(Engine):
 
     @cached_property
     def _jobs(self) -> Jobs:
-        return Jobs(self.bus.log, self.world.limits.takeover_seconds)
+        return Jobs(self.bus.log, self.services.limits.takeover_seconds)
 
     @cached_property
-    def _desks(self) -> list[SharedDesk]:
-        return [post.desk for post in self.executed if isinstance(post.desk, SharedDesk)]
+    def _schedulers(self) -> list[FleetScheduler]:
+        return [
+            consumer.scheduler
+            for consumer in self.executed
+            if isinstance(consumer.scheduler, FleetScheduler)
+        ]
 
-    def _post_for(self, blueprint: Blueprint) -> Post:
-        desk = SharedDesk(blueprint, self.bus, self.world, self._on_rest, self._jobs)
-        return SharedPost(desk, self.bus, self.projector)
+    def _consumer_for(self, spec: AgentSpec) -> AgentConsumer:
+        scheduler = FleetScheduler(spec, self.bus, self.services, self.waiter.on_stop, self._jobs)
+        return FleetConsumer(scheduler, self.bus, self.projector)
 
     async def start(self) -> None:
-        signals = self.bus.elsewhere = Signals(self.bus)
-        await signals.start()
+        notifications = self.bus.other_processes = Notifications(self.bus)
+        await notifications.start()
         if self.executed:
             await self._jobs.open()
         await super().start()
         if self.executed:
-            await self._mend(code_too=True)  # this process may have the code that a run waits for
+            await self._reconcile(
+                code_too=True
+            )  # this process may have the code that a run waits for
             self._jobs.work(
-                {d.blueprint.name: (d.take, d.blueprint.agent.max_concurrent) for d in self._desks}
+                {
+                    d.spec.name: (d.execute_job, d.spec.agent.max_concurrent)
+                    for d in self._schedulers
+                }
             )
-            self._repeat(self._mend, self._jobs.beat_seconds)
+            self._repeat(self._reconcile, self._jobs.heartbeat_seconds)
 
     async def _poll(self) -> None:
         if self.executed:  # the server says when the log has grown
-            await self.timekeeper.tick()
+            await self.timers.tick()
 
-    async def _mend(self, *, code_too: bool = False) -> bool:
+    async def _reconcile(self, *, code_too: bool = False) -> bool:
         """Returns whether any run of this process's agents has work to do."""
         await self._jobs.drop_stalled()
-        return any([await desk.mend(code_too=code_too) for desk in self._desks])
+        return any([await scheduler.reconcile(code_too=code_too) for scheduler in self._schedulers])
 
-    async def _is_busy_elsewhere(self) -> bool:
-        if not self.executed or any(desk.broken for desk in self._desks):
+    async def _is_busy_in_other_process(self) -> bool:
+        if not self.executed or any(scheduler.stalled for scheduler in self._schedulers):
             return False
         before = self.bus.position
-        is_busy = any(desk.errands for desk in self._desks) or await self._mend()
+        is_busy = (
+            any(scheduler.pending for scheduler in self._schedulers) or await self._reconcile()
+        )
         await self.bus.refresh()
         # Its own agents' runs may have woken one another meanwhile.
         if (
             is_busy := is_busy
-            or any(desk.errands or desk.unclaimed for desk in self._desks)
-            or (before != self.bus.position and await self._mend())
+            or any(scheduler.pending or scheduler.unclaimed for scheduler in self._schedulers)
+            or (before != self.bus.position and await self._reconcile())
         ):
             await asyncio.sleep(POLL_SECONDS)
         return is_busy
@@ -86,15 +97,17 @@ class FleetEngine(Engine):
         if run.fork_of:
             async with super()._if_unserved(run) as is_unserved:
                 yield is_unserved
-        else:  # a worker that takes it up meanwhile only closes it too, and one of us wins
-            yield not await self._jobs.is_in_hand(run.agent, run.id)
+        else:  # a worker that claims it meanwhile also only ends it, and one append wins
+            yield not await self._jobs.is_executing(run.agent, run.id)
 
-    def _take_no_more(self) -> None:
+    def _stop_accepting(self) -> None:
         self._jobs.stop_fetching()
-        super()._take_no_more()
+        super()._stop_accepting()
 
     async def _stop_runs(self) -> None:
-        await super()._stop_runs()
-        if errands := [errand for desk in self._desks for errand in desk.errands]:
-            await asyncio.wait(errands, timeout=self._jobs.beat_seconds)
-        await self._jobs.close()
+        try:
+            await super()._stop_runs()
+            if pending := [task for each in self._schedulers for task in each.pending]:
+                await asyncio.wait(pending, timeout=self._jobs.heartbeat_seconds)
+        finally:
+            await self._jobs.close()

@@ -16,11 +16,11 @@ from procrastinate.jobs import Job, Status
 from procrastinate.manager import JobManager, NotificationCallback
 from psycopg_pool import AsyncConnectionPool
 
-from ampere.bus.log import Log
-from ampere.bus.postgres.connecting import cause, connect, has_table, parameters
-from ampere.bus.sqlite import LOCK_SECONDS
+from ampere.bus.storage.log import Log
+from ampere.bus.storage.postgres.connection import cause, connect, has_table, parameters
+from ampere.bus.storage.sqlite import LOCK_SECONDS
 from ampere.errors import StorageError
-from ampere.journal.calls import derive_id
+from ampere.journal.call_ids import derive_id
 
 T = TypeVar("T")
 
@@ -59,7 +59,7 @@ class _Manager(JobManager):
         super().__init__(connector)
         self.draining = False
         self._workers: dict[str, NotificationCallback] = {}
-        self._nudges: Counter[str] = Counter()
+        self._notified: Counter[str] = Counter()
 
     async def listen_for_jobs(
         self, *, on_notification: NotificationCallback, queues: Iterable[str] | None = None
@@ -69,38 +69,38 @@ class _Manager(JobManager):
 
     async def listen_for_all(self, queues: Sequence[str]) -> None:
         async def heard(*, channel: str, notification: Any) -> None:
-            await self.nudge(channel.rpartition("#")[2])
+            await self.notify(channel.rpartition("#")[2])
 
-        await _patiently(
+        await _retry_until_connected(
             lambda: JobManager.listen_for_jobs(self, on_notification=heard, queues=queues)
         )
 
-    async def nudge(self, queue: str) -> None:
-        self._nudges[queue] += 1
+    async def notify(self, queue: str) -> None:
+        self._notified[queue] += 1
         if worker := self._workers.get(queue):
             await worker(channel=queue, notification={"type": "job_inserted", "job_id": 0})
 
     async def fetch_job(self, queues: Iterable[str] | None, worker_id: int) -> Job | None:
         (queue,) = queues or ()
-        while not self.draining:  # its heart must go on beating, so the worker is not stopped
-            before = self._nudges[queue]
+        while not self.draining:  # the worker keeps running, for its heartbeat
+            before = self._notified[queue]
             job = await super().fetch_job([queue], worker_id)
-            if job or before == self._nudges[queue]:  # a worker forgets what it hears meanwhile
+            if job or before == self._notified[queue]:  # a worker forgets what it hears meanwhile
                 return job
         return None
 
     async def finish_job(self, job: Job, status: Status, delete_job: bool) -> None:
-        await _patiently(lambda: JobManager.finish_job(self, job, status, delete_job))
-        await self.nudge(job.queue)  # another may have waited for its lock
+        await _retry_until_connected(lambda: JobManager.finish_job(self, job, status, delete_job))
+        await self.notify(job.queue)  # another may have waited for its lock
 
     async def retry_job(self, job: Job, *arguments: Any, **options: Any) -> None:
-        await _patiently(lambda: JobManager.retry_job(self, job, *arguments, **options))
+        await _retry_until_connected(lambda: JobManager.retry_job(self, job, *arguments, **options))
 
     async def update_heartbeat(self, worker_id: int) -> None:
-        await _patiently(lambda: JobManager.update_heartbeat(self, worker_id))
+        await _retry_until_connected(lambda: JobManager.update_heartbeat(self, worker_id))
 
 
-async def _patiently(work: Callable[[], Awaitable[None]]) -> None:
+async def _retry_until_connected(work: Callable[[], Awaitable[None]]) -> None:
     """Until the server answers. If it says no, the job was taken for stalled and is gone."""
     while True:
         try:
@@ -115,7 +115,7 @@ class Jobs:
     def __init__(self, log: Log, takeover_seconds: float) -> None:
         self._log = log
         self._stalled_after = takeover_seconds / 2
-        self.beat_seconds = takeover_seconds / 10
+        self.heartbeat_seconds = takeover_seconds / 10
         # The log is the truth, so a job need not wait for the disk.
         settings = parameters(log.location, synchronous_commit="off")
         del settings["autocommit"]  # which Procrastinate's listener gives too
@@ -128,8 +128,10 @@ class Jobs:
         )
         self._app = procrastinate.App(connector=procrastinate.PsycopgConnector())
         self._manager = self._app.job_manager = _Manager(self._app.connector)
-        self._task = self._app.task(name=_TASK, pass_context=True, retry=_Backoff())(self._take)
-        self._takers: dict[str, Callable[[str], Awaitable[None]]] = {}
+        self._task = self._app.task(name=_TASK, pass_context=True, retry=_Backoff())(
+            self._execute_job
+        )
+        self._executors: dict[str, Callable[[str], Awaitable[None]]] = {}
         self._workers: list[asyncio.Task[None]] = []
         self._opening = asyncio.Lock()
 
@@ -147,18 +149,18 @@ class Jobs:
                 if not has_table(db, "procrastinate_jobs"):
                     db.execute(self._app.schema_manager.get_schema())
         except psycopg.Error as error:
-            raise self._refusal(error) from None
+            raise self._storage_error(error) from None
 
     def work(self, agents: Mapping[str, tuple[Callable[[str], Awaitable[None]], int]]) -> None:
         """Give each agent's runs to its function, so many at once."""
-        for agent, (take, at_once) in agents.items():
-            self._takers[_queue(agent)] = take
+        for agent, (execute, at_once) in agents.items():
+            self._executors[_queue(agent)] = execute
             self._workers.append(asyncio.create_task(self._work(_queue(agent), at_once)))
-        self._workers.append(asyncio.create_task(self._manager.listen_for_all([*self._takers])))
+        self._workers.append(asyncio.create_task(self._manager.listen_for_all([*self._executors])))
 
     async def _work(self, queue: str, at_once: int) -> None:
         while True:
-            # It stops if a fetch is cut off, or if it was so long silent as to be struck off.
+            # It stops if a fetch is cut off, or if it was removed for missing its heartbeats.
             try:
                 await self._app.run_worker_async(
                     queues=[queue],
@@ -167,18 +169,18 @@ class Jobs:
                     install_signal_handlers=False,
                     fetch_job_polling_interval=_POLL_SECONDS,
                     abort_job_polling_interval=3600,
-                    update_heartbeat_interval=self.beat_seconds,
+                    update_heartbeat_interval=self.heartbeat_seconds,
                     stalled_worker_timeout=self._stalled_after,
-                    shutdown_graceful_timeout=self.beat_seconds,
+                    shutdown_graceful_timeout=self.heartbeat_seconds,
                 )
             except ConnectorException as error:
                 if not isinstance(error.__cause__, psycopg.OperationalError):
-                    logger.error("%s", self._refusal(error.__cause__ or error))
-                    await asyncio.sleep(self.beat_seconds)
+                    logger.error("%s", self._storage_error(error.__cause__ or error))
+                    await asyncio.sleep(self.heartbeat_seconds)
             await asyncio.sleep(_PAUSE_SECONDS)
 
-    async def _take(self, context: procrastinate.JobContext, run: str) -> None:
-        await self._takers[context.job.queue](run)
+    async def _execute_job(self, context: procrastinate.JobContext, run: str) -> None:
+        await self._executors[context.job.queue](run)
 
     def stop_fetching(self) -> None:
         self._manager.draining = True
@@ -199,7 +201,7 @@ class Jobs:
             for run, lock in locks.items()
         ]
         if jobs:
-            await self._asking(self._manager.batch_defer_jobs_async(jobs))
+            await self._translating_errors(self._manager.batch_defer_jobs_async(jobs))
 
     async def defer_once(self, agent: str, run: str, lock: str) -> None:
         waiting = f"{_OF_RUNS} AND lock = %(lock)s AND status = 'todo' AND args->>'run' = %(run)s"
@@ -207,9 +209,9 @@ class Jobs:
             await self.defer(agent, {run: lock})
 
     async def drop_stalled(self) -> None:
-        """Not retried, since a worker that woke late would then finish the job under its heir."""
+        """Not retried, since a worker that woke late would then finish its successor's job."""
         stalled = self._manager.get_stalled_jobs(seconds_since_heartbeat=self._stalled_after)
-        for job in await self._asking(stalled):
+        for job in await self._translating_errors(stalled):
             await self._manager.finish_job(job, Status.FAILED, delete_job=True)
 
     # Looking
@@ -217,7 +219,7 @@ class Jobs:
     async def runs_of(self, agent: str) -> set[str]:
         return {row["run"] for row in await self._select(_OF_RUNS, queues=[_queue(agent)])}
 
-    async def is_in_hand(self, agent: str, run: str) -> bool:
+    async def is_executing(self, agent: str, run: str) -> bool:
         """Whether a worker that is alive is executing this run."""
         query = f"{_OF_RUNS} AND status = 'doing' AND args->>'run' = %(run)s"
         query += f" AND worker_id IN ({_ALIVE})"
@@ -229,13 +231,15 @@ class Jobs:
 
     async def _select(self, query: Any, **given: object) -> list[dict[str, Any]]:
         await self.open()
-        return await self._asking(self._app.connector.execute_query_all_async(query, **given))
+        return await self._translating_errors(
+            self._app.connector.execute_query_all_async(query, **given)
+        )
 
-    async def _asking(self, question: Awaitable[T]) -> T:
+    async def _translating_errors(self, question: Awaitable[T]) -> T:
         try:
             return await question
         except ConnectorException as error:
-            raise self._refusal(error.__cause__ or error) from None
+            raise self._storage_error(error.__cause__ or error) from None
 
-    def _refusal(self, error: BaseException) -> StorageError:
+    def _storage_error(self, error: BaseException) -> StorageError:
         return StorageError(f"cannot use the jobs in {self._log.location}: {cause(error)}")

@@ -1,7 +1,10 @@
 """The JSON API. docs/api.md describes each route."""
 
-from ampere.ui.api import board, events, memory, overview, runs, steering, stream
-from ampere.ui.api.wire import get, post
+from ampere.ui.api import actions, board, events, memory, overview, runs, stream
+from ampere.ui.api.site import ApiRoutes
+
+API = ApiRoutes()
+get, post = API.get, API.post
 
 ROUTES = [
     get("/info", overview.info),
@@ -13,21 +16,21 @@ ROUTES = [
     get("/runs/{run}/executor", runs.executor),
     get("/runs/{run}/team", runs.team),
     get("/diff", runs.diff),
-    post("/runs/{run}/fork", steering.fork),
-    post("/runs/{run}/cancel", steering.cancel),
+    post("/runs/{run}/fork", actions.fork),
+    post("/runs/{run}/cancel", actions.cancel),
     get("/events", events.page),
-    post("/events", steering.publish),
+    post("/events", actions.publish),
     get("/events/{position}", events.one),
     get("/events/{position}/prompt", events.prompt),
     get("/attachments/{sha256}", events.attachment),
     get("/stream", stream.stream),
-    get("/inbox", steering.inbox),
-    post("/inbox/{question}/answer", steering.answer),
-    post("/inbox/{question}/dismiss", steering.dismiss),
+    get("/inbox", actions.inbox),
+    post("/inbox/{question}/answer", actions.answer),
+    post("/inbox/{question}/dismiss", actions.dismiss),
     get("/board", board.listing),
     get("/board/{item}", board.one),
-    get("/grants", steering.grants),
-    post("/grants", steering.set_grant),
+    get("/grants", actions.grants),
+    post("/grants", actions.set_grant),
     get("/memory", memory.listing),
     get("/memory/{entry}", memory.why),
     post("/memory/{entry}/correct", memory.correct),

@@ -1,7 +1,7 @@
 """Tickets and meetings."""
 
-from ampere.arcs.board import Board
-from ampere.ui.api.wire import Site
+from ampere.arcs.board.board import Board
+from ampere.ui.api.site import Site
 
 
 async def listing(site: Site) -> object:

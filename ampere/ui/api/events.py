@@ -8,14 +8,14 @@ from typing import Any
 
 from starlette.responses import Response
 
-from ampere.bus import builtin
-from ampere.bus.event import wire_names
-from ampere.bus.log import Log
-from ampere.bus.record import ATTACHMENT, Record
+from ampere.bus.encoding.record import ATTACHMENT, Record
+from ampere.bus.events import builtin
+from ampere.bus.events.base import wire_names
+from ampere.bus.storage.log import Log
 from ampere.errors import NotFoundError, UsageError
 from ampere.journal.recording import Recording
 from ampere.relay.prompts import as_data
-from ampere.ui.api.wire import Count, Position, Site
+from ampere.ui.api.site import Count, Position, Site
 
 _CLIPPED_BYTES = 16_000
 _CLIPPED_CHARACTERS = 2000
@@ -55,7 +55,7 @@ async def page(
 
 
 async def of_run(site: Site, run: str, clip: bool = False) -> object:
-    recording = await site.runtime._recording(run)
+    recording = await site.engine.recording(run)
     # Its two streams were read one after the other, and an answer may have come in between.
     last = recording.own[-1].position
     controls = [record for record in recording.controls if record.position < last]

@@ -3,7 +3,7 @@
 from ampere.memory.knowledge import Knowledge, entries, is_current
 from ampere.memory.search import as_memory
 from ampere.ui.api.events import as_json
-from ampere.ui.api.wire import Count, Site, Words
+from ampere.ui.api.site import Count, Site, Words
 
 
 async def listing(site: Site, q: Words = "", agent: str | None = None, limit: Count = 50) -> object:

@@ -8,13 +8,13 @@ from typing import Any, Literal
 import sqlalchemy as sa
 from pydantic import PydanticUserError
 
-from ampere.bus.event import Builtin, Event
-from ampere.bus.location import Location
+from ampere.bus.events.base import Builtin, Event
+from ampere.bus.storage.location import Location
 from ampere.projections.questions import Questions, is_open, questions
 from ampere.projections.runs import Runs, runs
 from ampere.projections.spend import SUMS, Spending
 from ampere.projections.spend import spend as hours
-from ampere.ui.api.wire import Site
+from ampere.ui.api.site import Site
 
 _MOST_STREAMS = 100_000
 
@@ -22,7 +22,7 @@ _MOST_STREAMS = 100_000
 def trigger_types(site: Site) -> dict[str, type[Event]]:
     """The events that a visitor may publish: those that wake an agent of this process."""
     triggers = [
-        kind for post in site.engine.posts.values() for kind in post.desk.blueprint.triggers
+        kind for consumer in site.engine.consumers.values() for kind in consumer.spec.triggers
     ]
     named = tuple(kind for kind in triggers if kind is not Event and not issubclass(kind, Builtin))
     known = site.engine.bus.codec.registry.user_types()
@@ -53,7 +53,7 @@ async def info(site: Site) -> object:
         "position": engine.bus.position,
         "questions": await engine.projector.read(lambda db: db.scalar(waiting), Questions),
         "agents": [name.removeprefix("agent:") for name in streams],
-        "loaded": list(engine.posts),
+        "loaded": list(engine.consumers),
         "triggers": {name: _schema_of(kind) for name, kind in trigger_types(site).items()},
         "erasures": len(await asyncio.to_thread(log.stream_names, "forgotten:", _MOST_STREAMS)),
         "pages": site.pages,
@@ -84,7 +84,7 @@ async def spend(
     budgets = [
         {"budget": str(budget), "used": used}
         | {"cap": {name: getattr(budget, name) for name in ("calls", "tokens", "dollars")}}
-        for budget, used in await site.engine.world.relay.budgets_used()
+        for budget, used in await site.engine.services.relay.budgets_used()
     ]
     rows = await site.runtime.query(Spending, query.group_by(*keys).order_by(*keys))
     return {"rows": rows, "budgets": budgets}

@@ -8,7 +8,7 @@ from ampere.projections.comparison import compare
 from ampere.projections.gists import Gists, gists
 from ampere.projections.runs import Runs, Status, runs
 from ampere.projections.spend import SUMS, Spending, run_spend
-from ampere.ui.api.wire import Count, Position, Site, Words
+from ampere.ui.api.site import Count, Position, Site, Words
 
 _LISTED = sa.select(
     *(column for column in runs.c if column.name not in ("output", "controls")),

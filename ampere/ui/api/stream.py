@@ -5,6 +5,7 @@ Each reader pulls from the log at its own pace, so a slow one loses nothing and 
 
 import asyncio
 import math
+import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -13,15 +14,17 @@ from typing import Annotated
 
 from pydantic import Field
 from pydantic_core import to_json
+from starlette.requests import Request
 from starlette.responses import StreamingResponse
 
-from ampere.bus.builtin import TextStreamed
-from ampere.bus.event import wire_names
-from ampere.bus.log import Log
-from ampere.bus.record import CONTROL, RUN, Record
+from ampere.bus.encoding.record import CONTROL, RUN, Record
+from ampere.bus.events.base import wire_names
+from ampere.bus.events.builtin import TextStreamed
+from ampere.bus.storage.log import Log
+from ampere.errors import UsageError
 from ampere.runtime.engine import POLL_SECONDS
 from ampere.ui.api.events import as_json
-from ampere.ui.api.wire import Position, Site
+from ampere.ui.api.site import Position, Site
 
 _PAGE = 200
 _FAR_BEHIND = 2000
@@ -29,13 +32,13 @@ _HEARTBEAT_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class _Wanted:
+class _Filter:
     types: Sequence[str]
     run: str | None
     agent: str | None
     clip: bool
 
-    def takes(self, record: Record) -> bool:
+    def matches(self, record: Record) -> bool:
         return self.run in (None, record.run) and self.agent in (None, record.agent)
 
     def read(self, log: Log, after: int, head: int) -> tuple[bytes, int]:
@@ -51,13 +54,14 @@ class _Wanted:
             reached = records[-1].position if len(records) == _PAGE else head
         chunk = b"".join(
             b"id: %d\ndata: %s\n\n" % (record.position, to_json(as_json(record, self.clip)))
-            for record in filter(self.takes, records)
+            for record in filter(self.matches, records)
         )
         return chunk, reached
 
 
 async def stream(
     site: Site,
+    request: Request,
     after: Position | None = None,
     type: Sequence[str] = (),
     run: str | None = None,
@@ -66,28 +70,32 @@ async def stream(
     clip: bool = False,
     seconds: Annotated[float, Field(ge=0)] = math.inf,
 ) -> object:
-    wanted = _Wanted(wire_names(type), run and await site.runtime._resolve(run), agent, clip)
+    chosen = _Filter(wire_names(type), run and await site.engine.resolve(run), agent, clip)
+    if resumed := request.headers.get("last-event-id"):  # as a browser sends on reconnecting
+        if not re.fullmatch(r"\d{1,18}", resumed):
+            raise UsageError("Last-Event-ID must be a position in the log")
+        after = int(resumed)
     await site.engine.bus.refresh()
     start = site.engine.bus.position if after is None else after
-    lines = _follow(site, wanted, start, text, asyncio.get_running_loop().time() + seconds)
+    lines = _follow(site, chosen, start, text, asyncio.get_running_loop().time() + seconds)
     return StreamingResponse(lines, 200, {"X-Accel-Buffering": "no"}, "text/event-stream")
 
 
 async def _follow(
-    site: Site, wanted: _Wanted, after: int, with_text: bool, end: float
+    site: Site, chosen: _Filter, after: int, with_text: bool, end: float
 ) -> AsyncIterator[bytes]:
-    bus, now = site.engine.bus, asyncio.get_running_loop().time
+    bus, waiter, now = site.engine.bus, site.engine.waiter, asyncio.get_running_loop().time
     typed: set[Record] = set()
     # Replies are streamed only while someone listens. Each text is whole, so the latest will do.
-    with bus.subscribe((TextStreamed,), wanted.run, 1, forks=True) if with_text else nullcontext():
+    with bus.subscribe((TextStreamed,), chosen.run, 1, forks=True) if with_text else nullcontext():
         yield b"retry: 100\nid: %d\n\n" % after
         spoke = now()
-        while site.runtime._open and not site.closing:
+        while not (waiter.closed or site.closing):
             chunk, head = b"", bus.position
             if after < head:
-                chunk, after = await asyncio.to_thread(wanted.read, bus.log, after, head)
+                chunk, after = await asyncio.to_thread(chosen.read, bus.log, after, head)
             if with_text and after >= head:
-                typed, before = set(filter(wanted.takes, bus.texts.values())), typed
+                typed, before = set(filter(chosen.matches, bus.texts.values())), typed
                 chunk += b"".join(map(_text_line, typed - before))
             is_over = after >= head and now() >= end
             if chunk or is_over or now() - spoke > _HEARTBEAT_SECONDS:

@@ -19,14 +19,14 @@ from ampere import (
 from ampere_gamebrain.contract import Orders, WorldView, orders_for
 from ampere_gamebrain.deciding import copilot, prompting, recalling, scripted
 from ampere_gamebrain.deciding.briefing import Briefing
-from ampere_gamebrain.deciding.fairness import with_ledger
 from ampere_gamebrain.deciding.judging import Brain, Judge, NoAnswer, Ruling
 from ampere_gamebrain.deciding.recalling import Prepared, Recalled
 from ampere_gamebrain.deciding.recording import conclude
+from ampere_gamebrain.deciding.services import BrainServices
 from ampere_gamebrain.events import DECIDER, Decided, DecisionWanted, Tier
-from ampere_gamebrain.parts import Parts
+from ampere_gamebrain.fairness import with_ledger
 
-Ctx = Context[DecisionWanted, Parts]
+Ctx = Context[DecisionWanted, BrainServices]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,6 +131,6 @@ async def _ask_model(ctx: Ctx, view: Briefing) -> Orders:
 
 async def _ask_agent(ctx: Ctx, view: Briefing) -> Orders:
     async def attached_agent() -> Orders:
-        return await ctx.deps.desk.offer(ctx.trigger.id, view)
+        return await ctx.deps.pending.offer(ctx.trigger.id, view)
 
     return await ctx.step(attached_agent, read_only=True)

@@ -11,8 +11,8 @@ from ampere import AmpereError
 from ampere_gamebrain import directives
 from ampere_gamebrain.contract import WorldView, side_of
 from ampere_gamebrain.deciding.briefing import Briefing, Extras, fact_ids
+from ampere_gamebrain.deciding.services import BrainServices
 from ampere_gamebrain.knowledge.grounding import Grounding, ground
-from ampere_gamebrain.parts import Parts
 from ampere_gamebrain.records.ahead import Ahead
 from ampere_gamebrain.standing import Entry
 
@@ -34,20 +34,20 @@ class Prepared:
     retired: dict[str, str] = field(default_factory=dict)
 
 
-async def recall(parts: Parts, view: WorldView) -> Recalled:
-    grounding, ahead = await _ground(parts, view), await parts.lookahead.of(view)
-    given = [it for it in parts.plan if it.horizon_turn is None or it.horizon_turn >= view.turn]
+async def recall(services: BrainServices, view: WorldView) -> Recalled:
+    grounding, ahead = await _ground(services, view), await services.lookahead.of(view)
+    given = [it for it in services.plan if it.horizon_turn is None or it.horizon_turn >= view.turn]
     ahead.directives = list({it.id: it for it in [*given, *ahead.directives]}.values())
     return Recalled(grounding=grounding, ahead=ahead)
 
 
-async def _ground(parts: Parts, view: WorldView) -> Grounding:
+async def _ground(services: BrainServices, view: WorldView) -> Grounding:
     began = time.perf_counter()
     try:
         async with asyncio.timeout(_GROUNDING_SECONDS):
-            shared = await parts.library.shelf(None, view.turn)
-            own = await parts.library.shelf(side_of(view.engine, view.faction), view.turn)
-        found = ground(view, [shared, own], parts.settings.token_budget)
+            shared = await services.library.shelf(None, view.turn)
+            own = await services.library.shelf(side_of(view.engine, view.faction), view.turn)
+        found = ground(view, [shared, own], services.settings.token_budget)
     except (AmpereError, TimeoutError) as error:
         logging.getLogger("ampere").warning("deciding without facts: %s", str(error) or "too slow")
         found = Grounding(degraded=True)

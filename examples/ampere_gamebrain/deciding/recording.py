@@ -6,7 +6,6 @@ from typing import Any
 from ampere_gamebrain import directives
 from ampere_gamebrain.contract import SCHEMA_VERSION, WorldView, hash_of, repair_views
 from ampere_gamebrain.deciding.briefing import ADDED, Briefing
-from ampere_gamebrain.deciding.fairness import with_ledger
 from ampere_gamebrain.deciding.judging import Ruling
 from ampere_gamebrain.deciding.recalling import Prepared, Recalled
 from ampere_gamebrain.events import (
@@ -17,6 +16,7 @@ from ampere_gamebrain.events import (
     Overtaken,
     PlanUse,
 )
+from ampere_gamebrain.fairness import with_ledger
 from ampere_gamebrain.knowledge.grounding import Grounding
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-.*")

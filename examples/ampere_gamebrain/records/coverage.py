@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ampere import Runtime
-from ampere_gamebrain.deciding.fairness import is_structural
+from ampere_gamebrain.fairness import is_structural
 from ampere_gamebrain.records.decisions import WITHOUT_VIEWS, Row, as_line, of_game, scan
 from ampere_gamebrain.records.lines import Line
 from ampere_gamebrain.surfaces import SURFACES

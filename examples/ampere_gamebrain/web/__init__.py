@@ -6,7 +6,7 @@ from starlette.routing import Route
 
 from ampere.ui import Page
 from ampere_gamebrain.answering import Answerer
-from ampere_gamebrain.parts import Parts
+from ampere_gamebrain.deciding.services import BrainServices
 from ampere_gamebrain.web.agent import AgentRoutes
 from ampere_gamebrain.web.dashboard import Dashboard
 from ampere_gamebrain.web.engine import EngineRoutes
@@ -15,10 +15,10 @@ from ampere_gamebrain.web.planning import PlanningRoutes
 PAGE = Page("game", "Game", Path(__file__).parent / "static")
 
 
-def routes(parts: Parts, answerer: Answerer) -> list[Route]:
+def routes(services: BrainServices, answerer: Answerer) -> list[Route]:
     return [
-        *EngineRoutes(parts, answerer).routes(),
-        *PlanningRoutes(parts).routes(),
-        *AgentRoutes(parts, answerer.game).routes(),
-        *Dashboard(parts).routes(),
+        *EngineRoutes(services, answerer).routes(),
+        *PlanningRoutes(services).routes(),
+        *AgentRoutes(services, answerer.game).routes(),
+        *Dashboard(services).routes(),
     ]

@@ -9,11 +9,10 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 from pydantic_core import from_json
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
 from starlette.responses import RedirectResponse
 from starlette.routing import Route
 
-from ampere_gamebrain.parts import Parts
+from ampere_gamebrain.deciding.services import BrainServices
 from ampere_gamebrain.records import coverage
 from ampere_gamebrain.records.agenda import listed
 from ampere_gamebrain.records.decisions import (
@@ -27,7 +26,7 @@ from ampere_gamebrain.records.decisions import (
     is_answered,
     scan,
 )
-from ampere_gamebrain.web.wire import read, route
+from ampere_gamebrain.web.conventions import contract
 
 _ACTIVE_SECONDS = 15
 _c = decisions.c
@@ -42,18 +41,18 @@ class _HowMany(BaseModel):
 class Dashboard:
     """Figures are those of the latest game in the log."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
-        self._runtime = parts.runtime
+    def __init__(self, services: BrainServices) -> None:
+        self._services = services
+        self._runtime = services.runtime
 
     def routes(self) -> list[Route]:
         return [
             Route("/dashboard", lambda _: RedirectResponse("./#/game")),
-            route("GET", "/dashboard/api/live", self.live),
-            route("GET", "/dashboard/api/decisions", self.decisions),
-            route("GET", "/dashboard/api/decisions/{position:int}", self.decision),
-            route("GET", "/dashboard/api/strategy", self.strategy),
-            route("GET", "/dashboard/api/evals", self.evals),
+            contract.get("/dashboard/api/live", self.live),
+            contract.get("/dashboard/api/decisions", self.decisions),
+            contract.get("/dashboard/api/decisions/{position:int}", self.decision),
+            contract.get("/dashboard/api/strategy", self.strategy),
+            contract.get("/dashboard/api/evals", self.evals),
         ]
 
     async def _latest(self) -> list[Row]:
@@ -65,7 +64,7 @@ class Dashboard:
         query = _WHOLE.where(_c.position.in_(last.group_by(_c.side).correlate(None)))
         return await self._runtime.query(GameDecisions, query)
 
-    async def live(self, _: Request) -> object:
+    async def live(self) -> object:
         rows = await self._latest()
         game = rows[0]["game"] if rows else ""
         covered = coverage.summarise(await coverage.lines_of(self._runtime, game))
@@ -73,7 +72,7 @@ class Dashboard:
         return {
             "active": bool(rows) and time.time() - rows[0]["answered"] < _ACTIVE_SECONDS,
             "game_id": game or None,
-            "brain": self._parts.settings.kind,
+            "brain": self._services.settings.kind,
             "factions": [{name: as_view(row)[name] for name in shown} for row in rows],
             "spend": covered["brain"],
             "coverage": covered,
@@ -81,34 +80,34 @@ class Dashboard:
         }
 
     def _game_state(self) -> object:
-        path = self._parts.settings.dashboard_game_state
+        path = self._services.settings.dashboard_game_state
         with suppress(OSError, ValueError):  # the game may be half-way through writing it
             return path and from_json(path.read_text("utf-8-sig", "replace"), allow_inf_nan=False)
         return None
 
-    async def decisions(self, request: Request) -> object:
-        query = _WHOLE.limit(min((await read(request, _HowMany)).limit, 500))
+    async def decisions(self, asked: _HowMany) -> object:
+        query = _WHOLE.limit(min(asked.limit, 500))
         return {"decisions": list(map(_summary, await self._runtime.query(GameDecisions, query)))}
 
-    async def decision(self, request: Request) -> object:
-        query = _WHOLE.where(_c.position == min(request.path_params["position"], 2**53))
+    async def decision(self, position: int) -> object:
+        query = _WHOLE.where(_c.position == min(position, 2**53))
         for row in await self._runtime.query(GameDecisions, query):
             return _summary(row) | {"record": as_line(row), "world_view": as_view(row)}
         raise HTTPException(404, "there is no such decision")
 
-    async def strategy(self, _: Request) -> object:
+    async def strategy(self) -> object:
         issued = await listed(self._runtime, "directive")
         sides = [row["side"] for row in await self._latest()]
-        own = [(await self._parts.library.read(side)).values() for side in sides]
+        own = [(await self._services.library.read(side)).values() for side in sides]
         return {
             "directives": [
-                *(dict(it) | {"side": None} for it in self._parts.plan),
+                *(dict(it) | {"side": None} for it in self._services.plan),
                 *(row["data"] | {"side": row["owner"]} for row in issued if not row["failure"]),
             ],
             "learned": [fact for facts in own for fact in facts],
         }
 
-    async def evals(self, _: Request) -> object:
+    async def evals(self) -> object:
         game = next((row["game"] for row in await self._latest()), "")
         totals: dict[str, Counter[str]] = {}
         async for row in scan(

@@ -1,7 +1,6 @@
 """The routes that an engine calls, and those that report on it."""
 
 from collections import Counter
-from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
@@ -11,12 +10,12 @@ from starlette.routing import Route
 from ampere import AmpereError
 from ampere_gamebrain.answering import Answerer
 from ampere_gamebrain.contract import Name, Open, Whole, WorldView
+from ampere_gamebrain.deciding.services import BrainServices
 from ampere_gamebrain.events import OutcomeReported, TurnAnnounced
 from ampere_gamebrain.knowledge.library import for_engine
-from ampere_gamebrain.parts import Parts
 from ampere_gamebrain.records import coverage, turns
 from ampere_gamebrain.standing import Seat
-from ampere_gamebrain.web.wire import Cursor, read, route, while_connected
+from ampere_gamebrain.web.conventions import Cursor, contract, while_connected
 
 
 class _Expected(Open):
@@ -62,32 +61,31 @@ class WhichOutcomes(BaseModel):
 
 
 class EngineRoutes:
-    def __init__(self, parts: Parts, answerer: Answerer) -> None:
-        self._parts = parts
-        self._runtime = parts.runtime
+    def __init__(self, services: BrainServices, answerer: Answerer) -> None:
+        self._services = services
+        self._runtime = services.runtime
         self._answerer = answerer
 
     def routes(self) -> list[Route]:
         return [
-            route("POST", "/decide", self.decide),
-            route("GET", "/health", self.health),
-            route("GET", "/coverage", self.coverage),
-            route("POST", "/turn", self.announce),
-            route("GET", "/turn", self.turn),
-            route("POST", "/outcome", self.report),
-            route("GET", "/outcome/{traceparent:path}", self.outcome),
-            route("GET", "/outcomes", self.outcomes),
+            contract.post("/decide", self.decide),
+            contract.get("/health", self.health),
+            contract.get("/coverage", self.coverage),
+            contract.post("/turn", self.announce),
+            contract.get("/turn", self.turn),
+            contract.post("/outcome", self.report),
+            contract.get("/outcome/{traceparent:path}", self.outcome),
+            contract.get("/outcomes", self.outcomes),
         ]
 
-    async def decide(self, request: Request) -> object:
-        arrived = datetime.now(UTC)
-        view = await read(request, WorldView)
+    async def decide(self, request: Request, view: WorldView) -> object:
+        arrived = request.state.arrived
         return await while_connected(request, self._answerer.answer(view, arrived))
 
-    async def health(self, request: Request) -> object:
-        settings, model = self._parts.settings, self._parts.settings.model
-        engine = request.query_params.get("engine") or settings.engine
-        facts = for_engine(list((await self._parts.library.read()).values()), engine)
+    async def health(self, engine: str = "") -> object:
+        settings, model = self._services.settings, self._services.settings.model
+        engine = engine or settings.engine
+        facts = for_engine(list((await self._services.library.read()).values()), engine)
         files = [name for name in ("decision_log", "world_view_store") if getattr(settings, name)]
         return {
             "status": "ok",
@@ -103,33 +101,29 @@ class EngineRoutes:
             },
         }
 
-    async def coverage(self, request: Request) -> object:
+    async def coverage(self, game_id: str | None = None) -> object:
         await self._answerer.settled()
-        game = request.query_params.get("game_id")
-        return coverage.summarise(await coverage.lines_of(self._runtime, game))
+        return coverage.summarise(await coverage.lines_of(self._runtime, game_id))
 
-    async def announce(self, request: Request) -> object:
-        said = await read(request, _Announcement)
+    async def announce(self, said: _Announcement) -> object:
         expected = [it.model_dump(exclude_none=True) for it in said.expected or ()]
         fields = dict(said) | {"expected": expected, "game": self._answerer.game}
-        seat = self._parts.seats[said.faction_id]
+        seat = self._services.seats[said.faction_id]
         side = seat.side if said.turn >= seat.turn else None  # another game may have other factions
-        self._parts.seats[said.faction_id] = Seat(side=side, turn=said.turn)
+        self._services.seats[said.faction_id] = Seat(side=side, turn=said.turn)
         await self._runtime.publish(TurnAnnounced.model_validate(fields))
         try:
-            shelf = await self._parts.library.shelf(None, said.turn)
+            shelf = await self._services.library.shelf(None, said.turn)
             rows = sum(len(facts) for by_label in shelf.values() for facts in by_label.values())
             primed = {"status": "primed", "rows": rows}
         except AmpereError:
             primed = {"status": "degraded", "rows": 0}
         return {"turn": said.turn, "expected": len(expected), "grounding": primed}
 
-    async def turn(self, request: Request) -> object:
-        which = await read(request, WhichTurn)
+    async def turn(self, which: WhichTurn) -> object:
         return await turns.turn_report(self._runtime, self._answerer.game, **dict(which))
 
-    async def report(self, request: Request) -> object:
-        said = await read(request, _Report)
+    async def report(self, said: _Report) -> object:
         event = OutcomeReported(
             traceparent=said.traceparent,
             diverged=said.event == "divergence",
@@ -139,8 +133,8 @@ class EngineRoutes:
         sequence = await turns.sequence_at(self._runtime, position)
         return {"recorded": sequence, "traceparent": said.traceparent}
 
-    async def outcome(self, request: Request) -> object:
-        return await turns.outcome_of(self._runtime, request.path_params["traceparent"])
+    async def outcome(self, traceparent: str) -> object:
+        return await turns.outcome_of(self._runtime, traceparent)
 
-    async def outcomes(self, request: Request) -> object:
-        return await turns.outcomes_after(self._runtime, **dict(await read(request, WhichOutcomes)))
+    async def outcomes(self, which: WhichOutcomes) -> object:
+        return await turns.outcomes_after(self._runtime, **dict(which))

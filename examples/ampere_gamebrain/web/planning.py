@@ -1,60 +1,59 @@
 """The routes for acting without being asked: plans, standing answers and commands."""
 
-from starlette.requests import Request
+from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
 from ampere_gamebrain.channel import VERBS, Batch, Channel
+from ampere_gamebrain.deciding.services import BrainServices
 from ampere_gamebrain.events import AnswerQueued, TurnPlanned
-from ampere_gamebrain.parts import Parts
 from ampere_gamebrain.records.agenda import listed
 from ampere_gamebrain.records.decisions import GameDecisions, Row, as_view, decisions
 from ampere_gamebrain.standing import Entry, StandingAnswer, TurnPlan
-from ampere_gamebrain.web.wire import Refusal, read, route
+from ampere_gamebrain.web.conventions import contract
 
 
 class PlanningRoutes:
-    def __init__(self, parts: Parts) -> None:
-        self._settings = parts.settings
-        self._runtime = parts.runtime
-        self._seats = parts.seats
-        self._channel = Channel(parts)
+    def __init__(self, services: BrainServices) -> None:
+        self._settings = services.settings
+        self._runtime = services.runtime
+        self._seats = services.seats
+        self._channel = Channel(services)
 
     def routes(self) -> list[Route]:
         return [
-            route("POST", "/agent/queue", self.queue),
-            route("GET", "/agent/queue", self.queued),
-            route("POST", "/agent/plan", self.plan),
-            route("GET", "/agent/plan", self.planned),
-            route("GET", "/agent/pending", self.pending),
-            route("POST", "/order", self.order),
-            route("GET", "/order", self.availability),
+            contract.post("/agent/queue", self.queue),
+            contract.get("/agent/queue", self.queued),
+            contract.post("/agent/plan", self.plan),
+            contract.get("/agent/plan", self.planned),
+            contract.get("/agent/pending", self.pending),
+            contract.post("/order", self.order),
+            contract.get("/order", self.availability),
         ]
 
     def _check(self, entry: Entry) -> None:
         if not self._settings.is_on(entry.surface_id):
-            raise Refusal(422, f"surface_id: {entry.surface_id} is off, so it is never asked")
+            raise HTTPException(422, f"surface_id: {entry.surface_id} is off, so it is never asked")
 
-    async def queue(self, request: Request) -> object:
-        self._check(answer := await read(request, StandingAnswer))
+    async def queue(self, answer: StandingAnswer) -> object:
+        self._check(answer)
         await self._runtime.publish(
             AnswerQueued(answer=answer, seat=self._seats[answer.faction_id])
         )
         return {"queued": answer}
 
-    async def queued(self, _: Request) -> object:
+    async def queued(self) -> object:
         rows = await listed(self._runtime, "queued")
         standing = [row["data"] for row in rows if not row["failure"]]
         retired = [row["data"] | {"why": row["failure"]} for row in rows if row["failure"]]
         return {"standing": standing, "count": len(standing), "retired": retired}
 
-    async def plan(self, request: Request) -> object:
-        plan = await read(request, TurnPlan)
+    async def plan(self, plan: TurnPlan) -> object:
         for entry in plan.entries:
             self._check(entry)
         await self._runtime.publish(TurnPlanned(plan=plan, seat=self._seats[plan.faction_id]))
         return {"plan": plan}
 
-    async def planned(self, _: Request) -> object:
+    async def planned(self) -> object:
         plans: dict[tuple[str, int], Row] = {}
         missed = []
         for row in await listed(self._runtime, "planned"):
@@ -65,19 +64,19 @@ class PlanningRoutes:
                 missed.append(whose | row["data"] | {"why": row["failure"]})
         return {"plans": list(plans.values()), "count": len(plans), "missed": missed}
 
-    async def pending(self, request: Request) -> object:
+    async def pending(self, full: str = "0") -> object:
         pending = [
             row["data"] for row in await listed(self._runtime, "deferral") if not row["failure"]
         ]
-        is_full = request.query_params.get("full", "0").lower() not in ("0", "false", "no")
+        is_full = full.lower() not in ("0", "false", "no")
         for deferral in pending if is_full else ():
             query = decisions.select().where(decisions.c.id == deferral["decision_id"])
             deferral["world_view"] = as_view((await self._runtime.query(GameDecisions, query))[0])
         return {"pending": pending, "count": len(pending)}
 
-    async def order(self, request: Request) -> object:
-        return await self._channel.send(await read(request, Batch))
+    async def order(self, batch: Batch) -> object:
+        return await self._channel.send(batch)
 
-    async def availability(self, _: Request) -> object:
+    async def availability(self) -> object:
         obstacle = self._channel.obstacle
         return {"available": not obstacle, "reason": obstacle, "verbs": VERBS}

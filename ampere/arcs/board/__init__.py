@@ -1,0 +1,1 @@
+"""Tickets, tasks, threads and meetings, as events and as tables."""

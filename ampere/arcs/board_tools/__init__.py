@@ -1,0 +1,1 @@
+"""The board as tools for a model, with the meetings and escalations that they start."""

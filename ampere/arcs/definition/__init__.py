@@ -1,0 +1,1 @@
+"""What an arc declares: its roles and steps, in Python or YAML."""

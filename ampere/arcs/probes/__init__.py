@@ -1,0 +1,1 @@
+"""Graded runs of an arc."""

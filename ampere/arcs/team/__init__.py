@@ -1,0 +1,1 @@
+"""The agents that carry out an arc."""

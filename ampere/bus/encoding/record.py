@@ -1,0 +1,130 @@
+"""An event in its envelope."""
+
+import builtins
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Protocol, TypeVar
+
+from pydantic_core import from_json
+
+from ampere.bus.events.base import Event
+from ampere.errors import StorageError
+
+E = TypeVar("E", bound=Event)
+
+PUBLISHED = "event:"  # a published event is a stream of one, so its id can be used only once
+RUN = "run:"
+CONTROL = "control:"
+ATTACHMENT = "attachment:"
+
+_HASH = re.compile(rb'"sha256":"([0-9a-f]{64})"')
+PLACE = re.compile(r"([a-z]+:\S+)@(\d+)")
+
+
+def locate(event_id: str) -> tuple[str, int]:
+    """The stream and sequence number that an event id stands for."""
+    place = PLACE.fullmatch(event_id)
+    return (place[1], int(place[2])) if place else (PUBLISHED + event_id, 1)
+
+
+class Decoder(Protocol):
+    """What a record needs of the codec, to decode its event when that is first asked for."""
+
+    @property
+    def registry(self) -> Mapping[str, type[Event]]: ...
+
+    def decode(self, name: str, version: int, payload: bytes | None) -> Event: ...
+
+
+@dataclass(slots=True, eq=False)
+class Record:
+    """One entry of the log: `event`, and where and why it happened."""
+
+    stream: str
+    seq: int
+    type: str
+    version: int
+    time: datetime
+    payload: bytes | None = field(repr=False)
+    _codec: Decoder = field(repr=False)
+    _event: Event | None = field(default=None, repr=False)
+    position: int = 0
+    agent: str | None = None
+    key: str | None = None
+    call: str | None = None
+    cause: str | None = None
+    depth: int = 0
+    fork: bool = False
+    traceparent: str | None = None
+    to: str | None = None  # the only agent that it wakes
+    askers: dict[str, str] | None = None  # each agent that waits for that one, with its run
+
+    @property
+    def id(self) -> str:
+        if self.stream.startswith(PUBLISHED):
+            return self.stream.removeprefix(PUBLISHED)
+        return f"{self.stream}@{self.seq}"
+
+    @property
+    def run(self) -> str | None:
+        return self.stream.partition(":")[2] if self.stream.startswith((RUN, CONTROL)) else None
+
+    @property
+    def phase(self) -> str | None:
+        return self.call.partition(".")[0] if self.call and self.call != "output" else None
+
+    @property
+    def branch(self) -> tuple[int, ...]:
+        """Which branch of each enclosing `parallel` this happened in."""
+        return tuple(map(int, re.findall(r"\d-(\d+)", self.call or "")))
+
+    @property
+    def event(self) -> Event:
+        if self._event is None:
+            self._event = self._codec.decode(self.type, self.version, self.payload)
+        return self._event
+
+    @property
+    def data(self) -> dict[str, Any] | None:
+        """The payload as stored, or `None` once erased."""
+        return None if self.payload is None else from_json(self.payload)
+
+    @property
+    def attachments(self) -> list[str]:
+        """The hashes of the attachments that the payload mentions."""
+        return [digest.decode() for digest in _HASH.findall(self.payload or b"")]
+
+    def is_a(self, parents: builtins.type[Event] | tuple[builtins.type[Event], ...]) -> bool:
+        """Like `isinstance(self.event, parents)`, without decoding."""
+        return issubclass(self._codec.registry[self.type], parents)
+
+    def expect(self, expected: builtins.type[E]) -> E:
+        event = self.event
+        if not isinstance(event, expected):
+            state = "has been erased" if self.payload is None else f"is a {self.type}"
+            raise StorageError(f"event {self.id} should be a {expected.__name__}, but {state}")
+        return event
+
+    def as_dict(self) -> dict[str, Any]:
+        """The record as JSON values, as `ampere events --json` prints it."""
+        return {
+            "position": self.position,
+            "id": self.id,
+            "type": self.type,
+            "version": self.version,
+            "time": self.time.isoformat(),
+            "run": self.run,
+            "agent": self.agent,
+            "key": self.key,
+            "phase": self.phase,
+            "call": self.call,
+            "cause": self.cause,
+            "depth": self.depth,
+            "fork": self.fork,
+            "traceparent": self.traceparent,
+            "to": self.to,
+            "askers": self.askers,
+            "data": self.data,
+        }

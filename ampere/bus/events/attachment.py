@@ -1,0 +1,98 @@
+"""Images and documents that travel with events and tool results."""
+
+import base64
+import hashlib
+import mimetypes
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic_core import core_schema
+
+from ampere.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """An image or a PDF. The log stores its bytes once, however often it is mentioned."""
+
+    data: bytes = field(repr=False)
+    media_type: str
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        if not (self.media_type.startswith("image/") or self.media_type == "application/pdf"):
+            raise UsageError(
+                f"{self.name or 'an attachment'} must be an image or a PDF, not {self.media_type}"
+            )
+
+    @classmethod
+    def from_path(cls, path: str | PathLike[str]) -> "Attachment":
+        file = Path(path)
+        media_type = mimetypes.guess_type(file)[0] or "application/octet-stream"
+        return cls(file.read_bytes(), media_type, file.name)
+
+    @cached_property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
+
+    @property
+    def base64(self) -> str:
+        return base64.b64encode(self.data).decode()
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> core_schema.CoreSchema:
+        return core_schema.with_info_plain_validator_function(
+            _read,
+            serialization=core_schema.plain_serializer_function_ser_schema(_write, info_arg=True),
+        )
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, *_: object) -> dict[str, Any]:
+        text = {"type": "string"}
+        return {"type": "object", "properties": {"media_type": text, "base64": text, "name": text}}
+
+
+class AttachmentMap(dict[str, Attachment]):
+    """As a serialisation context: write attachments as hashes, and collect them here."""
+
+
+@dataclass(frozen=True)
+class AttachmentSources:
+    """As a validation context: where attachments may come from. A model's JSON gets none."""
+
+    by_hash: Callable[[str], bytes] | None = None
+    paths: bool = False
+
+
+def _write(attachment: Attachment, info: core_schema.SerializationInfo[Any]) -> object:
+    described = {"media_type": attachment.media_type, "name": attachment.name}
+    if isinstance(info.context, AttachmentMap):
+        info.context[attachment.sha256] = attachment
+        return described | {"sha256": attachment.sha256}
+    return described | {"base64": attachment.base64} if info.mode_is_json() else attachment
+
+
+def _read(value: Any, info: core_schema.ValidationInfo[Any]) -> Attachment:
+    sources = info.context if isinstance(info.context, AttachmentSources) else AttachmentSources()
+    try:
+        match value:
+            case Attachment():
+                return value
+            case {"path": str(path)} if sources.paths:
+                return Attachment.from_path(path)
+            case {"sha256": str(digest), "media_type": str(media_type)} if sources.by_hash:
+                return Attachment(sources.by_hash(digest), media_type, str(value.get("name", "")))
+            case {"base64": str(text), "media_type": str(media_type)}:
+                return Attachment(base64.b64decode(text), media_type, str(value.get("name", "")))
+    except (OSError, UsageError) as error:
+        raise ValueError(str(error)) from None
+    raise ValueError('an attachment needs "media_type" and "base64"')
+
+
+# Lets pydantic find an attachment where no annotation announces one, as in a tool's result.
+Attachment.__pydantic_serializer__ = TypeAdapter(Attachment).serializer  # type: ignore[attr-defined]

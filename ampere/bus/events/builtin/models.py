@@ -1,0 +1,104 @@
+"""Model calls."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from ampere.bus.events.base import Builtin
+from ampere.bus.events.builtin.budgets import Amount
+from ampere.bus.events.builtin.calls import CallEnded, CallNote, CallStarted
+from ampere.bus.events.messages import Citation, Message, ToolSchema, Trim, Usage
+
+SUPPLIED = "supplied"  # stands for the model where a fork was given the reply
+
+# An unknown cost is not stored, and must not read back as the field's default of 0.
+StoredUsage = Annotated[
+    Usage, BeforeValidator(lambda it: {"cost": None} | it if isinstance(it, dict) else it)
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """Everything in a request but its messages."""
+
+    instructions: str
+    tools: tuple[ToolSchema, ...]
+    withheld: tuple[str, ...]
+    settings: dict[str, Any]
+    output: dict[str, Any] | None = None
+    sparks: tuple[str, ...] = ()
+
+
+class TextEmbedded(Builtin):
+    model: str
+    usage: StoredUsage
+
+
+class ModelReplied(CallEnded):
+    model: str | None = None  # none for a reply that a fork was given
+    message: Message
+    usage: StoredUsage
+    finish: str
+    thinking: str | None = None
+    searches: tuple[str, ...] | None = None
+    citations: tuple[Citation, ...] | None = None
+
+
+class ModelFailed(CallEnded):
+    """`partial` is the incomplete text that had been streamed. `passed_on` is to another try.
+
+    A failure that `model` may have billed has `usage`.
+    """
+
+    error: str
+    code: str | None = None
+    model: str | None = None
+    usage: StoredUsage | None = None
+    partial: str | None = None
+    interrupted: bool | None = None
+    passed_on: bool | None = None
+
+    @property
+    def cut_short(self) -> bool:
+        return bool(self.interrupted or self.passed_on)
+
+
+class ModelCalled(CallStarted):
+    """The prompt is the first `kept` messages of the call `base`, then `added`.
+
+    An added message that the run has already recorded is given as (call, index).
+    `setup` is absent when it equals that of `base`. `trim` is how it was cut down to be sent.
+    """
+
+    model: str
+    route: str
+    step: int
+    base: str | None = None
+    kept: int
+    added: list[Message | tuple[str, int]]
+    setup: Setup | None = None
+    digest: str
+    setup_digest: str
+    trim: Trim | None = None
+    reserved: Amount | None = None
+    queued: float | None = None  # seconds, for the provider's limits
+
+    def abandoned(self, reason: str) -> CallEnded:
+        return ModelFailed(error=reason, model=self.model, usage=Usage(cost=None), interrupted=True)
+
+
+class ModelRetried(CallNote):
+    """A try that `model` may have billed has `usage`."""
+
+    error: str
+    model: str | None = None
+    usage: StoredUsage | None = None
+    partial: str | None = None
+
+
+class TextStreamed(Builtin):
+    """A reply so far. Sent to live subscribers that name this type, and never stored."""
+
+    text: str
+    thinking: str | None = None

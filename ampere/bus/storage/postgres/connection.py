@@ -1,0 +1,75 @@
+"""Connections to the server, all set up alike."""
+
+from typing import Any
+
+import psycopg
+from psycopg.adapt import AdaptersMap, Buffer
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.types.string import StrDumperUnknown, TextLoader
+
+from ampere.bus.storage.location import Location
+from ampere.errors import StorageError, UsageError
+
+SCHEMA = "ampere"
+TABLE = "ampere_events"
+
+_DEFAULTS = {
+    "connect_timeout": 10,
+    "application_name": "ampere",
+    # So that a server which has gone without a word is noticed within half a minute.
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "tcp_user_timeout": 25_000,
+}
+# The server's text cannot hold a NUL, so it holds a code point that Unicode keeps for such uses.
+_NUL, _STAND_IN = "\0", "\ufdd0"
+
+
+class _NulDumper(StrDumperUnknown):
+    def dump(self, obj: str) -> Buffer | None:
+        return super().dump(obj.replace(_NUL, _STAND_IN))
+
+
+class _NulLoader(TextLoader):
+    def load(self, data: Buffer) -> str:
+        return str(data, "utf-8").replace(_STAND_IN, _NUL)
+
+
+def allow_nul(adapters: AdaptersMap) -> None:
+    adapters.register_dumper(str, _NulDumper)
+    for name in ("text", "varchar"):
+        adapters.register_loader(name, _NulLoader)
+
+
+def parameters(location: Location, **settings: str) -> dict[str, Any]:
+    """For `connect`. `settings` are the server's, for this connection."""
+    try:
+        given = conninfo_to_dict(location.url or "")
+    except psycopg.Error:  # which may quote the password
+        raise UsageError(f"{location} has an unknown option, or a % that is not %25") from None
+    chosen = (f"-c {name}={value}" for name, value in ({"search_path": SCHEMA} | settings).items())
+    options = " ".join([str(given.get("options", "")), *chosen])
+    return _DEFAULTS | given | {"options": options, "client_encoding": "utf8", "autocommit": True}
+
+
+def connect(location: Location, **settings: str) -> psycopg.Connection[Any]:
+    try:
+        return psycopg.connect(**parameters(location, **settings))
+    except psycopg.Error as error:
+        raise StorageError(f"cannot connect to {location}: {cause(error)}") from None
+
+
+def cause(error: BaseException) -> str:
+    """The first line, without libpq's repetition of where the server is."""
+    line = str(error).strip().partition("\n")[0]
+    return " ".join(line.rpartition(" failed: ")[2].removeprefix("FATAL:").split())
+
+
+def holds_a_log(location: Location) -> bool:
+    with connect(location) as db:
+        return has_table(db, TABLE)
+
+
+def has_table(db: psycopg.Connection[Any], name: str) -> bool:
+    found = "SELECT 1 FROM pg_tables WHERE schemaname = %s AND tablename = %s"
+    return db.execute(found, (SCHEMA, name)).fetchone() is not None

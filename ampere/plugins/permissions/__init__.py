@@ -1,0 +1,1 @@
+"""The kinds of permission, who holds which, and the gate that decides."""

@@ -1,0 +1,125 @@
+"""The model and tool loop of one execution, and the parts that it is made of."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ampere.bus.events.messages import Message, ToolRequest
+from ampere.errors import ModelError, describe
+from ampere.journal.journal import Journal
+from ampere.propel.child_runs import ChildRunCaller
+from ampere.propel.editions import output_in
+from ampere.propel.loop.config import LoopConfig
+from ampere.propel.loop.memory import RunMemory
+from ampere.propel.loop.model_calls import ModelCaller, ModelCallOptions
+from ampere.propel.loop.tool_calls import ToolExecutor, ToolInvocation
+from ampere.propel.loop.toolset import Toolset
+from ampere.propel.people.questions import QuestionAsker
+from ampere.propel.running_tools import RunningTools
+from ampere.propel.services import RunServices
+from ampere.relay.output_schema import OutputSchema
+from ampere.relay.trimming import CORRECTION
+
+
+class AgentLoop:
+    """`make_context` wraps it in the `ctx` that phases, tools and `instructions` are given."""
+
+    def __init__(
+        self,
+        agent: LoopConfig,
+        journal: Journal,
+        services: RunServices,
+        make_context: Callable[["AgentLoop"], Any],
+    ) -> None:
+        self.agent = agent
+        self.journal = journal
+        self.services = services
+        self.running_tools = running = RunningTools(journal)
+        self.toolset = Toolset(agent, journal, services)
+        self.questions = QuestionAsker(journal, services.vault, running)
+        self.child_runs = ChildRunCaller(journal, services.child_runs, running)
+        self.models = ModelCaller(agent, journal, services, self.toolset)
+        self.memory = RunMemory(agent, journal, services, self.toolset, self.models.prompts)
+        self.context = make_context(self)
+        self.tools = ToolExecutor(
+            journal, services, self.questions, self.toolset, running, self.context
+        )
+        self.tool_messages: list[Message] = []  # for the conversation's history
+        self.options = ModelCallOptions(
+            self._instructions,
+            True,
+            output_in(journal.recording.edition, agent.output),
+            dict(agent.settings),
+            agent.tags,
+            agent.needs,
+        )
+
+    def narrow(self, output: OutputSchema, *, tools: bool) -> None:
+        """Have Plan and Execute ask for this output, in place of the one the agent declares."""
+        output = output_in(self.journal.recording.edition, output)
+        self.options = replace(self.options, output=output, tools=tools)
+
+    async def ask(self, messages: Sequence[Message], options: ModelCallOptions) -> Any:
+        reply = await self.models.call(messages, options)
+        return await self.run_to_output([*messages, reply], options)
+
+    async def run_to_output(self, messages: Sequence[Message], options: ModelCallOptions) -> Any:
+        """Carry on from the model's last reply, through its tool calls, to a valid output."""
+        messages = list(messages)
+        reasks = 0
+        while True:
+            reply, next_options = messages[-1], options
+            if reply.calls:
+                messages += await self._run_tools(reply, options)
+            elif reply.role == "assistant" and options.output.is_picture:
+                if not reply.attachments:
+                    raise ModelError("the model gave no picture", code="empty")
+                return reply.attachments[0]
+            elif reply.role == "assistant":
+                try:
+                    return options.output.parse(reply.text)
+                except ValueError as error:
+                    fault = describe(error)
+                reasks += 1
+                if reasks > self.services.limits.reasks:
+                    raise ModelError(
+                        f"no valid output in {reasks} replies (Limits.reasks): {fault}",
+                        code="invalid_output",
+                    )
+                correction = f"{CORRECTION}{fault}. {options.output.reminder}"
+                messages.append(Message("user", correction))
+                next_options = replace(options, enforce_output=True)
+            messages.append(await self.models.call(messages, next_options))
+
+    async def turn(self, messages: Sequence[Message], options: ModelCallOptions) -> list[Message]:
+        reply = await self.models.call(messages, options)
+        return [reply, *(await self._run_tools(reply, options) if reply.calls else ())]
+
+    async def _run_tools(self, reply: Message, options: ModelCallOptions) -> list[Message]:
+        # Past the limit, no step would be left to read the results.
+        skip = self.models.step_limit_reached if options.tools else "no tool was offered"
+
+        async def run(request: ToolRequest) -> Message:
+            invocation = ToolInvocation(
+                request.name, request.arguments, None, request.id, skip=skip
+            )
+            call, entry = await self.tools.call(invocation)
+            result = entry.messages
+            self.models.prompts.recorded_at(call, result)
+            return result[0]
+
+        if len(reply.calls) == 1:
+            results = [await run(reply.calls[0])]
+        else:
+            results = await self.journal.parallel([run(request) for request in reply.calls])
+        self.tool_messages += [reply, *results] if options.tools else []
+        return results
+
+    async def _instructions(self) -> str:
+        if "instructions" not in self.agent.overridden:
+            return self.agent.docstring
+        await self.journal.commit_results()
+        more = self.agent.instructions(self.context)
+        more = await more if inspect.isawaitable(more) else more
+        return "\n\n".join(filter(None, [self.agent.docstring, more]))

@@ -1,0 +1,179 @@
+"""Journalled model calls: serve the recorded reply, or else build a request for the relay."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from ampere.bus.events import builtin
+from ampere.bus.events.messages import Message, ToolSchema
+from ampere.errors import LimitError, ModelError
+from ampere.journal.call_ids import phase_of
+from ampere.journal.compare import diff
+from ampere.journal.journal import Journal
+from ampere.propel.loop.call_log import RunCallLog
+from ampere.propel.loop.config import LoopConfig
+from ampere.propel.loop.toolset import Toolset
+from ampere.propel.services import RunServices
+from ampere.propel.sparks.spark import prompt_of
+from ampere.relay.catalogue import Needs
+from ampere.relay.model import Caller, ModelRequest
+from ampere.relay.output_schema import OutputSchema
+from ampere.relay.prompts import Prompt, Prompts, as_data
+from ampere.relay.router import Chain, RouteQuery, portable
+
+
+@dataclass(frozen=True, slots=True)
+class ModelCallOptions:
+    """What stays the same through one conversation with a model."""
+
+    instructions: Callable[[], Awaitable[str]]
+    tools: bool
+    output: OutputSchema
+    settings: Mapping[str, Any]
+    tags: Sequence[str]
+    needs: Needs | None
+    model: Chain = ()
+    enforce_output: bool = False
+
+
+class ModelCaller:
+    def __init__(
+        self, agent: LoopConfig, journal: Journal, services: RunServices, toolset: Toolset
+    ) -> None:
+        self.prompts = Prompts()
+        self._agent = agent
+        self._journal = journal
+        self._services = services
+        self._toolset = toolset
+        self._max_steps = agent.max_steps or services.limits.steps
+        self._recorded: dict[str, builtin.Setup] = {}
+        self._last_setup: tuple[object, builtin.Setup] | None = None
+
+    @property
+    def step_limit_reached(self) -> str | None:
+        """Why no further model call can be made, if none can."""
+        if self._journal.recording.steps < self._max_steps:
+            return None
+        return f"the run reached its limit of {self._max_steps} steps (max_steps)"
+
+    async def call(self, messages: Sequence[Message], options: ModelCallOptions) -> Message:
+        journal = self._journal
+        with journal.call() as call:
+            entry = journal.find(call, builtin.ModelCalled)
+            prompt = self.prompts.compose(call, messages)
+            if entry and journal.replaying:
+                await self._expect_same(prompt, options, entry.start.expect(builtin.ModelCalled))
+            if not (entry and entry.finished):
+                try:
+                    await self._call_relay(prompt, options)
+                finally:
+                    journal.recording.release_step(call)
+        entry = journal.recording.entries[call]
+        assert entry.end is not None
+        if isinstance(entry.end.event, builtin.ModelFailed):
+            raise ModelError(entry.end.event.error, code=entry.end.event.code or "model")
+        called = entry.start.expect(builtin.ModelCalled)
+        if called.digest == prompt.digest:  # they differ if edited code has reworded the prompt
+            prompt.setup_digest = called.setup_digest
+            self.prompts.build_on(prompt)
+        self.prompts.recorded_at(call, said := entry.messages)
+        return said[0]
+
+    async def _setup(
+        self,
+        call: str,
+        options: ModelCallOptions,
+        tools: tuple[ToolSchema, ...],
+        withheld: tuple[str, ...],
+        from_servers: str,
+    ) -> builtin.Setup:
+        with self._journal.inside(f"{call}.instructions"):
+            instructions = await options.instructions()
+        if (sparks := self._toolset.sparks) or from_servers:
+            parts = [instructions, *prompt_of(sparks, phase_of(call)), from_servers]
+            instructions = "\n\n".join(filter(None, parts))
+        made_of = options, instructions, tools, withheld, sparks
+        if self._last_setup is None or self._last_setup[0] != made_of:
+            settings = to_jsonable_python(portable(options.settings))
+            names = tuple(spark.name for spark in sparks)
+            setup = builtin.Setup(
+                instructions, tools, withheld, settings, options.output.schema, names
+            )
+            self._last_setup = made_of, setup
+        return self._last_setup[1]
+
+    async def _expect_same(
+        self, prompt: Prompt, options: ModelCallOptions, called: builtin.ModelCalled
+    ) -> None:
+        if called.setup_digest not in self._recorded:
+            self._recorded[called.setup_digest] = self._journal.recording.prompt(prompt.call)[0]
+        before = self._recorded[called.setup_digest]
+        tools = self._toolset.offer_again(before) if options.tools else ()
+        from_servers = self._toolset.instructions_again(before)
+        setup = await self._setup(prompt.call, options, tools, before.withheld, from_servers)
+        digests = prompt.digest, self.prompts.digest_setup(setup)
+        if digests == (called.digest, called.setup_digest):
+            return
+        recorded = as_data(*self._journal.recording.prompt(prompt.call, trimmed=False))
+        today = as_data(setup, prompt.messages)
+        part = next((part for part in recorded if recorded[part] != today[part]), "messages")
+        difference = diff(recorded[part], today[part])
+        self._journal.diverge(prompt.call, f"the model's {part} changed", difference)
+
+    async def _call_relay(self, prompt: Prompt, options: ModelCallOptions) -> None:
+        writer, call = self._journal.writer, prompt.call
+        tools, denials = await self._toolset.offer() if options.tools else ((), [])
+        # Which tools a spark names is decided by code, so a replay works that out afresh.
+        withheld = tuple(d.target for d in denials if d.permission or d.reason != "spark")
+        setup = await self._setup(call, options, tools, withheld, self._toolset.instructions(tools))
+        request = ModelRequest(
+            setup.instructions,
+            prompt.messages,
+            setup.tools,
+            options.output,
+            options.settings,
+            writer.recording.id,
+            self._agent.name,
+            self._step_for(call),
+            options.enforce_output,
+        )
+        base, setup_digest = self.prompts.base_of(call), self.prompts.digest_setup(setup)
+        unchanged = base is not None and base.setup_digest == setup_digest
+        intent = {
+            "step": request.step,
+            "base": prompt.base,
+            "kept": prompt.kept,
+            "added": self.prompts.added(prompt),
+            "setup": None if unchanged else setup,
+            "digest": prompt.digest,
+            "setup_digest": setup_digest,
+        }
+        caller = Caller(request.agent, request.run, writer.recording.askers, self._agent.priority)
+        log = RunCallLog(writer, call, intent, () if unchanged else denials)
+        await self._services.relay.complete(request, self._route_query(call, options), caller, log)
+
+    def _route_query(self, call: str, options: ModelCallOptions) -> RouteQuery:
+        sparks, fork = self._toolset.sparks, self._services.fork_model
+        return RouteQuery(
+            phase_of(call),
+            [spark.role for spark in sparks if spark.role],
+            [*options.tags, *(tag for spark in sparks for tag in spark.tags)],
+            options.needs,
+            fork or options.model,
+            "fork" if fork else "call",
+            options.model or self._agent.models,
+        )
+
+    def _step_for(self, call: str) -> int:
+        """A call that was interrupted is closed, and made again as the same step."""
+        recording = self._journal.recording
+        if entry := recording.entries.get(call):
+            called = entry.start.expect(builtin.ModelCalled)
+            if entry.end is None:
+                self._journal.writer.append(called.abandoned("the process stopped"), call)
+            return called.step
+        if reason := self.step_limit_reached:
+            raise LimitError(reason)
+        return recording.reserve_step(call)

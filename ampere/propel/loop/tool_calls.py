@@ -1,0 +1,240 @@
+"""Journalled tool calls: validate, gate, ask if need be, commit the intent, and only then act."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic import SecretStr
+
+from ampere.bus.events import builtin
+from ampere.bus.events.attachment import AttachmentMap, AttachmentSources
+from ampere.bus.events.builtin import PermissionDenied, ToolFinished
+from ampere.errors import LimitError, UsageError, describe
+from ampere.journal.compare import diff
+from ampere.journal.journal import Journal
+from ampere.journal.recording import Entry
+from ampere.plugins.permissions.gate import Denied
+from ampere.plugins.tools.tool import Tool
+from ampere.propel.loop.tool_runner import OutcomeUnknown, run_tool
+from ampere.propel.loop.toolset import Toolset
+from ampere.propel.people.fields import Option
+from ampere.propel.people.questions import QuestionAsker
+from ampere.propel.people.surfaces import Choice, Confirmation
+from ampere.propel.running_tools import RunningTools
+from ampere.propel.services import RunServices
+
+_IF_UNKNOWN = (
+    Option("retry", "It did not take effect: run it again"),
+    Option("supply", "It took effect: give its result", needs_text=True),
+    Option("fail", "Fail the run"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolInvocation:
+    """A call that a model or a hook wants made."""
+
+    name: str
+    arguments: str
+    tool: Tool | None = None  # found by name, unless it is a step
+    request: str | None = None
+    files: AttachmentMap | None = None
+    skip: str | None = None  # why it must not run
+
+
+class _NotRun(Exception):
+    def __init__(self, status: builtin.ToolStatus, why: str) -> None:
+        self.ending = ToolFinished(status=status, result=why)
+
+
+class ToolExecutor:
+    def __init__(
+        self,
+        journal: Journal,
+        services: RunServices,
+        questions: QuestionAsker,
+        toolset: Toolset,
+        running_tools: RunningTools,
+        context: object,
+    ) -> None:
+        self._toolset = toolset
+        self._journal = journal
+        self._services = services
+        self._questions = questions
+        self._running_tools = running_tools
+        self._context = context
+        self._started = journal.recording.started
+
+    async def call(self, invocation: ToolInvocation) -> tuple[str, Entry]:
+        """Returns the call's id, and its finished entry."""
+        journal = self._journal
+        with journal.call() as call:
+            entry = journal.find(call, builtin.ToolCalled)
+            if entry:
+                self._expect_same(call, entry.start.expect(builtin.ToolCalled), invocation)
+            if not (entry and entry.finished):
+                await self._finish(call, invocation, entry.dispatches if entry else 0)
+        entry = journal.recording.entries[call]
+        if result_of(entry).status == "unknown":
+            raise OutcomeUnknown(result_of(entry).result)
+        return call, entry
+
+    def _expect_same(
+        self, call: str, recorded: builtin.ToolCalled, invocation: ToolInvocation
+    ) -> None:
+        if recorded.name != invocation.name:
+            what = f"the record calls {recorded.name}, but the code calls {invocation.name}"
+            self._journal.diverge(call, what)
+        if recorded.arguments != self._journal.codec.keys.hide(invocation.arguments):
+            difference = diff(recorded.arguments, invocation.arguments)
+            self._journal.diverge(call, f"the arguments of {invocation.name} differ", difference)
+
+    async def _finish(self, call: str, invocation: ToolInvocation, dispatches: int) -> None:
+        writer = self._journal.writer
+        try:
+            ending = await self._attempt(call, invocation, dispatches)
+        except _NotRun as not_run:
+            self._append_start(call, invocation, held=True)
+            ending = not_run.ending
+        except Denied as denied:
+            self._append_start(call, invocation, held=True)
+            writer.append(denied.denial, call)
+            ending = ToolFinished(status="denied", result=str(denied))
+        try:
+            writer.append(ending, call)
+        except (LimitError, UsageError) as error:
+            why = f"{invocation.name} ran, but its result cannot be kept: {error}"
+            writer.append(ToolFinished(status="error", result=why), call)
+
+    async def _attempt(
+        self, call: str, invocation: ToolInvocation, dispatches: int
+    ) -> ToolFinished:
+        invocation = (
+            replace(invocation, skip=None) if dispatches else invocation
+        )  # too late to skip it
+        try:
+            tool = invocation.tool or (
+                None if invocation.skip else await self._toolset.find(invocation.name)
+            )
+        except Denied:
+            if ending := self._if_interrupted(call, invocation, None, dispatches):
+                return ending
+            raise
+        return self._if_interrupted(call, invocation, tool, dispatches) or await self._execute(
+            call, invocation, tool
+        )
+
+    def _if_interrupted(
+        self, call: str, invocation: ToolInvocation, tool: Tool | None, dispatches: int
+    ) -> ToolFinished | None:
+        """What a person says became of a tool that began and never ended; `None` to run it."""
+        question = f"{call}.unknown{dispatches}"
+        repeatable = tool is not None and tool.policy.repeatable
+        if not dispatches or (repeatable and question not in self._journal.recording.entries):
+            return None
+        title = f"Outcome unknown: {invocation.name} was interrupted"
+        answer = self._questions.ask_at(question, Choice(title, _IF_UNKNOWN, invocation.arguments))
+        if answer.value == "retry":
+            return None
+        if answer.value == "supply":
+            return ToolFinished(status="ok", result=answer.text, supplied=True)
+        why = f"{invocation.name} was interrupted and its outcome is unknown"
+        return ToolFinished(status="unknown", result=why)
+
+    async def _execute(
+        self, call: str, invocation: ToolInvocation, found: Tool | None
+    ) -> ToolFinished:
+        writer = self._journal.writer
+        tool, arguments = self._validate(invocation, found)
+        self._gate(tool, arguments)
+        self._approve(call, invocation, tool, arguments)
+        self._reveal_secrets(call, invocation, arguments)
+        if tool.context_parameter:
+            arguments[tool.context_parameter] = self._context
+        writer.check_running(call)
+        if not self._append_start(call, invocation, held=False):
+            writer.append(builtin.ToolDispatched(), call)
+        if not tool.policy.repeatable:
+            writer.unrepeatable.add(call)
+        try:
+            await writer.commit()
+            # The commit brought in every earlier revocation, from any process.
+            self._gate(tool, arguments)
+            self._running_tools.add(call, tool)
+            return await run_tool(tool, arguments, call, self._journal, self._services)
+        finally:
+            writer.unrepeatable.discard(call)
+
+    def _append_start(self, call: str, invocation: ToolInvocation, *, held: bool) -> bool:
+        if call in self._journal.recording.entries:
+            return False
+        intent = builtin.ToolCalled(
+            name=invocation.name,
+            arguments=invocation.arguments,
+            request=invocation.request,
+            held=held or None,
+        )
+        self._journal.writer.append(intent, call)
+        return True
+
+    def _validate(
+        self, invocation: ToolInvocation, tool: Tool | None
+    ) -> tuple[Tool, dict[str, Any]]:
+        if invocation.skip:
+            raise _NotRun("skipped", invocation.skip)
+        if tool is None:
+            raise _NotRun("error", f"there is no tool named {invocation.name}")
+        files = invocation.files
+        sources = AttachmentSources(lambda digest: files[digest].data) if files else None
+        try:
+            return tool, tool.validate(invocation.arguments, sources)
+        except Exception as error:
+            reason = describe(error).removeprefix("ValueError: ")
+            raise _NotRun("error", f"bad arguments for {invocation.name}: {reason}") from None
+
+    def _gate(self, tool: Tool, arguments: dict[str, Any]) -> None:
+        if denial := self._toolset.check(tool, arguments):
+            raise Denied(denial)
+
+    def _approve(
+        self, call: str, invocation: ToolInvocation, tool: Tool, arguments: dict[str, Any]
+    ) -> None:
+        question = f"{call}.approval"
+        try:
+            needed = tool.needs_approval(arguments)
+        except Exception as error:
+            denial = PermissionDenied(target=tool.name, reason="error", detail=describe(error))
+            raise Denied(denial) from None
+        # In a fork, a tool that writes was itself approved, with all that it does.
+        covered = (outer := self._running_tools.current) and not outer.tool.policy.read_only
+        unsafe_in_fork = self._started.fork and not (tool.policy.read_only or covered)
+        if not (needed or unsafe_in_fork or question in self._journal.recording.entries):
+            return
+        self._append_start(call, invocation, held=True)
+        title = (
+            f"Allow {'a fork of ' * self._started.fork}{self._started.agent} to run {tool.name}?"
+        )
+        shown = json.dumps(tool.as_json(arguments), ensure_ascii=False)
+        surface = Confirmation(title, shown, "warning")
+        if not (answer := self._questions.ask_at(question, surface, tool.policy.approval_timeout)):
+            why = (
+                "nobody approved it in time" if answer.status == "timed_out" else "a person said no"
+            )
+            raise _NotRun("denied", f"{tool.name} was not run: {why}. {answer.text}".strip())
+
+    def _reveal_secrets(
+        self, call: str, invocation: ToolInvocation, arguments: dict[str, Any]
+    ) -> None:
+        for name, value in arguments.items():
+            if isinstance(value, SecretStr):
+                self._append_start(call, invocation, held=True)
+                try:
+                    secret = self._questions.reveal(value.get_secret_value(), f"{call}.{name}")
+                except ValueError as error:
+                    raise _NotRun("error", f"{invocation.name} was not run: {error}") from None
+                arguments[name] = SecretStr(secret)
+
+
+def result_of(entry: Entry) -> ToolFinished:
+    assert entry.end is not None
+    return entry.end.expect(ToolFinished)

@@ -1,0 +1,1 @@
+"""Questions to people: their surfaces, their answers, and the secrets in those."""

@@ -1,0 +1,33 @@
+"""What the runtime provides to every run. A replay uses none of it but `deps` and `limits`."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from anyio import CapacityLimiter
+
+from ampere.limits import Limits
+from ampere.memory.recall import MemorySearch
+from ampere.plugins.mcp.servers import McpServers
+from ampere.plugins.permissions.grants import Grants
+from ampere.projections.projector import Projector
+from ampere.propel.child_runs import ChildRuns
+from ampere.propel.people.vault import Vault
+from ampere.relay.relay import Relay
+from ampere.relay.router import Chain
+
+_TOOL_THREADS = 256
+
+
+@dataclass(frozen=True)
+class RunServices:
+    limits: Limits
+    deps: Any
+    grants: Grants
+    projector: Projector
+    relay: Relay
+    memory: MemorySearch
+    child_runs: ChildRuns
+    fork_model: Chain = ()
+    servers: McpServers = field(default_factory=McpServers)
+    vault: Vault = field(default_factory=Vault)
+    threads: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(_TOOL_THREADS))

@@ -1,0 +1,1 @@
+"""Sparks, and the files that they are written in."""

@@ -1,0 +1,1 @@
+"""Caps on what model calls may consume, and the accounts that enforce them."""

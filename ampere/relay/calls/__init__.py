@@ -1,0 +1,1 @@
+"""One routed call: admission, retries, fallback, and the check that its reply is whole."""

@@ -1,0 +1,1 @@
+"""How a body reaches a provider: by plain HTTP, or through litellm."""

@@ -1,0 +1,1 @@
+"""Working on recorded runs: replay, fork, export and forget."""

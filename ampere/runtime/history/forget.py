@@ -1,0 +1,143 @@
+"""Erases one key. This is the only rewrite that a log ever sees."""
+
+import asyncio
+import secrets
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from ampere.bus.encoding.record import ATTACHMENT, CONTROL, RUN, Record
+from ampere.bus.events import builtin
+from ampere.bus.events.attachment import AttachmentMap
+from ampere.bus.events.base import Builtin
+from ampere.bus.storage.log import Log
+from ampere.errors import UsageError
+from ampere.journal.call_ids import derive_id
+from ampere.projections.spend import USES, totals
+from ampere.projections.timers import Timers, timers
+from ampere.runtime.engine import Engine
+from ampere.runtime.scheduling.timers import fired_stream
+
+_MOST_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Forgotten:
+    """How much was erased. Runs of `other_keys` were woken by it, and keep what they saw."""
+
+    runs: int
+    events: int
+    attachments: int
+    other_keys: Sequence[str]
+
+
+@dataclass
+class _ToErase:
+    records: dict[str, Record] = field(default_factory=dict)
+    runs: dict[str, str | None] = field(default_factory=dict)  # all that lose their trigger
+
+
+async def forget(engine: Engine, key: str) -> Forgotten:
+    """Each step can be repeated, so forgetting again completes an attempt that was cut short."""
+    if not key:
+        raise UsageError("a key cannot be empty")
+    erased: list[Record] = []
+    other_keys: set[str] = set()
+    # A run that begins meanwhile may recall the old text, so look again afterwards.
+    for round_ in range(_MOST_ROUNDS):
+        found = await _stop_runs(engine, key)
+        records = [record for record in found.records.values() if record.payload is not None]
+        if round_ and not records:
+            break
+        other_keys.update(other for other in found.runs.values() if other and other != key)
+        records += await asyncio.to_thread(_attachments_only_of, engine.bus.log, found.records)
+        await _erase(engine, key, records)
+        erased += records
+    await asyncio.to_thread(engine.bus.log.scrub)
+    return Forgotten(**_counts(erased), other_keys=sorted(other_keys))
+
+
+async def _stop_runs(engine: Engine, key: str) -> _ToErase:
+    log = engine.bus.log
+
+    def unfinished(found: _ToErase) -> list[str]:
+        ends = (log.last(RUN + run) for run in found.runs)
+        return [end.run or "" for end in ends if end and not end.is_a(builtin.RunEnded)]
+
+    while True:
+        found = await asyncio.to_thread(_find, log, key)
+        if not (running := await asyncio.to_thread(unfinished, found)):
+            return found
+        for run_id in reversed(running):  # the last first, so that none takes its turn
+            if run := await engine.waiter.find(run_id):
+                await engine.cancel(run, "a key was forgotten")
+
+
+async def _erase(engine: Engine, key: str, records: list[Record]) -> None:
+    async def live_timers() -> dict[str, str]:
+        return {
+            r["set_by"]: r["name"] for r in await engine.projector.rows(Timers, timers.select())
+        }
+
+    bus, spend = engine.bus, totals([record for record in records if record.is_a(USES)])
+    note = builtin.KeyForgotten(digest=derive_id(key), spend=spend, **_counts(records))
+    mark = bus.codec.to_record(
+        note, f"forgotten:{secrets.token_hex(10)}", 1, bus.now(), AttachmentMap()
+    )
+    async with engine.timers.ticking:
+        before, position = await live_timers(), await asyncio.to_thread(bus.log.head)
+        await asyncio.to_thread(bus.log.erase, records, key, mark)
+        await engine.projector.wipe()
+        for set_by, name in (await live_timers()).items():
+            setting = await asyncio.to_thread(bus.log.get, set_by)
+            if set_by not in before and setting and setting.position <= position:
+                await engine.timers.cancel(name)  # what had cancelled it is erased
+    await bus.refresh()
+
+
+def _counts(records: Sequence[Record]) -> dict[str, int]:
+    files = sum(record.is_a(builtin.AttachmentStored) for record in records)
+    runs = sum(record.is_a(builtin.RunStarted) for record in records)
+    return {"runs": runs, "events": len(records) - files, "attachments": files}
+
+
+def _find(log: Log, key: str) -> _ToErase:
+    found = _ToErase()
+
+    def include(records: Iterable[Record]) -> None:
+        for record in records:
+            found.records[record.id] = record
+            if record.is_a(builtin.TimerSet):
+                include(log.stream(fired_stream(record.id)))
+
+    include(record for record in log.containing("key", key) if record.key == key)
+    for first in [record for record in found.records.values() if record.is_a(builtin.RunStarted)]:
+        found.runs[first.run or ""] = key
+        include(_origins(log, first))
+    after, types = 0, log.codec.registry.names(builtin.RunStarted, builtin.KnowledgeEmbedded)
+    while page := log.read(after, None, types):
+        after = page[-1].position
+        for record in (record for record in page if record.cause in found.records):
+            if record.run is None:
+                include([record])
+                continue
+            found.runs[record.run] = record.key
+            if record.key is None:  # it is nobody else's, and holds the words of its trigger
+                include([*log.stream(RUN + record.run), *log.stream(CONTROL + record.run)])
+    return found
+
+
+def _origins(log: Log, first: Record) -> list[Record]:
+    """A run's trigger, and the timer that published it. Ampere's own events are not the key's."""
+    trigger = log.get(first.cause or "")
+    if trigger is None or (trigger.is_a(Builtin) and not trigger.is_a(builtin.TextOutput)):
+        return []
+    timer = log.get(trigger.cause) if trigger.cause and trigger.run is None else None
+    return [trigger, timer] if timer else [trigger]
+
+
+def _attachments_only_of(log: Log, erasing: dict[str, Record]) -> list[Record]:
+    digests = {digest for record in erasing.values() for digest in record.attachments}
+    for record in log.containing("sha256") if digests else ():
+        if record.id not in erasing:
+            digests.difference_update(record.attachments)
+    return [r for digest in digests for r in log.stream(ATTACHMENT + digest) if r.payload]

@@ -1,0 +1,84 @@
+"""Starts a run that shares the beginning of another."""
+
+import asyncio
+import secrets
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from ampere.bus.events import builtin
+from ampere.bus.events.base import Builtin, Event
+from ampere.bus.events.messages import Message, Usage
+from ampere.errors import UsageError
+from ampere.journal.call_ids import PHASES, derive_id
+from ampere.journal.recording import EFFECTS, Recording
+from ampere.journal.writer import RunWriter
+from ampere.propel.phases import as_text
+from ampere.propel.spec import AgentSpec
+from ampere.relay.model import Models, checked_chain
+from ampere.relay.router import Chain, no_model
+from ampere.runtime.engine import Engine
+from ampere.runtime.scheduling.execution import commit
+from ampere.runtime.scheduling.scheduler import fork_lock
+
+KEEP: Any = object()
+
+
+async def fork(
+    engine: Engine, run_id: str, at: str | None, model: Models | None, result: Any
+) -> str:
+    """Returns the id of the new run, which this process executes."""
+    parent = await engine.recording(run_id)
+    return await asyncio.shield(_start(engine, parent, at, checked_chain(model), result))
+
+
+async def _start(
+    engine: Engine, parent: Recording, at: str | None, model: Chain, result: Any
+) -> str:
+    parent.check_whole()
+    consumer = engine.consumer(parent.started.agent or "")
+    spec = consumer.spec
+    if spec.needs_model and not (model or engine.services.relay.has_models):
+        raise no_model(spec.name)
+    at = _fork_point(parent, at)
+    names = tuple(name for name in model if isinstance(name, str))
+    origin = builtin.Origin(parent.id, at, len(parent.own), names)
+    run, key = derive_id(parent.id, secrets.token_hex()), parent.started.key
+    name, shared = spec.name, parent.before(at)
+    writer = RunWriter.start(
+        engine.bus, run, name, parent.trigger, key, origin, shared, parent.edition
+    )
+    if result is not KEEP:
+        start = parent.entries[at].start.event if at in parent.entries else None
+        for event in _replacement(start, at, result, spec):
+            writer.append(event, at)
+    engine.bus.log.locks.acquire(fork_lock(run))
+    await commit(writer)
+    consumer.scheduler.admit_fork(writer, model)
+    return run
+
+
+def _fork_point(parent: Recording, at: str | None) -> str:
+    inner = parent.calls_inside(parent.entries)
+    calls = [call for call in parent.entries if "." in call and call not in inner]
+    effects = [call for call in calls if parent.entries[call].start.is_a(EFFECTS)]
+    if at is None:
+        return effects[0] if effects else "perceive"
+    stalls = [(r.data or {}).get("diverged_at") for r in parent.own if r.is_a(builtin.RunWaiting)]
+    if at in calls or at in stalls or at in parent.entries.keys() & PHASES:
+        return at
+    shown = ", ".join(effects[:12]) + ", …" * (len(effects) > 12)
+    raise UsageError(f"run {parent.id} cannot be forked at {at!r}; name a phase or a call: {shown}")
+
+
+def _replacement(start: object, at: str, result: Any, spec: AgentSpec) -> list[Builtin]:
+    if isinstance(start, builtin.ToolCalled):
+        ending = builtin.ToolFinished(status="ok", result=to_jsonable_python(result), supplied=True)
+        return [start.model_copy(update={"held": True}), ending]
+    if isinstance(start, builtin.ModelCalled):
+        text = spec.output.dump(result) if isinstance(result, Event) else as_text(result)
+        reply = builtin.ModelReplied(
+            message=Message("assistant", text), usage=Usage(), finish="stop"
+        )
+        return [start.model_copy(update={"model": builtin.SUPPLIED, "route": "fork"}), reply]
+    raise UsageError(f"only a model's or a tool's result can be replaced, and {at} is neither")

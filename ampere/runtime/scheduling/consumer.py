@@ -1,0 +1,179 @@
+"""Reads the log for one agent, and hands its triggers and its runs' events to its scheduler.
+
+A checkpoint on the log says how far it has read. A lock says which process serves the agent.
+"""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+import sqlalchemy as sa
+
+from ampere.bus.bus import Bus
+from ampere.bus.encoding.record import CONTROL, RUN, Record
+from ampere.bus.events import builtin
+from ampere.bus.events.base import BUILTIN_PREFIX, Builtin
+from ampere.errors import ConflictError
+from ampere.journal.call_ids import run_id_for
+from ampere.projections.projector import Projector
+from ampere.projections.runs import UNFINISHED, Runs, runs
+from ampere.runtime.scheduling.scheduler import RunScheduler, fork_lock
+
+# A restart reads at most this many events again.
+_CHECKPOINT_EVERY = 1000
+
+
+def agent_lock(name: str) -> str:
+    """Also the name of the stream that holds the agent's checkpoints."""
+    return f"agent:{name}"
+
+
+class AgentConsumer:
+    def __init__(self, scheduler: RunScheduler, bus: Bus, projector: Projector) -> None:
+        self.scheduler = scheduler
+        self.spec = scheduler.spec
+        self.name = self.spec.name
+        self.serving = False
+        self.checkpoint = 0
+        self._bus = bus
+        self._projector = projector
+        self._stream = agent_lock(self.name)
+        self._backlog: list[Record] | None = None
+        self._admitted = False
+        self._others_forks: set[str] = set()
+        run_events = (builtin.RunStarted, builtin.RunWaiting, builtin.RunEnded, builtin.Control)
+        bus.listen((*self.spec.triggers, *run_events), self._on_record)
+
+    async def load_checkpoint(self) -> None:
+        """Load the checkpoint. An agent that is new starts at the end of the log."""
+        if await asyncio.to_thread(self._bus.log.last, self._stream) is None:
+            here = builtin.AgentAdvanced(position=self._bus.position)
+            with suppress(ConflictError):
+                await self._bus.append(self._stream, 1, here, agent=self.name)
+        last = await asyncio.to_thread(self._bus.log.last, self._stream)
+        assert last is not None
+        self.checkpoint = last.expect(builtin.AgentAdvanced).position
+
+    async def try_to_serve(self) -> None:
+        """Take the agent over if no other process has it."""
+        if self.serving or not self._lock_agent():
+            return
+        try:
+            await self.load_checkpoint()
+            await self._bus.refresh()
+            self._backlog, through = [], self._bus.position
+            unfinished, missed = await self._find_work(through)
+        except BaseException:
+            self._backlog = None
+            self._bus.log.locks.release(agent_lock(self.name))
+            raise
+        backlog, self._backlog, self.serving = self._backlog, None, True
+        for row in unfinished:
+            self._recover(row)
+        for record in (*missed, *backlog):
+            self._on_record(record)
+
+    def _lock_agent(self) -> bool:
+        return self._bus.log.locks.acquire(agent_lock(self.name))
+
+    async def _find_work(self, through: int) -> tuple[list[Any], list[Record]]:
+        mine = runs.c.status.in_(UNFINISHED) & (runs.c.agent == self.name)
+        columns = runs.c["id", "key", "fork_of", "status", "waits_for"]
+        query = sa.select(*columns).where(mine).order_by(runs.c.position)
+        unfinished = await self._projector.read(lambda db: list(db.execute(query)), Runs)
+        types = self._bus.codec.registry.names(*self.spec.triggers)
+        triggers = [
+            r async for r in self._bus.read(self.checkpoint, through, types) if self._is_trigger(r)
+        ]
+
+        def without_runs() -> list[Record]:
+            stream, missed = self._bus.log.stream, []
+            for trigger in triggers:
+                if not stream(RUN + (run := run_id_for(self.name, trigger.id)), last=1):
+                    missed += [trigger, *stream(CONTROL + run)]  # its asker may have given up
+            return missed
+
+        return unfinished, await asyncio.to_thread(without_runs)
+
+    def _recover(self, row: Any) -> None:
+        queue = self.scheduler.queue_of(row.key, fork=bool(row.fork_of))
+        # Code that diverged may have been fixed, and a queued run may now be first.
+        is_ready = row.status == "running" or row.waits_for == "code"
+        is_ready |= row.waits_for == "turn" and self.scheduler.is_first(row.id, queue)
+        if not row.fork_of or (
+            is_ready and row.id not in self.scheduler.forks and self._adopt(row.id)
+        ):
+            self.scheduler.enqueue(row.id, queue, is_ready=is_ready)
+
+    def _adopt(self, fork: str) -> bool:
+        """A fork belongs to the process that made it, with its code, while that one lives."""
+        if (
+            fork not in self.scheduler.forks
+            and self.serving
+            and self._bus.log.locks.acquire(fork_lock(fork))
+        ):
+            self.scheduler.forks[fork] = ()
+        if fork in self.scheduler.forks:
+            self._others_forks.discard(fork)
+            return True
+        self._others_forks.add(fork)
+        return False
+
+    def adopt_orphans(self) -> None:
+        """Carry on the forks that were running when their processes left."""
+        for fork in list(self._others_forks):
+            if fork in self.scheduler.forks:
+                self._others_forks.discard(fork)
+            elif self._adopt(fork):
+                self.scheduler.wake(fork, None)
+
+    def _is_trigger(self, record: Record) -> bool:
+        triggers = self.spec.triggers
+        # Only a run that was refused for its depth is this deep. Its failure must wake no other.
+        too_deep = record.depth > self._bus.codec.limits.causal_depth
+        if record.fork or too_deep or record.payload is None or not record.is_a(triggers):
+            return False
+        if record.to:
+            return record.to == self.name
+        if self.spec.declines(lambda: record.event):
+            return False
+        if not record.type.startswith(BUILTIN_PREFIX):
+            return True
+        # Ampere's own events wake only an agent that names them, and never from its own runs.
+        named = tuple(kind for kind in triggers if issubclass(kind, Builtin))
+        return record.is_a(named) and record.agent != self.name
+
+    def _on_record(self, record: Record) -> None:
+        if self._backlog is not None:
+            self._backlog.append(record)
+            return
+        if record.agent == self.name and (run := record.run):
+            self._on_run_event(run, record)
+        if self.serving and self._is_trigger(record):
+            self._admitted = True
+            self.scheduler.admit(record)
+
+    def _on_run_event(self, run: str, record: Record) -> None:
+        queue = self.scheduler.queue_of(record.key, fork=record.fork)
+        if record.fork and record.is_a((builtin.RunWaiting, builtin.RunEnded)):
+            self._others_forks.discard(run)
+        if record.is_a(builtin.RunStarted):
+            self.scheduler.unclaimed.pop(run, None)
+            self._others_forks.update([run] * record.fork)
+        elif record.is_a(builtin.RunEnded):
+            self.scheduler.on_ended(run, queue)
+        elif record.is_a(builtin.Control) and (self._adopt(run) if record.fork else self.serving):
+            if isinstance(record.event, builtin.CancelRequested):
+                self.scheduler.cancel(run, queue, record.event.reason)
+            else:
+                self.scheduler.wake(run, queue)
+
+    async def save_checkpoint(self, *, closing: bool = False) -> None:
+        """Record the position up to which every trigger has its run."""
+        unclaimed = (trigger.position - 1 for trigger in self.scheduler.unclaimed.values())
+        position = min((*unclaimed, self._bus.delivered_through))
+        least = 1 if closing and self._admitted else _CHECKPOINT_EVERY
+        if self.serving and position - self.checkpoint >= least:
+            advanced = builtin.AgentAdvanced(position=position)
+            await self._bus.append_next(self._stream, advanced, agent=self.name)
+            self.checkpoint = position

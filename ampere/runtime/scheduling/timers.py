@@ -1,0 +1,123 @@
+"""Fires timers and times questions out. Any number of processes may try; one append wins."""
+
+import asyncio
+import math
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic_core import to_json
+
+from ampere.bus.bus import Bus, checked_id
+from ampere.bus.encoding.record import Record
+from ampere.bus.events import builtin
+from ampere.bus.events.attachment import AttachmentMap
+from ampere.bus.events.base import Event
+from ampere.bus.timers import next_due, timer
+from ampere.errors import ConflictError
+from ampere.journal.call_ids import derive_id
+from ampere.projections.projector import Projector
+from ampere.projections.questions import Questions, is_open, questions
+from ampere.projections.timers import Timers, timers
+from ampere.runtime.scheduling.controls import Controls
+
+_BATCH = 100
+
+Span = float | timedelta | None
+
+
+def fired_stream(set_by: str) -> str:
+    return f"fired:{derive_id(set_by)}"
+
+
+class TimerService:
+    def __init__(self, bus: Bus, projector: Projector, controls: Controls) -> None:
+        self._bus = bus
+        self._projector = projector
+        self._controls = controls
+        self._next_due = -math.inf  # nothing falls due before this
+        self.ticking = asyncio.Lock()
+        bus.listen((builtin.TimerSet, builtin.TimerFired, builtin.QuestionAsked), self._on_record)
+
+    async def schedule(self, event: Event, after: Span, every: Span, name: str | None) -> str:
+        planned = timer(self._bus.codec, event, self._bus.now(), after, every, checked_id(name))
+        await self._bus.append_next(f"timer:{derive_id(planned.name)}", planned)
+        return planned.name
+
+    async def unschedule(self, name: str) -> None:
+        async with self.ticking:
+            await self.cancel(name)
+
+    async def cancel(self, name: str) -> None:
+        await self._bus.append_next(f"timer:{derive_id(name)}", builtin.TimerCancelled(name=name))
+
+    @property
+    def seconds_to_next(self) -> float:
+        return self._next_due - self._bus.now().timestamp()
+
+    async def tick(self) -> None:
+        async with self.ticking:
+            if self.seconds_to_next > 0:
+                return
+            self._next_due = math.inf
+            try:
+                await self._act_on_due()
+            except BaseException:
+                self._next_due = -math.inf
+                raise
+
+    async def _act_on_due(self) -> None:
+        now = self._bus.now()
+
+        def read(db: sa.Connection) -> tuple[list[Any], list[Any]]:
+            timed = questions.select().where(is_open, questions.c.deadline.is_not(None))
+            return (
+                list(db.execute(timers.select().order_by(timers.c.due).limit(_BATCH))),
+                list(db.execute(timed.order_by(questions.c.deadline).limit(_BATCH))),
+            )
+
+        upcoming, asked = await self._projector.read(read, Timers, Questions)
+        # What is acted on counts too, so the next tick looks beyond this batch.
+        self._expect(*(row.due for row in upcoming), *(row.deadline for row in asked))
+        await asyncio.gather(
+            *(self._fire(row, now) for row in upcoming if row.due <= now.timestamp()),
+            *(
+                self._controls.send(row.run, row.call, builtin.QuestionTimedOut())
+                for row in asked
+                if row.deadline <= now.timestamp()
+            ),
+        )
+
+    async def _fire(self, row: Any, now: datetime) -> None:
+        codec, planned = self._bus.codec, await self._timer_set_by(row.set_by)
+        if planned is None:
+            await self.cancel(row.name)
+            return
+        due = next_due(datetime.fromtimestamp(row.due, UTC), planned.every, now)
+        stream, seq = fired_stream(row.set_by), 2 * row.fired + 1
+        fired = builtin.TimerFired(name=planned.name, next_due=due)
+        # The event goes out as data, since this process need not know its class.
+        event = Record(
+            stream, seq + 1, planned.type, planned.version, now, to_json(planned.data), codec
+        )
+        event.cause, event.key = row.set_by, row.key
+        with suppress(ConflictError):
+            mark = codec.to_record(fired, stream, seq, now, AttachmentMap(), cause=row.set_by)
+            await self._bus.commit([mark, event])
+
+    async def _timer_set_by(self, event_id: str) -> builtin.TimerSet | None:
+        record = await asyncio.to_thread(self._bus.log.get, event_id)
+        return record.expect(builtin.TimerSet) if record and record.payload else None
+
+    def _on_record(self, record: Record) -> None:
+        match record.event:
+            case (
+                builtin.TimerSet(due=datetime() as due)
+                | builtin.TimerFired(next_due=datetime() as due)
+                | builtin.QuestionAsked(deadline=datetime() as due)
+            ):
+                self._expect(due.timestamp())
+
+    def _expect(self, *moments: float) -> None:
+        self._next_due = min((self._next_due, *moments))

@@ -1,0 +1,65 @@
+"""Whatever a person can do about runs: start, answer, permit, fork and cancel them."""
+
+from typing import Any
+
+from pydantic_core import to_json
+
+from ampere.errors import UsageError, describe
+from ampere.journal.call_ids import run_id_for
+from ampere.runtime.history.fork import KEEP
+from ampere.runtime.history.fork import fork as start_fork
+from ampere.ui.api.overview import trigger_types
+from ampere.ui.api.site import Site
+
+
+async def publish(site: Site, type: str, data: dict[str, Any], id: str | None = None) -> object:
+    known = trigger_types(site)
+    if type not in known:
+        these = f"only {', '.join(known)} do" if known else "serve the log with its APP"
+        raise UsageError(f"{type} wakes no agent here; {these}")
+    try:
+        event = known[type].model_validate_json(to_json(data))
+    except Exception as error:  # its validators may raise anything
+        raise UsageError(f"that is not a valid {type}: {describe(error)}") from None
+    record = await site.runtime.publish(event, id=id)
+    woken = [n for n, p in site.engine.consumers.items() if isinstance(event, p.spec.triggers)]
+    runs = [run_id_for(agent, record.id) for agent in woken]
+    return {"id": record.id, "position": record.position, "runs": runs}
+
+
+async def fork(
+    site: Site, run: str, at: str | None = None, model: str | None = None, result: Any = KEEP
+) -> object:
+    return {"id": await start_fork(site.engine, run, at, model, result)}
+
+
+async def cancel(site: Site, run: str, reason: str = "cancelled by a person") -> object:
+    closed = await site.runtime.cancel(run, reason)
+    return {"id": closed.id, "status": closed.status}
+
+
+async def inbox(site: Site, run: str | None = None) -> object:
+    position = site.engine.bus.position
+    waiting = await site.runtime.inbox() if run is None else (await site.runtime.get(run)).questions
+    return {"questions": waiting, "position": position}
+
+
+async def answer(site: Site, question: str, value: Any, text: str = "") -> object:
+    await site.runtime.answer(question, value, text)
+    return {}
+
+
+async def dismiss(site: Site, question: str, text: str = "") -> object:
+    await site.runtime.dismiss(question, text)
+    return {}
+
+
+async def grants(site: Site) -> object:
+    await site.engine.bus.refresh()
+    rows = sorted(site.engine.services.grants)
+    return {"grants": [{"subject": s, "permission": p, "granted": held} for s, p, held in rows]}
+
+
+async def set_grant(site: Site, subject: str, permission: str, granted: bool) -> object:
+    await (site.runtime.grant if granted else site.runtime.revoke)(subject, permission)
+    return {}
