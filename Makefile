@@ -20,7 +20,7 @@ test-samples: compiled
 
 # It calls each provider whose key is set, and spends at most $1 in all.
 test-live: $(VENV)/.dev
-	$(BIN)/pytest --live tests/wire/test_contract.py
+	$(BIN)/pytest --live tests/relay/providers/test_contract.py
 
 # The tests start hundreds of processes, and Python may have been told to save no bytecode.
 compiled: $(VENV)/.dev

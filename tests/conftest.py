@@ -7,9 +7,9 @@ import pytest
 from hypothesis import settings
 
 from ampere.bus.storage.location import Location
-from tests import browser, downloads, postgres
-from tests.provider import Provider
-from tests.shop import PYTHONPATH
+from tests.support import browser, downloads, postgres
+from tests.support.provider import Provider
+from tests.support.shop import PYTHONPATH
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -36,7 +36,7 @@ def strays(request):
     # A worker has been started with the guard in place.
     guard = sys.modules.get("sitecustomize")
     if not hasattr(guard, "strays"):
-        guard = importlib.import_module("tests.guard.sitecustomize")
+        guard = importlib.import_module("tests.support.guard.sitecustomize")
     yield guard.strays
     tried, guard.strays[:] = guard.strays[:], []
     assert tried == []

@@ -15,8 +15,8 @@ from ampere.arcs import Arc, Probe
 from ampere.config import Config
 from ampere.plugins import Manifest
 from ampere.ui.api import ROUTES
-from tests.provider import calls
-from tests.shop import ROOT, ampere
+from tests.support.provider import calls
+from tests.support.shop import ROOT, ampere
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("concepts/*.md")])
 CONCEPTS = [page for page in ROOT.glob("concepts/*.md") if page.stem != "index"]

@@ -18,7 +18,7 @@ from tests.amplifier.helpers import GOOD, saying, thoughts
 from tests.formats.program import AGENTS, MODEL, Settled
 from tests.formats.signatures import signatures
 from tests.meditator.helpers import lived, mind
-from tests.shop import ROOT, ampere
+from tests.support.shop import ROOT, ampere
 
 LOGS = ROOT / "tests/formats"
 PACKAGES = ("ampere", "ampere_amplifier", "ampere_gamebrain", "ampere_meditator")

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.shop import ROOT
+from tests.support.shop import ROOT
 
 PUBLIC = {
     "ampere": """Agent AmpereError Attachment Context DivergenceError Event Lesson LimitError Limits

@@ -15,7 +15,7 @@ from tests.amplifier.helpers import (
     saying,
     thoughts,
 )
-from tests.shop import ampere
+from tests.support.shop import ampere
 
 LESSON = "The moon pulls the sea into two bulges, and the coast turns through both in a day."
 

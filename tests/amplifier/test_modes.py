@@ -19,8 +19,8 @@ from tests.amplifier.helpers import (
     prompt_of,
     saying,
 )
-from tests.loopback import QuietHandler, Server
-from tests.shop import ampere, start
+from tests.support.loopback import QuietHandler, Server
+from tests.support.shop import ampere, start
 
 
 def article(*paragraphs):

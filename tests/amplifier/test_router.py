@@ -17,7 +17,7 @@ from tests.amplifier.helpers import (
     saying,
     thoughts,
 )
-from tests.shop import ampere, until
+from tests.support.shop import ampere, until
 
 EASY = "Why do glaciers move?"
 HARD = "What is this? And that? And the other? " + "word " * 200 + "``` then"

@@ -24,8 +24,8 @@ from tests.amplifier.helpers import (
     saying,
     thoughts,
 )
-from tests.provider import Provider, Status
-from tests.shop import PYTHONPATH, ampere, needs_embedded, start, stored_bytes
+from tests.support.provider import Provider, Status
+from tests.support.shop import PYTHONPATH, ampere, needs_embedded, start, stored_bytes
 
 
 def files_in(folder):

@@ -2,8 +2,8 @@ import pytest
 from playwright.async_api import expect
 
 from tests.amplifier.helpers import LOOPBACK, NONSENSE, PROSE, opened, saying, thoughts
-from tests.browser import client_of
-from tests.shop import start
+from tests.support.browser import client_of
+from tests.support.shop import start
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 

@@ -17,8 +17,8 @@ from tests.amplifier import helpers as amplifier
 from tests.formats.program import AGENTS, MODEL, TEAM, Complained, Pondered, Reviewed
 from tests.gamebrain import helpers as game
 from tests.meditator import helpers as mind
-from tests.provider import Provider, Status
-from tests.shop import ampere, until
+from tests.support.provider import Provider, Status
+from tests.support.shop import ampere, until
 
 DB = "ampere.db"
 

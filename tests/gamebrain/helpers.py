@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager, contextmanager
 
 from ampere.testing import ScriptedModel
 from ampere_gamebrain import GameBrain
-from tests.browser import client_of
-from tests.shop import start
+from tests.support.browser import client_of
+from tests.support.shop import start
 
 HURRY = [
     {"id": "hurry:none", "action": "Wait"},

@@ -7,7 +7,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from tests.gamebrain.helpers import chosen, engine, hurry, view
-from tests.shop import ROOT
+from tests.support.shop import ROOT
 
 SAVE = {"id": "save", "intent": "Save.", "metric": "energy_reserves", "comparator": "hold"}
 

@@ -7,7 +7,7 @@ import pytest
 from ampere import LimitError, UsageError
 from ampere_gamebrain import GameBrain
 from tests.gamebrain.helpers import engine, hurry, model, over_http_1_0, says, view
-from tests.shop import ROOT
+from tests.support.shop import ROOT
 
 SAMPLES = sorted((ROOT.parent / "shared/samples/worldviews").glob("*.json"))
 NATIVE = {"base_hurry": "hurry:none", "base_prod": "unit:0", "faction_se": "se:none"}

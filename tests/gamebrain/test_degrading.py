@@ -11,10 +11,10 @@ from ampere import ModelError
 from ampere.config import Budget, Config
 from ampere.testing import ScriptedModel
 from ampere_gamebrain import GameBrain
-from tests.browser import client_of
 from tests.gamebrain.helpers import chosen, engine, model, says, send_raw, serving, view
-from tests.provider import Pieces, Status
-from tests.shop import ampere, needs_embedded, until
+from tests.support.browser import client_of
+from tests.support.provider import Pieces, Status
+from tests.support.shop import ampere, needs_embedded, until
 
 
 def hanging():

@@ -19,8 +19,8 @@ import pytest
 from ampere import AmpereError, UsageError
 from ampere_gamebrain import GameBrain
 from ampere_gamebrain.freeciv import Save, Setup, estimate, find_server, play_game
-from tests.loopback import QuietHandler, Server
-from tests.shop import ampere, start
+from tests.support.loopback import QuietHandler, Server
+from tests.support.shop import ampere, start
 
 SEED = 102
 

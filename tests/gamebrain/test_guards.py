@@ -6,7 +6,7 @@ import pytest
 
 from ampere.testing import ScriptedModel
 from tests.gamebrain.helpers import engine, hurry, model, says, view
-from tests.shop import stored_bytes
+from tests.support.shop import stored_bytes
 
 POLICIES = """
 engine = "thinker"

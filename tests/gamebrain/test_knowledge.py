@@ -8,7 +8,7 @@ import pytest
 from ampere import Lesson, UsageError
 from ampere_gamebrain import GameBrain
 from tests.gamebrain.helpers import ALPHAX, engine, view
-from tests.shop import ampere
+from tests.support.shop import ampere
 
 DOCTRINE = """
 engine = "smac"

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.gamebrain.helpers import engine, hurry, model, says, view
-from tests.shop import until
+from tests.support.shop import until
 
 RICH = {"metric": "energy_reserves", "comparator": "at_least", "target": 50}
 GRANARY = {"surface_id": "base.production", "action_id": "facility:3"}

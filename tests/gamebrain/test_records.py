@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.gamebrain.helpers import ALPHAX, engine, hurry, model, says, serving, view
-from tests.shop import ampere
+from tests.support.shop import ampere
 
 
 def gamebrain(folder, *arguments, **options):

@@ -9,7 +9,7 @@ import pytest
 from ampere import UsageError
 from ampere_gamebrain import GameBrain
 from tests.gamebrain.helpers import engine, hurry, model, says, view
-from tests.shop import ROOT, ampere
+from tests.support.shop import ROOT, ampere
 
 FILE = """
 [brain]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ampere.testing import ScriptedModel
 from ampere_meditator import Meditator
-from tests.shop import until
+from tests.support.shop import until
 
 SILENT = json.dumps({"gist": "", "salience": 0})
 

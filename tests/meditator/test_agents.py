@@ -17,8 +17,8 @@ from tests.meditator.helpers import (
     wordy,
     written,
 )
-from tests.provider import Pieces, calls
-from tests.shop import needs_sandbox, start, until
+from tests.support.provider import Pieces, calls
+from tests.support.shop import needs_sandbox, start, until
 
 FILES = "<m-read-file/><m-write-file/><m-edit/>"
 TERMINAL = ["native_action:terminal"]

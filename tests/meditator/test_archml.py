@@ -18,7 +18,7 @@ from tests.meditator.helpers import (
     wordy,
     written,
 )
-from tests.shop import ROOT, ampere, until
+from tests.support.shop import ROOT, ampere, until
 
 SAMPLES = sorted((ROOT.parent / "shared/samples/archml").glob("*.archml"))
 EXAMPLES = sorted(ROOT.glob("examples/ampere_meditator/minds/*.archml"))

@@ -26,8 +26,8 @@ from tests.meditator.helpers import (
     thinking,
     wordy,
 )
-from tests.provider import Pieces
-from tests.shop import ampere, start
+from tests.support.provider import Pieces
+from tests.support.shop import ampere, start
 
 SMALL = '<m-memory tailLength="300" recentLength="200" blockMin="100"/>'
 OLD_MEMORY = """# An older mind

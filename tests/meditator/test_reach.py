@@ -10,7 +10,6 @@ from ampere import AmpereError, ModelError, Runtime
 from ampere.config import Config, ModelInfo
 from ampere.testing import ToolCall
 from ampere_meditator import Meditator
-from tests.loopback import QuietHandler, Server
 from tests.meditator.helpers import (
     awake,
     bursts,
@@ -23,8 +22,9 @@ from tests.meditator.helpers import (
     wordy,
     written,
 )
-from tests.provider import USAGE, Pieces, Status
-from tests.shop import ampere, needs_sandbox, until
+from tests.support.loopback import QuietHandler, Server
+from tests.support.provider import USAGE, Pieces, Status
+from tests.support.shop import ampere, needs_sandbox, until
 
 FEED = """<?xml version="1.0" encoding="iso-8859-1"?><rss><channel><title>The site</title>
 <item><title>Caf&#233; &amp; co. reopens</title></item><item><title>Größe</title></item>

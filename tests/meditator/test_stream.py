@@ -21,7 +21,7 @@ from tests.meditator.helpers import (
     wordy,
     written,
 )
-from tests.shop import until
+from tests.support.shop import until
 
 LOOP = json.dumps(
     {"looping": True, "score": 1, "kind": "content", "vocabulary": "sentence", "reasoning": "."}

@@ -13,10 +13,10 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
 from ampere import UsageError
-from tests.browser import client_of
 from tests.meditator.helpers import awake, git, journal, lived, mind, thinking, written
-from tests.provider import Pieces
-from tests.shop import needs_embedded, start
+from tests.support.browser import client_of
+from tests.support.provider import Pieces
+from tests.support.shop import needs_embedded, start
 
 EMBEDDED = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
 HOSTILE = "<img src=x onerror=alert(1)>"

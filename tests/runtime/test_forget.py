@@ -1,0 +1,215 @@
+"""Erasing a key."""
+
+import asyncio
+import json
+
+import pytest
+import sqlalchemy as sa
+
+from ampere import Agent, Attachment, Event, Lesson, Plan, Runtime, UsageError, tool
+from ampere.config import Config, ModelInfo
+from ampere.projections import Projection
+from ampere.surfaces import Confirmation
+from ampere.testing import ManualClock, ScriptedModel, ToolCall
+from tests.support.shop import Said, ampere, planning, stored_bytes
+
+pytestmark = pytest.mark.contract
+
+ADA = "ada@example.com"
+PRIVATE = Attachment(b"zanzibar-passport" * 20, "image/png")
+SHARED = Attachment(b"the shop's logo" * 20, "image/png")
+
+
+class Wrote(Event):
+    customer: str
+    text: str
+    files: list[Attachment] = []
+
+
+class Answered(Event):
+    text: str
+
+
+class Desk(Agent[Wrote, Answered]):
+    def key(self, trigger):
+        return trigger.customer
+
+    @tool(approval=lambda text: "approve" in text)
+    async def note(self, ctx, text: str) -> str:
+        await ctx.schedule(Wrote(customer=ctx.key, text=text), after=3600)
+        return f"noted: {text}" * 200  # long enough for overflow pages
+
+
+class Archivist(Agent[Answered, str]):
+    def key(self, trigger):
+        return None
+
+    max_memories = 0
+
+
+letters = sa.Table("letters", sa.MetaData(), sa.Column("text", sa.Text))
+
+
+class Letters(Projection):
+    metadata, handles = letters.metadata, (Wrote,)
+
+    def apply(self, db, record):
+        db.execute(letters.insert(), {"text": record.event.text})
+
+
+def reply(request):
+    text = next(m.text for m in reversed(request.messages) if m.role == "user")[-200:]
+    if request.agent == "Archivist":
+        return text
+    return ToolCall("note", {"text": text}) if request.step == 1 else Answered(text=text)
+
+
+def shop(db, clock):
+    return Runtime(
+        db,
+        agents=[Desk(), Archivist()],
+        model=ScriptedModel(reply, tokens=(10, 5)),
+        config=Config(models={"scripted": ModelInfo(input_price=1, output_price=1)}),
+        projections=[Letters()],
+        clock=clock,
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.sqlite
+async def test_nothing_of_a_key_is_left_in_any_file_and_the_rest_is_whole(db):
+    clock = ManualClock()
+    async with shop(db, clock) as runtime:
+        await runtime.import_history("Desk", ADA, [{"role": "user", "content": "zanzibar it is"}])
+        await runtime.memory.add("Desk", Lesson("trips", "likes zanzibar"), key=ADA)
+        for n in range(10):
+            await runtime.run(Wrote(customer=ADA, text=f"zanzibar {n}", files=[PRIVATE, SHARED]))
+            bob = await runtime.run(Wrote(customer="bob", text=f"kettle {n}", files=[SHARED]))
+        waiting = await runtime.run(Wrote(customer=ADA, text="approve zanzibar"))
+        queued = await runtime.run(Wrote(customer=ADA, text="zanzibar again"))
+        await runtime.idle()
+        assert len(await runtime.query(Letters, letters.select())) == 22
+        spent, before = await runtime.spend(), await runtime.trace(bob.id)
+        places = [(record.position, record.id) async for record in runtime.events()]
+        traces = (b"zanzibar", ADA.encode(), PRIVATE.base64[:24].encode())
+        assert all(trace in stored_bytes(db) for trace in traces)
+
+        async with Runtime(db) as elsewhere:  # it knows neither the agents nor the projection
+            erased = await elsewhere.forget(ADA)
+        assert [trace for trace in traces if trace in stored_bytes(db)] == []
+
+        assert (erased.runs, erased.attachments) == (22, 1)
+        records = [record async for record in runtime.events()]
+        assert [(record.position, record.id) for record in records[: len(places)]] == places
+        assert records[-1].type == "ampere.KeyForgotten"
+        assert {(await runtime.get(run.id)).status for run in (waiting, queued)} == {"cancelled"}
+        assert await runtime.inbox() == await runtime.history("Desk", ADA) == []
+        assert await runtime.spend() == spent
+        assert (await runtime.trace(bob.id)).model_dump() == before.model_dump()
+        assert (await runtime.replay(bob.id)).whole
+        assert before.prompt("plan.1")[1][-1].attachments == (SHARED,)
+        assert len(await runtime.query(Letters, letters.select())) == 10
+        assert await runtime.memory.search("kettle", key="bob")
+        assert all([await runtime.trace(run.id) for run in await runtime.runs()])
+
+        clock.advance(3600)
+        await runtime.idle()
+        assert {run.key for run in await runtime.runs(limit=None)} == {None, "bob"}
+    assert [trace for trace in traces if trace in stored_bytes(db)] == []
+
+
+async def test_a_forgotten_key_and_its_attachment_can_come_back():
+    async with shop(":memory:", ManualClock()) as runtime:
+        letter = Wrote(customer=ADA, text="hello", files=[PRIVATE])
+        await runtime.run(letter)
+        await runtime.forget(ADA)
+        assert (await runtime.forget(ADA)).events == 0
+        run = await runtime.run(letter)
+        (message,) = (await runtime.trace(run.id)).prompt("plan.1")[1]
+    assert message.attachments == (PRIVATE,) and "earlier runs" not in message.text
+
+
+@pytest.mark.slow
+@pytest.mark.sqlite
+async def test_every_command_copes_with_an_erased_run(db):
+    async with shop(db, ManualClock()) as runtime:
+        await runtime.revoke("Desk", "knowledge_query:agent")  # for a denial in the trace
+        run = await runtime.run(Wrote(customer=ADA, text="zanzibar"))
+        await runtime.idle()
+
+    def cli(*arguments):
+        done = ampere(*arguments, cwd=db.parent)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    memory = json.loads(cli("knowledge", "search", "zanzibar", "--key", ADA, "--json"))
+    assert memory["key"] == ADA
+    assert "ToolFinished noted" in cli("knowledge", "why", memory["id"])
+    assert ADA in cli("knowledge", "show", memory["id"]) and "zanzibar" in cli("outcomes")
+    assert "Erased 2 runs" in cli("forget", ADA)
+    shown = cli("trace", run.id) + cli("diff", run.id, run.id) + cli("events") + cli("outcomes")
+    assert "(erased)" in shown and "zanzibar" not in shown
+    async with shop(db, ManualClock()) as runtime:
+        for again in (runtime.replay, runtime.fork):
+            with pytest.raises(UsageError, match="erased"):
+                await again(run.id)
+
+
+class Tick(Event):
+    pass
+
+
+async def test_forgetting_revives_no_retracted_lesson_and_no_cancelled_timer(db):
+    class Sharer(Agent[Wrote, None]):
+        def key(self, trigger):
+            return trigger.customer
+
+        async def plan(self, ctx, observation):
+            if ctx.key == ADA:
+                await ctx.unschedule("tick")
+            return Plan()
+
+        async def learn(self, ctx, outcome):
+            return [Lesson("kettles", "hit them", scope="agent")]
+
+    clock = ManualClock()
+    async with Runtime(db, agents=[Sharer()], clock=clock) as runtime:
+        await runtime.schedule(Tick(), after=60, name="tick")
+        for customer in (ADA, "bob"):
+            await runtime.run(Wrote(customer=customer, text="x"))
+        await runtime.memory.retract((await runtime.memory.search("kettles"))[0].id)
+        await runtime.forget(ADA)
+        assert await runtime.memory.search("kettles") == []
+    clock.advance(60)
+    async with Runtime(db, agents=[Sharer()], clock=clock) as runtime:
+        await runtime.idle()
+        assert [record async for record in runtime.events(Tick)] == []
+
+
+async def test_a_run_upstream_goes_on_and_other_keys_are_named():
+    class Auditor(Agent[Wrote, None]):
+        def key(self, trigger):
+            return "the shop"
+
+        async def plan(self, ctx, observation):
+            return Plan()
+
+    async def plan(ctx):
+        await ctx.emit(Wrote(customer=ADA, text="hello"))
+        return (await ctx.ask_person(Confirmation("Go on?"))).value
+
+    agents = [planning(plan), Desk(), Auditor()]
+    async with Runtime(":memory:", agents=agents, model=ScriptedModel(reply)) as runtime:
+        run = await runtime.run(Said(text="hi"))
+        await runtime.idle()
+        assert (await runtime.forget(ADA)).other_keys == ["the shop"]
+        await runtime.answer(run.questions[0].id, True)
+        assert (await runtime.wait(run.id)).output == "True"
+
+
+async def test_a_run_that_begins_while_its_key_is_forgotten_keeps_no_copy(db):
+    async with shop(db, ManualClock()) as runtime:
+        await runtime.run(Wrote(customer=ADA, text="zanzibar"))
+        await runtime.idle()
+        await asyncio.gather(runtime.forget(ADA), runtime.run(Wrote(customer=ADA, text="again")))
+    assert b"zanzibar" not in stored_bytes(db)
