@@ -31,6 +31,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+	npx --yes @biomejs/biome@2.6.12 lint --error-on-warnings --no-errors-on-unmatched
 
 installs: $(VENV)/.dev
 	PYTHON=$(BIN)/python bash .ci/installs

@@ -20,8 +20,8 @@ from ampere import Runtime
 from ampere.events import RunEnded, RunStarted
 from ampere.runtime.runtime import engine_of
 from benchmarks.fleet_app import Ordered
-from tests.postgres import Cluster
-from tests.shop import ampere, start
+from tests.support.postgres import Cluster
+from tests.support.shop import ampere, start
 
 RUNS = 2000
 WORKERS = 4

@@ -18,8 +18,8 @@ from functools import partial
 from ampere import Runtime
 from ampere.events import RunEnded
 from benchmarks.fleet_app import AT_ONCE, Pinged, Pondered, Pong
-from tests.postgres import Cluster
-from tests.shop import ROOT, start
+from tests.support.postgres import Cluster
+from tests.support.shop import ROOT, start
 
 ROUNDS = 3
 PINGS = 300

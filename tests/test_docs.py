@@ -106,10 +106,20 @@ def test_concept_pages_name_real_code_and_tests():
         assert [test for test in named if f"def {test}(" not in tests] == []
 
 
+def test_the_architecture_page_names_real_files_and_classes():
+    text = (ROOT / "docs/architecture.md").read_text()
+    paths = re.findall(r"`([\w/]+(?:/|\.py))`", text)
+    missing = [p for p in paths if not ((ROOT / "ampere" / p).exists() or (ROOT / p).exists())]
+    assert paths and missing == []
+    for name, path in re.findall(r"`([A-Z]\w+)` \(`([\w/]+\.py)`", text):
+        assert f"class {name}" in (ROOT / "ampere" / path).read_text()
+
+
 @pytest.mark.slow
 def test_every_command_limit_and_stored_event_is_documented(tmp_path):
     listed = ampere("--help", cwd=tmp_path).stdout.partition("Commands:")[2]
-    source = "".join((ROOT / f"ampere/{f}.py").read_text() for f in ("bus/builtin", "arcs/changes"))
+    files = [*ROOT.glob("ampere/bus/events/builtin/*.py"), ROOT / "ampere/arcs/board/changes.py"]
+    source = "".join(file.read_text() for file in files)
     parents = dict(re.findall(r"^class (\w+)\((\w+)\)", source, re.MULTILINE))
     for page, wanted in {
         "commands": [f"ampere {c}" for c in re.findall(r"^  (\w+)", listed, re.MULTILINE)],

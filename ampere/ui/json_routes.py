@@ -97,7 +97,7 @@ class JsonRoutes:
         except ValueError as error:
             raise UsageError(f"the body is not JSON: {error}") from None
         if not isinstance(body, dict):
-            raise UsageError("the body must be a JSON object")
+            raise UsageError("the body must be a JSON object, that is, a dictionary")
         return body | request.path_params
 
 

@@ -1,6 +1,7 @@
 """The routes for acting without being asked: plans, standing answers and commands."""
 
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.routing import Route
 
 from ampere_gamebrain.channel import VERBS, Batch, Channel
@@ -64,11 +65,11 @@ class PlanningRoutes:
                 missed.append(whose | row["data"] | {"why": row["failure"]})
         return {"plans": list(plans.values()), "count": len(plans), "missed": missed}
 
-    async def pending(self, full: str = "0") -> object:
+    async def pending(self, request: Request) -> object:
         pending = [
             row["data"] for row in await listed(self._runtime, "deferral") if not row["failure"]
         ]
-        is_full = full.lower() not in ("0", "false", "no")
+        is_full = request.query_params.get("full", "0").lower() not in ("0", "false", "no")
         for deferral in pending if is_full else ():
             query = decisions.select().where(decisions.c.id == deferral["decision_id"])
             deferral["world_view"] = as_view((await self._runtime.query(GameDecisions, query))[0])
