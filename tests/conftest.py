@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import signal
@@ -25,6 +26,12 @@ def pytest_configure(config):
     if not (config.getoption("live") or hasattr(config, "workerinput")):
         downloads.fetch_all()
         os.environ |= {"HF_HUB_OFFLINE": "1", "PYTHONPATH": PYTHONPATH}
+
+
+def pytest_collection_finish():
+    """What has been imported stays, so the collector need not look at it again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)
@@ -93,6 +100,7 @@ def pytest_generate_tests(metafunc):
 def store(request, monkeypatch):
     """For the contract's second turn, each log that this process opens is a database instead."""
     if getattr(request, "param", None) != "postgres":
+        yield
         return
     cluster, urls, locate = request.getfixturevalue("cluster"), {}, Location.__init__
 
@@ -103,6 +111,9 @@ def store(request, monkeypatch):
             locate(location, urls.get(place) or urls.setdefault(place, cluster.new_database()))
 
     monkeypatch.setattr(Location, "__init__", elsewhere)
+    yield
+    for used in urls.values():
+        cluster.recycle(used)
 
 
 @pytest.fixture

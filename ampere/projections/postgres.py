@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import psycopg
@@ -9,6 +10,7 @@ import sqlalchemy as sa
 from psycopg.adapt import Buffer, Loader
 from sqlalchemy.dialects.postgresql.base import PGCompiler, PGDDLCompiler
 
+from ampere.bus.storage.location import Location
 from ampere.bus.storage.log import Log
 from ampere.bus.storage.postgres.connection import allow_nul, cause, connect
 from ampere.errors import StorageError
@@ -108,28 +110,38 @@ class SchemaStore:
             self._db = None
 
     def _connect(self) -> sa.Connection:
-        try:
-            raw = connect(self._location, **_SETTINGS)
-        except StorageError as error:
-            raise Disconnected(str(error)) from None
-        allow_nul(raw.adapters)
-        raw.adapters.register_loader("numeric", _Number)
-        engine = sa.create_engine(
-            "postgresql+psycopg://",
-            creator=lambda: raw,
-            poolclass=sa.NullPool,
-            isolation_level="AUTOCOMMIT",
-            use_native_hstore=False,
-        )
-        engine.dialect.statement_compiler = _WideValues
-        engine.dialect.ddl_compiler = _WideColumns
-        db = engine.connect()
+        db = _engine(self._location.url).connect()
         if not sa.inspect(db).has_table(cursors.name, _SCHEMA):
             with _transaction(db, None):
                 db.exec_driver_sql(f"CREATE SCHEMA IF NOT EXISTS {_SCHEMA}")
                 for table in (_generations, cursors):
                     db.execute(sa.schema.CreateTable(table, if_not_exists=True))
         return db
+
+
+@lru_cache(8)
+def _engine(url: str) -> sa.Engine:
+    """It holds no connection. It is kept for the statements that it has compiled."""
+
+    def open_connection() -> psycopg.Connection[Any]:
+        try:
+            raw = connect(Location(url), **_SETTINGS)
+        except StorageError as error:
+            raise Disconnected(str(error)) from None
+        allow_nul(raw.adapters)
+        raw.adapters.register_loader("numeric", _Number)
+        return raw
+
+    engine = sa.create_engine(
+        "postgresql+psycopg://",
+        creator=open_connection,
+        poolclass=sa.NullPool,
+        isolation_level="AUTOCOMMIT",
+        use_native_hstore=False,
+    )
+    engine.dialect.statement_compiler = _WideValues
+    engine.dialect.ddl_compiler = _WideColumns
+    return engine
 
 
 @contextmanager

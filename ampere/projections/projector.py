@@ -217,7 +217,7 @@ class Projector:
         ):
             return int(cursor.position)
         kind.metadata.drop_all(db)
-        kind.metadata.create_all(db)
+        kind.metadata.create_all(db, checkfirst=False)
         db.execute(cursors.delete().where(_named), name)
         db.execute(cursors.insert(), {"projection": _name(kind), "version": kind.version})
         return 0

@@ -6,6 +6,7 @@ SQLite allows one writer a file, so sharing the log's would make every step wait
 import sqlite3
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import lru_cache
 from typing import Protocol
 
 import sqlalchemy as sa
@@ -112,11 +113,21 @@ class FileStore:
     def _connect(self) -> sa.Connection:
         self._locks.acquire("projections", LOCK_SECONDS)
         try:
-            raw = sqlite3.connect(self._path, timeout=LOCK_SECONDS, isolation_level=None)
-            raw.execute("PRAGMA journal_mode=WAL")
-            raw.execute("PRAGMA synchronous=NORMAL")  # a commit lost to power is made again
-            db = sa.create_engine("sqlite://", creator=lambda: raw, poolclass=sa.NullPool).connect()
+            db = _engine(self._path).connect()
             cursors.create(db, checkfirst=True)
             return db
         finally:
             self._locks.release("projections")
+
+
+@lru_cache(8)
+def _engine(path: str) -> sa.Engine:
+    """It holds no connection. It is kept for the statements that it has compiled."""
+
+    def connect() -> sqlite3.Connection:
+        raw = sqlite3.connect(path, timeout=LOCK_SECONDS, isolation_level=None)
+        raw.execute("PRAGMA journal_mode=WAL")
+        raw.execute("PRAGMA synchronous=NORMAL")  # a commit lost to power is made again
+        return raw
+
+    return sa.create_engine("sqlite://", creator=connect, poolclass=sa.NullPool)

@@ -37,7 +37,8 @@ async def tab():
 
 
 def client_of(url, **options):
-    return httpx.AsyncClient(base_url=url, trust_env=False, timeout=60, **options)
+    """For plain HTTP, so it loads no certificates, which would take longer than most tests."""
+    return httpx.AsyncClient(base_url=url, trust_env=False, verify=False, timeout=60, **options)
 
 
 @asynccontextmanager

@@ -13,17 +13,29 @@ import psycopg
 PASSWORD = "open-sesame-0123"
 PROGRAMS = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
 
+_FAST = "-c fsync=off -c full_page_writes=off -c wal_level=minimal -c max_wal_senders=0"
+_EMPTY = """
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE datname = current_database() AND pid <> pg_backend_pid();
+DO $$ DECLARE name text; BEGIN
+    FOR name IN SELECT nspname FROM pg_namespace WHERE nspname LIKE 'ampere%' LOOP
+        EXECUTE format('DROP SCHEMA %I CASCADE', name);
+    END LOOP;
+END $$
+"""
+
 
 class Cluster:
     def __init__(self, *, durable=False):
         self._user = {"user": "nobody", "group": "nogroup"} if os.geteuid() == 0 else {}
         self._folder = Path(tempfile.mkdtemp(prefix="ampere-postgres-"))
         self._numbers = itertools.count(1)
+        self._emptied = []
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self._options = (
             f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= "
-            f"-c max_connections=300 -c fsync={'on' if durable else 'off'}"
+            f"-c max_connections=300 {'' if durable else _FAST}"
         )
 
     def __enter__(self):
@@ -59,10 +71,18 @@ class Cluster:
         return f"postgresql://ampere:{PASSWORD}@127.0.0.1:{self.port}/{database}"
 
     def new_database(self):
+        if self._emptied:
+            return self._emptied.pop()
         name = f"log{next(self._numbers)}"
         with psycopg.connect(self.url("postgres"), autocommit=True) as db:
             db.execute(f"CREATE DATABASE {name}")
         return self.url(name)
+
+    def recycle(self, url):
+        """Empties a database for the next test, since a new one is a copy of 300 files."""
+        with psycopg.connect(url, autocommit=True) as db:
+            db.execute(_EMPTY)
+        self._emptied.append(url)
 
     def table_bytes(self, url):
         with psycopg.connect(url) as db:
