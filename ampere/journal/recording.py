@@ -144,7 +144,7 @@ class Recording:
         return len(self._steps)
 
     def reserve_step(self, call: str) -> int:
-        """Count a model call from now, since it may wait its turn before it is announced."""
+        """Count a model call from now, since it may wait its turn before it starts."""
         self._steps.add(call)
         return len(self._steps)
 

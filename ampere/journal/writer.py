@@ -42,7 +42,7 @@ class RunWriter:
         self._stored: set[str] = set()
         self._open = {call: None for call, entry in recording.entries.items() if not entry.end}
         self._last_result: Record | None = None
-        self._fate = WriteSession()
+        self._session = WriteSession()
         self._flushing: asyncio.TimerHandle | None = None
 
     @classmethod
@@ -122,11 +122,11 @@ class RunWriter:
     def flush(self) -> None:
         """Start committing the buffer, without waiting."""
         if self._buffer:
-            self.bus.enqueue(*self._take(), self._fate)
+            self.bus.enqueue(*self._take(), self._session)
 
     async def commit(self) -> None:
         try:
-            await self.bus.commit(*self._take(), self._fate)
+            await self.bus.commit(*self._take(), self._session)
         except StorageError as error:
             raise InfrastructureFailure(error) from None
 
@@ -147,7 +147,7 @@ class RunWriter:
                 self.flush()
 
     def check_running(self, call: str) -> None:
-        """Call before announcing an effect. A tool that is being waited for may finish its own."""
+        """Call before starting an effect. A tool that is being waited for may finish its own."""
         if self.stopping and not any(encloses(outer, call) for outer in self.unrepeatable):
             raise Stopped
 

@@ -177,7 +177,7 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         files = AttachmentMap()
         text = to_json(plain(arguments, files, by_alias=True)).decode()
         return await self._call_tool(
-            ToolInvocation(name, text, self._loop.agent.tools.get(name), files=files)
+            ToolInvocation(name, text, self._loop.config.tools.get(name), files=files)
         )
 
     @overload
@@ -363,7 +363,7 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         A default phase has no effect of its own, so there the result can share the next commit.
         """
         scope = self._journal.scope_id
-        if scope in PHASES and scope not in self._loop.agent.overridden:
+        if scope in PHASES and scope not in self._loop.config.overridden:
             return await operation
         try:
             result = await operation

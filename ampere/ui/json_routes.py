@@ -34,6 +34,7 @@ class JsonRoutes:
     """
 
     error_key = "error"
+    bad_json = "Invalid JSON"
     statuses: Mapping[type[AmpereError], int] = {
         NotFoundError: 404,
         LimitError: 413,
@@ -95,9 +96,9 @@ class JsonRoutes:
         try:
             body = from_json(await self.body(request) or "{}", allow_inf_nan=False)
         except ValueError as error:
-            raise UsageError(f"the body is not JSON: {error}") from None
+            raise UsageError(f"{self.bad_json}: {error}") from None
         if not isinstance(body, dict):
-            raise UsageError("the body must be a JSON object, that is, a dictionary")
+            raise UsageError("the body must be a JSON object (a dictionary)")
         return body | request.path_params
 
 

@@ -185,7 +185,7 @@ async def test_the_studio_wakes_shows_speaks_and_puts_to_sleep(page, tmp_path):
         await expect(page.get_by_role("dialog")).to_contain_text("awake already")
         await page.get_by_role("button", name="Close").click()
         await roster.get_by_role("button", name="Sleep").click()
-        await expect(roster).to_contain_text("asleep")
+        await expect(roster.get_by_text("asleep", exact=True)).to_be_visible()
         await page.reload()
         await expect(stream).to_contain_text("I am going to sleep now")
         assert await wake() == {"minds": ["dry-ada"]}

@@ -48,8 +48,8 @@ async def test_a_bad_request_is_told_why(http):
         (await http.get("/shops/gone"), 404, "there is no such shop"),
         (await http.get("/shops/oslo?least=many"), 400, "least: Input should be a valid integer"),
         (await http.post("/shops/oslo"), 400, "count: Field required"),
-        (await http.post("/shops/oslo", content="{"), 400, "the body is not JSON"),
-        (await http.post("/shops/oslo", content='{"count": NaN}'), 400, "the body is not JSON"),
+        (await http.post("/shops/oslo", content="{"), 400, "Invalid JSON"),
+        (await http.post("/shops/oslo", content='{"count": NaN}'), 400, "Invalid JSON"),
         (await http.post("/shops/oslo", json=[1]), 400, "the body must be a JSON object"),
     ]:
         assert (reply.status_code, reply.json()["error"][: len(why)]) == (status, why)

@@ -27,7 +27,7 @@ class Board:
 
     def __init__(self, within: Runtime[Any] | Context[Any, Any]) -> None:
         self._within = within
-        self._agent = loop_of(within).agent.name if isinstance(within, Context) else None
+        self._agent = loop_of(within).config.name if isinstance(within, Context) else None
 
     # Reading
 

@@ -36,7 +36,7 @@ class MeetingChair:
         self._ctx = ctx
         self._board = Board(ctx)
         self._store = RunBoardStore(ctx)
-        self._chair = loop_of(ctx).agent.name
+        self._chair = loop_of(ctx).config.name
         self._title = title
         self._participants = tuple(participants)
         self._said: list[str] = []

@@ -55,7 +55,7 @@ class BoardTools(Plugin):
     @tool(idempotent=True)
     async def assign_ticket(self, ctx: Context, id: str, assignee: str) -> str:
         """Give a ticket of yours to someone."""
-        known = agent_named(assignee, [*self.colleagues, loop_of(ctx).agent.name])
+        known = agent_named(assignee, [*self.colleagues, loop_of(ctx).config.name])
         await Board(ctx).assign(id, known or assignee)
         return "assigned"
 
@@ -112,5 +112,5 @@ class BoardTools(Plugin):
 
     def _available(self, ctx: Context) -> list[str]:
         """Those who are not waiting for this very run."""
-        busy = {loop_of(ctx).agent.name, *loop_of(ctx).journal.recording.askers}
+        busy = {loop_of(ctx).config.name, *loop_of(ctx).journal.recording.askers}
         return [name for name in self.colleagues if name not in busy]

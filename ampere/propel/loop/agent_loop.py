@@ -27,20 +27,20 @@ class AgentLoop:
 
     def __init__(
         self,
-        agent: LoopConfig,
+        config: LoopConfig,
         journal: Journal,
         services: RunServices,
         make_context: Callable[["AgentLoop"], Any],
     ) -> None:
-        self.agent = agent
+        self.config = config
         self.journal = journal
         self.services = services
         self.running_tools = running = RunningTools(journal)
-        self.toolset = Toolset(agent, journal, services)
+        self.toolset = Toolset(config, journal, services)
         self.questions = QuestionAsker(journal, services.vault, running)
         self.child_runs = ChildRunCaller(journal, services.child_runs, running)
-        self.models = ModelCaller(agent, journal, services, self.toolset)
-        self.memory = RunMemory(agent, journal, services, self.toolset, self.models.prompts)
+        self.models = ModelCaller(config, journal, services, self.toolset)
+        self.memory = RunMemory(config, journal, services, self.toolset, self.models.prompts)
         self.context = make_context(self)
         self.tools = ToolExecutor(
             journal, services, self.questions, self.toolset, running, self.context
@@ -49,10 +49,10 @@ class AgentLoop:
         self.options = ModelCallOptions(
             self._instructions,
             True,
-            output_in(journal.recording.edition, agent.output),
-            dict(agent.settings),
-            agent.tags,
-            agent.needs,
+            output_in(journal.recording.edition, config.output),
+            dict(config.settings),
+            config.tags,
+            config.needs,
         )
 
     def narrow(self, output: OutputSchema, *, tools: bool) -> None:
@@ -117,9 +117,9 @@ class AgentLoop:
         return results
 
     async def _instructions(self) -> str:
-        if "instructions" not in self.agent.overridden:
-            return self.agent.docstring
+        if "instructions" not in self.config.overridden:
+            return self.config.docstring
         await self.journal.commit_results()
-        more = self.agent.instructions(self.context)
+        more = self.config.instructions(self.context)
         more = await more if inspect.isawaitable(more) else more
-        return "\n\n".join(filter(None, [self.agent.docstring, more]))
+        return "\n\n".join(filter(None, [self.config.docstring, more]))

@@ -25,13 +25,13 @@ class RunMemory:
 
     def __init__(
         self,
-        agent: LoopConfig,
+        config: LoopConfig,
         journal: Journal,
         services: RunServices,
         toolset: Toolset,
         prompts: Prompts,
     ) -> None:
-        self._agent = agent
+        self._config = config
         self._journal = journal
         self._services = services
         self._toolset = toolset
@@ -42,14 +42,14 @@ class RunMemory:
         journal, started = self._journal, self._started
 
         async def read(call: str) -> builtin.KnowledgeRecalled:
-            teams = (f"team:{team}" for team in self._agent.teams)
+            teams = (f"team:{team}" for team in self._config.teams)
             scopes, spaces = ["agent", *["key"] * bool(started.key), *teams], []
             for scope in scopes if query.most else ():
                 if denial := self._gate(scope):
                     journal.writer.append(denial, call)
                 else:
                     spaces.append(space_of(scope, started.agent, started.key))
-            caller = Caller(self._agent.name, started.run, journal.recording.askers)
+            caller = Caller(self._config.name, started.run, journal.recording.askers)
             recalled, denied = await self._services.memory.search(query, spaces, caller)
             if denied:
                 journal.writer.append(denied.denial, call)

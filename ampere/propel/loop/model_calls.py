@@ -40,14 +40,14 @@ class ModelCallOptions:
 
 class ModelCaller:
     def __init__(
-        self, agent: LoopConfig, journal: Journal, services: RunServices, toolset: Toolset
+        self, config: LoopConfig, journal: Journal, services: RunServices, toolset: Toolset
     ) -> None:
         self.prompts = Prompts()
-        self._agent = agent
+        self._config = config
         self._journal = journal
         self._services = services
         self._toolset = toolset
-        self._max_steps = agent.max_steps or services.limits.steps
+        self._max_steps = config.max_steps or services.limits.steps
         self._recorded: dict[str, builtin.Setup] = {}
         self._last_setup: tuple[object, builtin.Setup] | None = None
 
@@ -135,13 +135,13 @@ class ModelCaller:
             options.output,
             options.settings,
             writer.recording.id,
-            self._agent.name,
+            self._config.name,
             self._step_for(call),
             options.enforce_output,
         )
         base, setup_digest = self.prompts.base_of(call), self.prompts.digest_setup(setup)
         unchanged = base is not None and base.setup_digest == setup_digest
-        intent = {
+        start = {
             "step": request.step,
             "base": prompt.base,
             "kept": prompt.kept,
@@ -150,8 +150,8 @@ class ModelCaller:
             "digest": prompt.digest,
             "setup_digest": setup_digest,
         }
-        caller = Caller(request.agent, request.run, writer.recording.askers, self._agent.priority)
-        log = RunCallLog(writer, call, intent, () if unchanged else denials)
+        caller = Caller(request.agent, request.run, writer.recording.askers, self._config.priority)
+        log = RunCallLog(writer, call, start, () if unchanged else denials)
         await self._services.relay.complete(request, self._route_query(call, options), caller, log)
 
     def _route_query(self, call: str, options: ModelCallOptions) -> RouteQuery:
@@ -163,7 +163,7 @@ class ModelCaller:
             options.needs,
             fork or options.model,
             "fork" if fork else "call",
-            options.model or self._agent.models,
+            options.model or self._config.models,
         )
 
     def _step_for(self, call: str) -> int:

@@ -1,4 +1,4 @@
-"""Journalled tool calls: validate, gate, ask if need be, commit the intent, and only then act."""
+"""Journalled tool calls: validate, gate, ask if need be, commit its start, and only then act."""
 
 import json
 from dataclasses import dataclass, replace
@@ -168,13 +168,13 @@ class ToolExecutor:
     def _append_start(self, call: str, invocation: ToolInvocation, *, held: bool) -> bool:
         if call in self._journal.recording.entries:
             return False
-        intent = builtin.ToolCalled(
+        start = builtin.ToolCalled(
             name=invocation.name,
             arguments=invocation.arguments,
             request=invocation.request,
             held=held or None,
         )
-        self._journal.writer.append(intent, call)
+        self._journal.writer.append(start, call)
         return True
 
     def _validate(

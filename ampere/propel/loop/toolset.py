@@ -20,19 +20,19 @@ _FROM_SERVER = "The MCP server whose tools begin with "
 
 
 class Toolset:
-    def __init__(self, agent: LoopConfig, journal: Journal, services: RunServices) -> None:
-        self._agent = agent
+    def __init__(self, config: LoopConfig, journal: Journal, services: RunServices) -> None:
+        self._config = config
         self._journal = journal
         self._services = services
 
     @property
     def sparks(self) -> Sequence[Spark]:
-        return self._agent.sparks + added_sparks()
+        return self._config.sparks + added_sparks()
 
     async def offer(self) -> tuple[tuple[ToolSchema, ...], list[PermissionDenied]]:
         """What a model may be told of, and why not the rest."""
-        tools, denials = self._agent.tools, list(self._agent.broken_plugins)
-        for server in self._agent.servers:
+        tools, denials = self._config.tools, list(self._config.broken_plugins)
+        for server in self._config.servers:
             try:
                 tools = {**await self._tools_of(server), **tools}
             except Denied as denied:
@@ -48,7 +48,7 @@ class Toolset:
     def offer_again(self, recorded: Setup) -> tuple[ToolSchema, ...]:
         """For a replay: today's tools and sparks, with the grants and servers of the record."""
         edition = self._journal.recording.edition
-        own = [schema_in(edition, tool, recorded) for tool in self._agent.tools.values()]
+        own = [schema_in(edition, tool, recorded) for tool in self._config.tools.values()]
         return tuple(
             schema
             for schema in (*own, *filter(self._is_remote, recorded.tools))
@@ -60,7 +60,7 @@ class Toolset:
         """What MCP servers say of their tools, for those that have any on offer."""
         return "\n\n".join(
             f"{_FROM_SERVER}{server.manifest.id}_ says:\n{text}"
-            for server in self._agent.servers
+            for server in self._config.servers
             if (text := self._services.servers.instructions(server))
             and any(server.owns(tool.name) and self._is_remote(tool) for tool in offered)
         )
@@ -71,9 +71,9 @@ class Toolset:
 
     async def find(self, name: str) -> Tool | None:
         """Raises `Denied` if the tool's server is not allowed, or cannot be reached."""
-        if tool := self._agent.tools.get(name):
+        if tool := self._config.tools.get(name):
             return tool
-        for server in self._agent.servers:
+        for server in self._config.servers:
             if server.owns(name) and (tool := (await self._tools_of(server)).get(name)):
                 return tool
         return None
@@ -89,7 +89,7 @@ class Toolset:
     def gate(
         self, target: str, plugin: str | None, required: Iterable[Permission | Derived]
     ) -> PermissionDenied | None:
-        grants = self._services.grants.of(self._agent.name, plugin)
+        grants = self._services.grants.of(self._config.name, plugin)
         return gate(target, required, grants, [spark.bounds for spark in self.sparks])
 
     async def _tools_of(self, server: Mcp) -> dict[str, Tool]:
@@ -104,6 +104,6 @@ class Toolset:
             raise Denied(PermissionDenied(target=name, reason="error", detail=str(error))) from None
 
     def _is_remote(self, schema: ToolSchema) -> bool:
-        if schema.name in self._agent.tools:
+        if schema.name in self._config.tools:
             return False
-        return any(server.owns(schema.name) for server in self._agent.servers)
+        return any(server.owns(schema.name) for server in self._config.servers)

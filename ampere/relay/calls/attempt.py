@@ -73,7 +73,7 @@ class Attempt:
 
     async def answer(self) -> ModelReply:
         """A whole reply, within the deadline. Raises `ModelError`, or `Denied`."""
-        # The announcement's commit brought in every earlier revocation, from any process.
+        # The commit of the call's start brought in every earlier revocation, from any process.
         self._admission.check(self._request.agent, self.choice.name)
         model = await self._providers.ready(self.choice.model, self._request.settings)
         seconds = self._limits.model_seconds

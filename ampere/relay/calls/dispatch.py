@@ -23,7 +23,7 @@ _MOST_HALVINGS = 4
 
 
 class Dispatch:
-    """Each model that is tried has its own announcement and ending, under the one call id."""
+    """Each model that is tried has its own start and end events, under the one call id."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class Dispatch:
         self._limits = limits
         self._request = request
         self._log = log
-        self._announced: Attempt | None = None  # it stays open until the next one is admitted
+        self._started: Attempt | None = None  # it stays open until the next one is admitted
         self._failures: dict[str, AmpereError] = {}
 
     async def run(self, choices: Sequence[Choice], caller: Caller) -> ModelReply:
@@ -67,8 +67,8 @@ class Dispatch:
                 elif attempt.needs_another_reservation and again < self._limits.model_retries:
                     queue.appendleft((choice, room, again + 1))
         failure = _overall(list(self._failures.values()))
-        if self._announced:
-            await self._log.give_up(_failed(self._announced, failure))
+        if self._started:
+            await self._log.give_up(_failed(self._started, failure))
         raise failure
 
     async def _make(self, attempt: Attempt, trim: Trim | None) -> ModelReply:
@@ -77,10 +77,10 @@ class Dispatch:
         try:
             permit = await attempt.admit()
             self._log.check_running()
-            if earlier := self._announced:
+            if earlier := self._started:
                 failure = self._failures[earlier.choice.name]
                 self._log.append(_failed(earlier, failure, passed_on=True))
-            self._announced = None
+            self._started = None
             self._log.append_start(
                 model=choice.name,
                 route=choice.reason + f", fallback from {', '.join(passed)}" * bool(passed),
@@ -88,7 +88,7 @@ class Dispatch:
                 reserved=permit.reservation.amount if permit.reservation else None,
                 queued=permit.queued,
             )
-            self._announced = attempt
+            self._started = attempt
             await self._log.commit()
             reply = await attempt.answer()
             replied = builtin.ModelReplied(
@@ -103,8 +103,8 @@ class Dispatch:
             self._log.append(replied)
             return reply
         except asyncio.CancelledError:
-            if self._announced:
-                loss = self._announced.take_loss()
+            if self._started:
+                loss = self._started.take_loss()
                 self._log.append(builtin.ModelFailed(error="interrupted", interrupted=True, **loss))
             raise
         finally:

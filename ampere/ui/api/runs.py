@@ -5,17 +5,19 @@ import asyncio
 import sqlalchemy as sa
 
 from ampere.projections.comparison import compare
-from ampere.projections.gists import Gists, gists
+from ampere.projections.run_summaries import RunSummaries, summaries
 from ampere.projections.runs import Runs, Status, runs
 from ampere.projections.spend import SUMS, Spending, run_spend
 from ampere.ui.api.site import Count, Position, Site, Words
 
 _LISTED = sa.select(
     *(column for column in runs.c if column.name not in ("output", "controls")),
-    *gists.c["given", "result", "ended"],
+    *summaries.c["given", "result", "ended"],
     *(sa.func.coalesce(run_spend.c[name], 0).label(name) for name in SUMS),
 ).select_from(
-    runs.join(gists, gists.c.run == runs.c.id).outerjoin(run_spend, run_spend.c.run == runs.c.id)
+    runs.join(summaries, summaries.c.run == runs.c.id).outerjoin(
+        run_spend, run_spend.c.run == runs.c.id
+    )
 )
 
 
@@ -35,13 +37,13 @@ async def listing(
     exactly |= {"caused_by": caused_by, "fork_of": fork_of}
     query = _LISTED.where(
         *(runs.c[name] == value for name, value in exactly.items() if value is not None),
-        *(gists.c.words.contains(word, autoescape=True) for word in q.casefold().split()),
+        *(summaries.c.words.contains(word, autoescape=True) for word in q.casefold().split()),
         sa.true() if before is None else runs.c.position < before,
     )
     query = query.order_by(runs.c.position.desc()).limit(limit + 1)
     position = site.engine.bus.position
     rows = await site.engine.projector.read(
-        lambda db: [*map(dict, db.execute(query).mappings())], Runs, Gists, Spending
+        lambda db: [*map(dict, db.execute(query).mappings())], Runs, RunSummaries, Spending
     )
     return {"runs": rows[:limit], "more": len(rows) > limit, "position": position}
 

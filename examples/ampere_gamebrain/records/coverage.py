@@ -20,7 +20,8 @@ def summarise(lines: Sequence[Line]) -> Row:
     by_brain = sum(line.tier == "llm" and not line.degraded for line in lines)
     fired = {line.surface_id for line in lines if line.surface_id}
     handicaps = sorted({name for line in lines for name in line.fairness_profile})
-    costs = [line.cost_usd for line in lines]
+    # A call that was given up on has no known price, and must not hide what the rest cost.
+    costs = [line.cost_usd for line in lines if line.cost_usd is not None or not line.degraded]
     return {
         "decisions": len(lines),
         "surfaces_fired": len(fired & SURFACES.keys()),

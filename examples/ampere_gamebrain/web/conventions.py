@@ -20,6 +20,7 @@ Cursor = Annotated[int, Field(ge=0, le=2**53)]
 
 class _ContractRoutes(JsonRoutes):
     error_key = "detail"
+    bad_json = "the body is not JSON"
     statuses = {LimitError: 413, StorageError: 503, AmpereError: 422}
 
     async def body(self, request: Request) -> str:

@@ -14,8 +14,8 @@ from ampere.projections.base import Projection
 _SHOWN = 200
 _SEARCHED = 1000
 
-gists = sa.Table(
-    "ampere_gists",
+summaries = sa.Table(
+    "ampere_run_summaries",
     sa.MetaData(),
     sa.Column("run", sa.Text, primary_key=True),
     sa.Column("given", sa.Text),
@@ -25,14 +25,14 @@ gists = sa.Table(
 )
 
 _end = (
-    gists.update()
-    .where(gists.c.run == sa.bindparam("of_run"))
-    .values(words=gists.c.words + sa.bindparam("more", type_=sa.Text))
+    summaries.update()
+    .where(summaries.c.run == sa.bindparam("of_run"))
+    .values(words=summaries.c.words + sa.bindparam("more", type_=sa.Text))
 )
 
 
-class Gists(Projection):
-    metadata = gists.metadata
+class RunSummaries(Projection):
+    metadata = summaries.metadata
     handles = (builtin.RunStarted, builtin.RunEnded)
     forks = True
 
@@ -42,7 +42,7 @@ class Gists(Projection):
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         started = [self._start(r) for r in records if r.is_a(builtin.RunStarted)]
         ended = [self._ending(r) for r in records if r.is_a(builtin.RunEnded)]
-        for statement, rows in (gists.insert(), started), (_end, ended):
+        for statement, rows in (summaries.insert(), started), (_end, ended):
             if rows:
                 db.execute(statement, rows)
 
