@@ -28,8 +28,9 @@ from ampere.propel.context import Context
 from ampere.propel.phases import Lesson, Observation, Outcome, Perception, Plan, Recollection
 from ampere.propel.sparks.spark import Spark
 from ampere.runtime.results import Question, Run
-from ampere.runtime.runtime import Runtime, run_sync
+from ampere.runtime.runtime import Runtime
 from ampere.runtime.streaming import Partial, Text, Thinking
+from ampere.runtime.sync import SyncRuntime, run_sync
 
 __all__ = [
     "Agent",
@@ -58,6 +59,7 @@ __all__ = [
     "Runtime",
     "Spark",
     "StorageError",
+    "SyncRuntime",
     "Text",
     "Thinking",
     "ToolError",

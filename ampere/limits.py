@@ -17,6 +17,8 @@ class Limits:
     nesting: int = DEEPEST_JSON
     steps: int = 100
     causal_depth: int = 100
+    cycle_runs: int = 1000
+    crashes: int = 3
     reasks: int = 2
     model_retries: int = 2
     model_seconds: float = 300

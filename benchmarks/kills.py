@@ -2,6 +2,7 @@
 
 Each life is a fork of this process, so it pays for no imports, and dies at a random moment,
 start-up included. Every model call and tool appends a line to a file, which a kill cannot undo.
+A quarter of the runs fail at their last model call, and are retried: a mailer's from its tool.
 """
 
 import argparse
@@ -16,7 +17,7 @@ import traceback
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from ampere import Agent, Context, Event, Runtime, tool
+from ampere import Agent, Context, Event, ModelError, Question, Runtime, tool
 from ampere.testing import ModelRequest, ScriptedModel, ToolCall
 
 LONGEST_LIFE_SECONDS = 0.4
@@ -82,7 +83,18 @@ SCRIPTS = {
 
 async def reply(request: ModelRequest):
     await effect("model", f"{request.run}:{request.step}")
-    return SCRIPTS[request.agent][request.step - 1]
+    script = SCRIPTS[request.agent]
+    if (
+        request.step == len(script)
+        and request.run[0] in "abcdefgh"
+        and not retried(request.run).exists()
+    ):
+        return ModelError("the provider is down")
+    return script[request.step - 1]
+
+
+def retried(run: str) -> Path:
+    return Path("retried", run)
 
 
 def shop(db: str = "ampere.db") -> Runtime:
@@ -90,17 +102,32 @@ def shop(db: str = "ampere.db") -> Runtime:
 
 
 async def finish_everything(runtime: Runtime) -> None:
-    """Plays the person: approves, and looks up what became of an interrupted tool."""
-    await runtime.idle()
-    while questions := await runtime.inbox():
-        for question in questions:
-            if question.surface.kind == "confirmation":
-                await runtime.answer(question.id, True)
-                continue
-            call = (await runtime.trace(question.run)).tool_calls[-1].call
-            took_effect = f"once {question.run}:{call} " in EFFECTS.read_text()
-            await runtime.answer(question.id, "supply" if took_effect else "retry", "done")
+    """Plays the person, who retries runs and answers questions."""
+    while True:
         await runtime.idle()
+        questions, failed = await runtime.inbox(), await runtime.runs(status="failed")
+        if not (questions or failed):
+            return
+        for question in questions:
+            await runtime.answer(question.id, await answer_to(question, runtime), "done")
+        for run in failed:
+            retried(run.id).touch()
+        await asyncio.gather(
+            *(
+                runtime.retry(run.id, "execute.1" if run.agent == "Mailer" else None)
+                for run in failed
+            )
+        )
+
+
+async def answer_to(question: Question, runtime: Runtime) -> object:
+    """Approves, lets no effect be repeated, and looks up what became of an interrupted tool."""
+    if question.surface.kind == "confirmation":
+        return not question.surface.title.endswith("again?")
+    if question.surface.title.startswith("Parked"):
+        return "retry"
+    call = (await runtime.trace(question.run)).tool_calls[-1].call
+    return "supply" if f"once {question.run}:{call} " in EFFECTS.read_text() else "retry"
 
 
 async def warm_up() -> None:
@@ -148,17 +175,22 @@ async def audit() -> tuple[Counter[str], Counter[str]]:
         open_calls[name] -= kind in ("ModelReplied", "ModelFailed", "ToolFinished")
         if kind == "ModelCalled":
             steps[name] = f"{record.run}:{record.data['step']}"
+        elif kind == "ToolFinished" and finished[name] and record.data.get("supplied"):
+            pass  # a person kept the result from before a retry
         elif kind in ("ModelReplied", "ToolFinished"):
             finished[steps.get(name, name)].append(record.time.timestamp())
     calls = made["model"] | made["repeatable"] | made["once"]
+    questions = (record for record in records if record.type == "ampere.QuestionAsked")
+    asked = Counter(record.call.rpartition(".")[2].rstrip("0123456789") for record in questions)
     facts = {
         "orders": len(orders),
         "events": len(records),
         "model and tool calls": len(calls),
+        "retries": sum(record.type == "ampere.RunRetried" for record in records),
+        "repeats put to a person": asked["again"],
+        "runs parked": asked["crash"],
         "unfinished calls made again": sum(len(moments) - 1 for moments in calls.values()),
-        "unknown outcomes put to a person": sum(
-            r.type == "ampere.QuestionAsked" and "unknown" in r.call for r in records
-        ),
+        "unknown outcomes put to a person": asked["unknown"],
     }
     completed = sum(run.status == "completed" for run in runs)
     faults = {
@@ -178,19 +210,20 @@ async def audit() -> tuple[Counter[str], Counter[str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--kills", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     lifetimes = random.Random(arguments.seed)
     with tempfile.TemporaryDirectory(prefix="ampere-kills-") as folder:
         os.chdir(folder)
+        Path("retried").mkdir()
         asyncio.run(warm_up())
         for life in range(arguments.kills):
             live_and_die(life, lifetimes.uniform(0, LONGEST_LIFE_SECONDS))
         facts, faults = asyncio.run(audit())
     for name, count in {"kills": arguments.kills, **facts, **faults}.items():
         print(f"{count:>9,}  {name}")
-    if faults.total() or not facts["orders"]:
+    if faults.total() or not facts["retries"]:
         raise SystemExit("The audit failed.")
 
 

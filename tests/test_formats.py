@@ -12,9 +12,11 @@ import pytest
 from ampere import Event, Runtime
 from ampere.arcs import Board
 from ampere.bus.storage.log import FORMAT
+from ampere.testing import ManualClock
 from ampere_amplifier import Amplifier
 from ampere_gamebrain import GameBrain
 from tests.amplifier.helpers import GOOD, saying, thoughts
+from tests.formats import recovery
 from tests.formats.program import AGENTS, MODEL, Settled
 from tests.formats.signatures import signatures
 from tests.meditator.helpers import lived, mind
@@ -100,6 +102,18 @@ async def test_the_programs_runs_replay_and_its_waiting_run_goes_on(statuses, db
         (waiting,) = [run for run in await runtime.runs(status="waiting") if run.key == "cy"]
         await runtime.answer(waiting.questions[0].id, True)
         assert (await runtime.wait(waiting.id)).output == Settled(refunded=True, confidence=0.9)
+
+
+async def test_runs_that_were_stopped_patched_and_retried_go_on_and_replay(db):
+    shutil.copy(LOGS / "recovery.db", db)
+    clock = ManualClock()
+    clock.advance(3600)
+    async with recovery.opened(db, lambda: "A receipt.", clock) as runtime:
+        await runtime.answer((await runtime.inbox())[0].id, False)
+        await runtime.retry((await runtime.runs(status="failed"))[0].id)
+        await runtime.idle()
+        outputs = [(await runtime.replay(run.id)).output for run in await runtime.runs()]
+    assert (outputs, recovery.PAID) == (["A receipt."] * 3, [])
 
 
 async def test_the_apps_go_on_from_where_they_were(statuses, db):

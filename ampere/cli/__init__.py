@@ -17,11 +17,13 @@ from ampere.cli.commands import (
     inbox,
     memory,
     permissions,
+    recovery,
     run,
     serve,
     spend,
     upkeep,
 )
+from ampere.cli.exit_deadline import EXIT_DEADLINE
 from ampere.cli.output.terminal import complain, say, say_json
 from ampere.cli.session import (
     DEFAULT_DB,
@@ -73,6 +75,7 @@ for function in (
     demo.demo,
     run.run,
     run.resume,
+    recovery.retry,
     history.runs,
     history.trace,
     history.events,
@@ -147,6 +150,7 @@ def _add_apps(asked: str) -> None:
 
 
 def main() -> None:
+    EXIT_DEADLINE.owns_process = True
     try:
         _add_apps([*sys.argv, "--help"][1])
     except KeyboardInterrupt:

@@ -14,6 +14,7 @@ from ampere.arcs.definition.files import SUFFIXES, arc_names
 from ampere.bus.encoding.registry import Registry
 from ampere.bus.events.attachment import AttachmentSources
 from ampere.bus.events.base import Builtin, Event
+from ampere.cli.exit_deadline import EXIT_DEADLINE
 from ampere.cli.output.terminal import complain
 from ampere.cli.session import default_config
 from ampere.errors import UsageError, describe
@@ -55,6 +56,7 @@ class App:
         self.specs = [AgentSpec(agent) for agent in self.agents]
         self.deps = self._names.get("deps")
         self.limits = self._setting("limits", Limits) or Limits()
+        EXIT_DEADLINE.seconds = self.limits.shutdown_seconds
         own = [kind for kind in self._classes(Event) if not issubclass(kind, Builtin)]
         self._registry = Registry([*own, *(kind for b in self.specs for kind in b.event_types)])
 

@@ -15,6 +15,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from ampere.bus.storage.location import Location
+from ampere.cli.exit_deadline import EXIT_DEADLINE
 from ampere.cli.output import terminal
 from ampere.errors import AmpereError, NotFoundError, UsageError, describe
 from ampere.runtime.runtime import Runtime
@@ -86,23 +87,29 @@ def command(function: Callable[..., Awaitable[int | None]]) -> Callable[..., Non
         assert task is not None
         with suppress(NotImplementedError, RuntimeError):  # on Windows, or off the main thread
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+            # The loop still hears of it. This runs even while a tool is blocking the loop.
+            signal.signal(signal.SIGTERM, lambda *_: EXIT_DEADLINE.start(INTERRUPTED))
         return 0 if _gives_way(arguments.get("ctx")) else await function(**arguments)
 
     @functools.wraps(function)
     def run(**arguments: Any) -> None:
         terminal.attach()
         logging.getLogger("ampere").handlers = [terminal.WarningHandler()]
-        try:
-            # What an app prints must not end up in the JSON.
-            with redirect_stdout(sys.stderr if arguments.get("as_json") else sys.stdout):
-                status = asyncio.run(until_terminated(arguments))
-        except BrokenPipeError:
-            raise
-        except (AmpereError, OSError) as error:
-            terminal.complain(describe(error))
-            status = BAD_INPUT
-        except (KeyboardInterrupt, asyncio.CancelledError):
-            stop("`ampere resume APP` carries on any unfinished run")
+        status: int | None = FAILED
+        # What an app prints must not end up in the JSON.
+        elsewhere = redirect_stdout(sys.stderr if arguments.get("as_json") else sys.stdout)
+        with elsewhere, asyncio.Runner() as runner:
+            try:
+                status = runner.run(until_terminated(arguments))
+            except BrokenPipeError:
+                raise
+            except (AmpereError, OSError) as error:
+                terminal.complain(describe(error))
+                status = BAD_INPUT
+            except (KeyboardInterrupt, asyncio.CancelledError):
+                stop("`ampere resume APP` carries on any unfinished run")
+            finally:
+                EXIT_DEADLINE.start(status or 0)
         if status:
             raise typer.Exit(status)
 

@@ -6,6 +6,7 @@ is the first call of its third branch. Calls made inside a tool extend the tool'
 
 import base64
 import hashlib
+from collections.abc import Iterator
 from typing import Literal, cast, get_args
 
 Phase = Literal["perceive", "recall", "observe", "plan", "execute", "learn"]
@@ -36,10 +37,23 @@ def is_independent(call: str, of: str) -> bool:
         if ours != theirs:
             ordinal, branched, _ = ours.partition("-")
             other = theirs.partition("-")[0]
-            return int(ordinal) < int(other) or (
+            return _number(ordinal) < _number(other) or (
                 ordinal == other and bool(branched) and "-" in theirs
             )
     return False
+
+
+def _number(ordinal: str) -> int:
+    """What has a name within a call, such as its approval, comes before what has a number."""
+    return int(ordinal) if ordinal.isdigit() else 0
+
+
+def successors(call: str) -> Iterator[str]:
+    """The id after that of each numbered call around this one, innermost first."""
+    while call := enclosing(call):
+        scope, _, ordinal = call.rpartition(".")
+        if ordinal.isdigit():
+            yield f"{scope}.{int(ordinal) + 1}"
 
 
 def derive_id(*parts: str) -> str:

@@ -12,7 +12,7 @@ class Halt(BaseException):
 
 
 class Suspended(Halt):
-    """The run waits for a person, or for an agent that is itself waiting."""
+    """The run waits for a person, for a provider, or for an agent that is itself waiting."""
 
     def __init__(self, reason: str, waits_for: WaitsFor = "person") -> None:
         super().__init__(reason)

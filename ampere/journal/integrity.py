@@ -79,6 +79,8 @@ class _Inspector:
             stream, seq = locate(record.cause or "")
             if self._lengths.get(stream, 0) < seq:
                 yield f"the trigger of {run} is missing"
+        elif record.is_a(builtin.RunRetried):
+            self._open_calls.setdefault(run, set())
         elif (calls := self._open_calls.get(run)) is None:
             yield f"it lies outside the life of {run}"
         elif record.is_a(builtin.CallStarted):

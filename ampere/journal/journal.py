@@ -17,12 +17,12 @@ from ampere.bus.encoding.codec import Codec
 from ampere.bus.encoding.plain import with_sets_sorted
 from ampere.bus.events import builtin
 from ampere.bus.events.attachment import AttachmentMap
-from ampere.bus.events.base import Event
+from ampere.bus.events.base import Builtin, Event
 from ampere.errors import AmpereError, DivergenceError, StorageError, UsageError, code_of, describe
-from ampere.journal.call_ids import PHASES, phase_of
+from ampere.journal.call_ids import PHASES, derive_id, encloses, phase_of, successors
 from ampere.journal.compare import diff, noun
 from ampere.journal.halts import Diverged, Halt, InfrastructureFailure, Stopped, Suspended
-from ampere.journal.recording import Entry, Recording
+from ampere.journal.recording import EDITIONS, Entry, Recording
 from ampere.journal.writer import RunWriter
 
 T = TypeVar("T")
@@ -53,14 +53,19 @@ _scope: ContextVar[_Scope] = ContextVar("ampere_scope")
 
 
 class Journal:
-    """Without a writer, the journal replays."""
+    """Without a writer, the journal replays. If `exact`, prompts and events must match too."""
 
-    def __init__(self, recording: Recording, codec: Codec, writer: RunWriter | None) -> None:
+    def __init__(
+        self, recording: Recording, codec: Codec, writer: RunWriter | None, *, exact: bool = False
+    ) -> None:
         self.recording = recording
         self.codec = codec
         self.replaying = writer is None
         self.halted: Halt | None = None
+        self.exact = exact
         self._writer = writer
+        self._unpatched: set[str] = set()
+        self._displaced: dict[object, str] = {}
 
     @property
     def writer(self) -> RunWriter:
@@ -127,7 +132,9 @@ class Journal:
     def _give_up(self, call: str) -> None:
         """Unless the runtime is stopping the run, its own code has cancelled this call."""
         if self._writer and not (self.halted or self._writer.sealed):
-            self._writer.abandon("the agent stopped waiting", within=call)
+            self._writer.abandon(
+                "the agent stopped waiting", lambda c: c == call or encloses(call, c)
+            )
             self._writer.append(builtin.CallGivenUp(), call)
 
     @contextmanager
@@ -203,13 +210,31 @@ class Journal:
                 return self.append_once(event, call)
         entry = self.find(call, event)
         if entry is None:
+            if self._displaced and not isinstance(event, Builtin):
+                self.expect_new(call, self.content_of(event), noun(event))
             return self.writer.append(event, call).expect(type(event))
         if entry.start.payload is None:  # erased with the key of the run that it woke
             return event
         self.codec.registry.add(type(event))  # no agent here need have declared it
-        if self.replaying:
+        if self.exact:
             self.expect_same(call, entry.start.event, event)
+        elif not isinstance(event, Builtin):
+            self.note_served(call, (entry.start.type, entry.start.payload), self.content_of(event))
         return entry.start.expect(type(event))
+
+    def content_of(self, event: Event) -> tuple[str, bytes | None]:
+        record = self.codec.to_record(event, "", 0, self.recording.started.time, AttachmentMap())
+        return record.type, record.payload
+
+    def note_served(self, call: str, recorded: object, today: object) -> None:
+        """A difference may be only a fresh id or time, so it matters once `expect_new` meets it."""
+        if recorded != today:
+            self._displaced[recorded] = call
+
+    def expect_new(self, call: str, today: object, what: str) -> None:
+        """Code that was reordered is about to repeat an effect, having skipped another."""
+        if earlier := self._displaced.get(today):
+            self.diverge(earlier, f"the record has {what}, which the code now makes at {call}")
 
     def expect_same(self, call: str, recorded: Event, today: Event) -> None:
         before, after = (
@@ -227,6 +252,30 @@ class Journal:
             entry = self.find(call, kind)
             record = entry.start if entry else self.writer.append(await produce(call), call)
             return call, record.expect(kind)
+
+    def patched(self, name: str) -> bool:
+        """Whether the run takes the code that this name stands for. It uses up no call id.
+
+        A run takes Ampere's own patches all at once, by the edition that it starts under.
+        """
+        if name in EDITIONS:
+            return self.recording.edition >= EDITIONS[name]
+        if not self.scope_id:
+            raise UsageError("ctx works only inside its run's phases and tools")
+        here = self.next_call
+        mark = f"{here}.patch{derive_id(name)}"
+        if mark in self.recording.entries:
+            return True
+        if self.replaying or name in self._unpatched or self._has_passed(here):
+            self._unpatched.add(name)
+            return False
+        self.writer.append(builtin.PatchTaken(name=name), mark)
+        return True
+
+    def _has_passed(self, call: str) -> bool:
+        known = self.recording.entries, self.recording.given_up
+        later = call, *successors(call)
+        return self._phase_is_over(call) or any(c in calls for c in later for calls in known)
 
     # Committing
 
@@ -266,7 +315,7 @@ class Journal:
         entry = self.recording.entries[name]
         if entry.end is None or not entry.finished:
             # A call in a task that the agent left behind ends with its phase.
-            self.writer.abandon(f"{name} ended first", keep=name)
+            self.writer.abandon(f"{name} ended first", lambda call: call != name)
             self.writer.append(builtin.PhaseExited(error=error), name)
             return
         recorded = entry.end.expect(builtin.PhaseExited).error

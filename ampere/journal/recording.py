@@ -11,15 +11,25 @@ from ampere.bus.events import builtin
 from ampere.bus.events.messages import Message
 from ampere.bus.storage.log import Log
 from ampere.errors import StorageError, UsageError
-from ampere.journal.call_ids import REQUEST, encloses, is_independent
+from ampere.journal.call_ids import PHASES, REQUEST, encloses, is_independent, phase_of, run_id_for
 
-EDITION = 2  # that new runs record; `propel/editions.py` has what earlier ones did differently
+# Ampere's own patches, each with the edition that brought it. `propel/editions.py` says more.
+EDITIONS = {
+    "ampere.output": 2,
+    "ampere.partial_tools": 2,
+    "ampere.repeats": 2,
+    "ampere.superseded": 2,
+}
+EDITION = max(EDITIONS.values())  # that new runs record
+OUTCOME = "learn.1"  # the call that records how a run went
 
 EFFECTS = (builtin.ModelCalled, builtin.ToolCalled, builtin.QuestionAsked, builtin.AgentAsked)
 STARTS, ENDS, _NOTES = (
     frozenset(Registry().names(kind))
     for kind in (builtin.CallStarted, builtin.CallEnded, builtin.CallNote)
 )
+# Before `uncertain` was stored, only these words marked a timeout.
+MAY_HAVE_ACTED = ", and may still have taken effect"
 
 
 @dataclass(slots=True)
@@ -44,6 +54,18 @@ class Entry:
         return again + (not self.start.expect(builtin.ToolCalled).held)
 
     @property
+    def may_have_acted(self) -> bool:
+        """Whether this is a tool call that succeeded, or whose outcome nobody knows."""
+        if not self.start.is_a(builtin.ToolCalled):
+            return False
+        if self.end is None or not self.finished:
+            return self.dispatches > 0
+        ending = self.end.expect(builtin.ToolFinished)
+        if ending.status == "error":
+            return bool(ending.uncertain) or str(ending.result).endswith(MAY_HAVE_ACTED)
+        return ending.status in ("ok", "unknown")
+
+    @property
     def messages(self) -> Sequence[Message]:
         """What this call added to the conversation."""
         match self.end.event if self.end else None:
@@ -51,9 +73,10 @@ class Entry:
                 return (message,)
             case builtin.HistoryRecalled(messages=messages):
                 return messages
-            case builtin.ToolFinished(status=status, result=result, attachments=attachments):
+            case builtin.ToolFinished(status=status, result=result, attachments=attachments) as end:
                 text = result if isinstance(result, str) else to_json(result).decode()
                 text = text if status == "ok" else f"Error: {text}"
+                text += f"\n\n{end.note}" if end.note else ""
                 request = self.start.expect(builtin.ToolCalled).request
                 return (Message("tool", text, attachments, answers=request),)
         return ()
@@ -75,6 +98,9 @@ class Recording:
         self.own: list[Record] = []
         self.entries: dict[str, Entry] = {}
         self.given_up: set[str] = set()
+        self.discarded: list[Entry] = []  # by retries, oldest first
+        self.retries = 0
+        self._discarded_at: dict[str | None, int] = {}  # the sequence number of the last such retry
         self._steps: set[str] = set()
         for record in inherited:
             self._index(record)
@@ -101,7 +127,7 @@ class Recording:
     @property
     def is_incomplete(self) -> bool:
         """Whether the last word before Learn was a model's reply that had been cut off."""
-        for record in reversed(self.records):
+        for record in reversed(self.current):
             if record.phase != "learn":
                 if record.is_a(builtin.ModelCalled):
                     break
@@ -131,8 +157,15 @@ class Recording:
         yield self
         for ask in self.asks:
             if own := read(RUN + ask.start.expect(builtin.AgentAsked).run):
-                request = self.entries[f"{ask.start.call}{REQUEST}"].start
-                yield from Recording(request, own).team(read)
+                yield from Recording(self.request_of(ask), own).team(read)
+
+    def request_of(self, ask: Entry) -> Record:
+        """The event that started an asked run. After a retry it may be a discarded call's."""
+        entry = self.entries.get(f"{ask.start.call}{REQUEST}")
+        if entry and entry.start.seq == ask.start.seq - 1:
+            return entry.start
+        run = ask.start.expect(builtin.AgentAsked).run
+        return next(r for r in self.records if r.to and run_id_for(r.to, r.id) == run)
 
     def check_whole(self) -> None:
         """Call before running code against the record."""
@@ -157,6 +190,15 @@ class Recording:
         return [*self.inherited, *self.own]
 
     @property
+    def current(self) -> list[Record]:
+        """The records that no retry has discarded."""
+        gone = self._discarded_at
+        return [r for r in self.records if r.seq > gone.get(r.call, 0)]
+
+    def was_discarded(self, call: str) -> bool:
+        return call in self._discarded_at
+
+    @property
     def ended(self) -> Record | None:
         return self.own[-1] if self.own[-1].is_a(builtin.RunEnded) else None
 
@@ -167,11 +209,27 @@ class Recording:
 
     def verdict_on(self, question: str) -> Record | None:
         """The answer or timeout that reached this question first."""
-        return next((record for record in self.controls if record.call == question), None)
+        about = question, verdict_cause(self.entries[question].start)
+        return next((r for r in self.controls if (r.call, r.cause) == about), None)
 
     def add(self, record: Record) -> None:
         self.own.append(record)
+        if record.type == builtin.RunRetried.__wire_name__:
+            self._discard((record.data or {}).get("discarded", ()), record.seq)
         self._index(record)
+
+    def _discard(self, calls: Sequence[str], seq: int) -> None:
+        outcome = self.entries.get(OUTCOME)
+        had_failed = outcome and not (outcome.start.data or {}).get("succeeded")
+        self.retries += 1
+        self._discarded_at |= dict.fromkeys(calls, seq)
+        self.given_up.difference_update(calls)
+        self._steps.difference_update(calls)
+        for call in calls:
+            # What Learn did about a failure is not repeated by what it does about the next outcome.
+            entry = self.entries.pop(call, None)
+            if entry and not (had_failed and phase_of(call) == "learn"):
+                self.discarded.append(entry)
 
     def _index(self, record: Record) -> None:
         if record.call is None:
@@ -198,7 +256,7 @@ class Recording:
         shared = {call for call in settled - hidden if is_independent(call, at)}
         return [
             record
-            for record in self.records
+            for record in self.current
             if record.call in shared
             or (
                 record.call in self.entries
@@ -206,6 +264,28 @@ class Recording:
                 and record is self.entries[record.call].start
             )
         ]
+
+    def branch_points(self) -> list[str]:
+        """The phases and calls that a fork or a retry may start from."""
+        inner = self.calls_inside(self.entries)
+        calls = [call for call in self.entries if call in PHASES or "." in call]
+        waits = (r.data or {} for r in self.own if r.is_a(builtin.RunWaiting))
+        stalls = [wait["diverged_at"] for wait in waits if "diverged_at" in wait]
+        return [*(call for call in calls if call not in inner), *stalls]
+
+    def effects(self) -> list[str]:
+        """Those of them that reach outside the run."""
+        points = dict.fromkeys(self.branch_points())
+        return [c for c in points if c in self.entries and self.entries[c].start.is_a(EFFECTS)]
+
+    def checked_point(self, at: str, verb: str) -> str:
+        if at in self.branch_points():
+            return at
+        effects = self.effects()
+        shown = ", ".join(effects[:12]) + ", …" * (len(effects) > 12)
+        raise UsageError(
+            f"run {self.id} cannot be {verb} at {at!r}; name a phase or a call: {shown}"
+        )
 
     def calls_inside(self, calls: Iterable[str]) -> set[str]:
         """The calls made within any of these tool, model or agent calls."""
@@ -229,3 +309,8 @@ class Recording:
         if trimmed and chain[0].trim:
             messages = chain[0].trim.apply(messages)
         return next(called.setup for called in chain if called.setup), messages
+
+
+def verdict_cause(asked: Record) -> str | None:
+    """Sets the answers to a question that is asked again apart from those to the earlier one."""
+    return asked.id if (asked.data or {}).get("again") else None

@@ -1,9 +1,10 @@
 """Appends to one run's stream. Events are buffered, and share the next commit."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import Protocol
+from datetime import datetime
+from typing import Any, Protocol
 
 from ampere.bus.bus import Bus
 from ampere.bus.encoding.record import RUN, Record
@@ -36,6 +37,7 @@ class RunWriter:
         self.sealed = False
         self.observer: RunObserver | None = None
         self.unrepeatable: set[str] = set()  # running tools that are not safe to interrupt
+        self.wake_at: datetime | None = None  # if it is suspended, when a call wants another try
         self._buffer = [record for record in recording.own if not record.position]
         self._secrets: dict[str, Sequence[bytes]] = {}
         self._attached = AttachmentMap()
@@ -55,12 +57,16 @@ class RunWriter:
         key: str | None,
         origin: builtin.Origin | None = None,
         inherited: Sequence[Record] = (),
-        edition: int = EDITION,
+        **fields: Any,
     ) -> "RunWriter":
-        """Begin a run. Its first event is the claim, which only one process can store."""
+        """Begin a run. Its first event is the claim, which only one process can store.
+
+        `fields` are more of that event's.
+        """
+        fields.setdefault("edition", EDITION)
         asker = trigger.run if trigger.to and not origin else None
         first = bus.codec.to_record(
-            builtin.RunStarted(trigger=trigger.type, origin=origin, asker=asker, edition=edition),
+            builtin.RunStarted(trigger=trigger.type, origin=origin, asker=asker, **fields),
             RUN + run_id,
             1,
             bus.now(),
@@ -108,10 +114,10 @@ class RunWriter:
     def within(self, call: str) -> AbstractContextManager[object]:
         return self.observer.within(call) if self.observer else _UNOBSERVED
 
-    def abandon(self, reason: str, keep: str | None = None, within: str | None = None) -> None:
+    def abandon(self, reason: str, which: Callable[[str], bool] = bool) -> None:
         """Give open calls their terminal events, innermost first."""
         for call in reversed(list(self._open)):
-            if call != keep and (within in (None, call) or encloses(within or "", call)):
+            if which(call):
                 start = self.recording.entries[call].start.expect(builtin.CallStarted)
                 self.append(start.abandoned(reason), call)
 

@@ -1,11 +1,13 @@
 """How runs went, and which memories each of them recalled."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
 from ampere.bus.encoding.record import Record
 from ampere.bus.events import builtin
+from ampere.journal.recording import OUTCOME
 from ampere.projections.base import Projection
 
 _metadata = sa.MetaData()
@@ -14,7 +16,7 @@ outcomes = sa.Table(
     "ampere_outcomes",
     _metadata,
     sa.Column("position", sa.Integer, primary_key=True),
-    sa.Column("run", sa.Text),
+    sa.Column("run", sa.Text, index=True),
     sa.Column("agent", sa.Text),
     sa.Column("key", sa.Text),
     sa.Column("time", sa.Text),
@@ -32,16 +34,21 @@ recalls = sa.Table(
 
 class Episodes(Projection):
     metadata = _metadata
-    handles = (builtin.OutcomeRecorded, builtin.KnowledgeRecalled)
+    handles = (builtin.OutcomeRecorded, builtin.KnowledgeRecalled, builtin.RunRetried)
+    version = 2
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
-        ended, recalled = [], []
+        ended: list[dict[str, Any]] = []
+        recalled = []
         for record in records:
             match record.event:
                 case builtin.OutcomeRecorded() as outcome:
                     where = {n: getattr(record, n) for n in ("position", "run", "agent", "key")}
                     what = outcome.model_dump(include={"succeeded", "situation", "summary"})
                     ended.append(where | what | {"time": record.time.isoformat()})
+                case builtin.RunRetried(discarded=discarded) if OUTCOME in discarded:
+                    ended = [row for row in ended if row["run"] != record.run]
+                    db.execute(outcomes.delete().where(outcomes.c.run == record.run))
                 case builtin.KnowledgeRecalled(memories=memories):
                     recalled += [{"entry": memory.id, "run": record.run} for memory in memories]
         for table, rows in ((outcomes, ended), (recalls, recalled)):

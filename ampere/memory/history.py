@@ -1,13 +1,15 @@
 """The conversation that an agent's runs with one key share."""
 
+import math
 from collections.abc import Sequence
 
 import sqlalchemy as sa
 
 from ampere.bus.encoding.record import Record
-from ampere.bus.events.builtin import HistoryExtended
+from ampere.bus.events.builtin import HistoryExtended, RunRetried
 from ampere.bus.events.messages import Message
 from ampere.bus.storage.log import Log
+from ampere.journal.recording import OUTCOME
 from ampere.projections.base import Projection
 
 MOST_CHARACTERS = 200_000
@@ -18,6 +20,7 @@ turns = sa.Table(
     sa.Column("position", sa.BigInteger, primary_key=True),
     sa.Column("agent", sa.Text),
     sa.Column("key", sa.Text),
+    sa.Column("run", sa.Text),
     sa.Index("ampere_turns_by_key", "agent", "key", "position"),
 )
 
@@ -26,11 +29,15 @@ class History(Projection):
     """Holds only positions. The messages stay in the log."""
 
     metadata = turns.metadata
-    handles = (HistoryExtended,)
+    handles = (HistoryExtended, RunRetried)
+    version = 2
 
     def apply(self, db: sa.Connection, record: Record) -> None:
-        row = {"position": record.position, "agent": record.agent, "key": record.key}
-        db.execute(turns.insert(), row)
+        row = {"agent": record.agent, "key": record.key, "run": record.run}
+        if record.is_a(HistoryExtended):
+            db.execute(turns.insert(), row | {"position": record.position})
+        elif OUTCOME in (record.data or {}).get("discarded", ()):  # it will add its turn again
+            db.execute(turns.delete().filter_by(**row))
 
 
 def read_history(
@@ -46,6 +53,23 @@ def read_history(
         found.append(record.event.messages if isinstance(record.event, HistoryExtended) else ())
     messages = [message for turn in reversed(found) for message in turn]
     return messages if most is None else window(messages, most)
+
+
+def read_superseded(db: sa.Connection, log: Log, started: Record, most: int) -> Sequence[Message]:
+    """A keyless run's whole history: the run that it superseded, the one before that, and so on.
+
+    Each of their turns was stored after the next run had started.
+    """
+    theirs = turns.select().where(turns.c.agent == started.agent, turns.c.key.is_(None))
+    messages: list[Message] = []
+    since = started.position or math.inf
+    for row in db.execute(theirs.order_by(turns.c.position.desc()).limit(most)).all():
+        if row.position < since:
+            break
+        (record,) = log.read(row.position - 1, row.position)
+        messages[:0] = record.event.messages if isinstance(record.event, HistoryExtended) else ()
+        since = min(since, log.stream(record.stream, last=1)[0].position)
+    return window(messages, most)
 
 
 def window(messages: Sequence[Message], most: int) -> tuple[Message, ...]:

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from ampere.bus.encoding.record import Record
 from ampere.bus.events import builtin
 from ampere.journal.call_ids import derive_id
+from ampere.journal.recording import OUTCOME
 from ampere.memory.text_index import index_in, keep_beside
 from ampere.projections.base import Projection
 
@@ -47,7 +48,7 @@ sources = sa.Table(
     "ampere_knowledge_sources",
     _metadata,
     sa.Column("entry", sa.Text, index=True),
-    sa.Column("event", sa.Text),
+    sa.Column("event", sa.Text, index=True),
     sa.Column("position", sa.BigInteger),
 )
 vectors = sa.Table(
@@ -66,6 +67,8 @@ _known = sa.select(
 ).where(entries.c.fingerprint.in_(sa.bindparam("among", expanding=True)))
 _this = entries.c.id == sa.bindparam("entry")
 _reinforce = entries.update().where(_this).values(times=entries.c.times + 1)
+_weaken = entries.update().where(_this).values(times=entries.c.times - 1)
+_retire = entries.update().where(_this, is_current, entries.c.times == 0)
 _amend = entries.update().where(_this, is_current, entries.c.space == sa.bindparam("within"))
 
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
@@ -103,8 +106,9 @@ class Knowledge(Projection):
         builtin.OutcomeRecorded,
         builtin.KnowledgeRetracted,
         builtin.KnowledgeEmbedded,
+        builtin.RunRetried,
     )
-    version = 2
+    version = 3
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         readable = (record for record in records if record.payload is not None)
@@ -129,9 +133,20 @@ class Knowledge(Projection):
             case builtin.KnowledgeRetracted(entry=entry, reason=reason):
                 change = {"entry": entry, "status": "retracted", "note": reason, "overruled": True}
                 db.execute(entries.update().where(_this, is_current), change)
+            case builtin.RunRetried(discarded=discarded) if OUTCOME in discarded:
+                _withdraw(db, record.stream)
             case builtin.KnowledgeEmbedded(entry=entry, model=model, vector=vector):
                 db.execute(vectors.delete().filter_by(entry=entry, model=model))
                 db.execute(vectors.insert(), {"entry": entry, "model": model, "vector": vector})
+
+
+def _withdraw(db: sa.Connection, stream: str) -> None:
+    """Take back what a run had learned. What other runs have learned too stays."""
+    its = sources.c.event.between(f"{stream}@", f"{stream}@~")
+    for entry in db.scalars(sa.select(sources.c.entry).where(its)).all():
+        db.execute(_weaken, {"entry": entry})
+        db.execute(_retire, {"entry": entry, "status": "retracted", "note": "its run was retried"})
+    db.execute(sources.delete().where(its))
 
 
 def _only_adds(record: Record) -> bool:

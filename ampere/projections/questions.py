@@ -5,6 +5,7 @@ import sqlalchemy as sa
 from ampere.bus.encoding.record import Record
 from ampere.bus.events import builtin
 from ampere.journal.call_ids import derive_id
+from ampere.journal.recording import verdict_cause
 from ampere.projections.base import Projection
 
 questions = sa.Table(
@@ -14,6 +15,7 @@ questions = sa.Table(
     sa.Column("position", sa.BigInteger),
     sa.Column("run", sa.Text, index=True),
     sa.Column("call", sa.Text),
+    sa.Column("cause", sa.Text),  # that its verdict must have
     sa.Column("agent", sa.Text),
     sa.Column("key", sa.Text),
     sa.Column("surface", sa.JSON),
@@ -25,19 +27,22 @@ questions = sa.Table(
 is_open = questions.c.open == sa.true()
 
 _close = questions.update().values(open=False)
-_close_one = _close.where(questions.c.id == sa.bindparam("question"))
 _close_all = _close.where(questions.c.run == sa.bindparam("of_run"))
+_close_one = _close_all.where(questions.c.call == sa.bindparam("at"))
+_decide = _close.where(questions.c.id == sa.bindparam("question"))
 
 
 def question_id(record: Record) -> str:
-    return derive_id(record.run or "", record.call or "")
+    """From the event that asks a question, or from its verdict."""
+    cause = record.cause if record.is_a(builtin.Control) else verdict_cause(record)
+    return derive_id(record.run or "", record.call or "", *filter(None, [cause]))
 
 
 class Questions(Projection):
     metadata = questions.metadata
     handles = (builtin.QuestionAsked, builtin.QuestionClosed, builtin.Control)
     forks = True
-    version = 2
+    version = 3
 
     def apply(self, db: sa.Connection, record: Record) -> None:
         match record.event:
@@ -47,6 +52,7 @@ class Questions(Projection):
                     "position": record.position,
                     "run": record.run,
                     "call": record.call,
+                    "cause": verdict_cause(record),
                     "agent": record.agent,
                     "key": record.key,
                     "surface": surface,
@@ -56,5 +62,7 @@ class Questions(Projection):
                 db.execute(questions.insert(), row)
             case builtin.CancelRequested():
                 db.execute(_close_all, {"of_run": record.run})
+            case builtin.QuestionClosed():
+                db.execute(_close_one, {"of_run": record.run, "at": record.call})
             case _:
-                db.execute(_close_one, {"question": question_id(record)})
+                db.execute(_decide, {"question": question_id(record)})

@@ -33,7 +33,7 @@ _end = (
 
 class RunSummaries(Projection):
     metadata = summaries.metadata
-    handles = (builtin.RunStarted, builtin.RunEnded)
+    handles = (builtin.RunStarted, builtin.RunEnded, builtin.RunRetried)
     forks = True
 
     def __init__(self, log: Log) -> None:
@@ -41,7 +41,7 @@ class RunSummaries(Projection):
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         started = [self._start(r) for r in records if r.is_a(builtin.RunStarted)]
-        ended = [self._ending(r) for r in records if r.is_a(builtin.RunEnded)]
+        ended = [self._ending(r) for r in records if not r.is_a(builtin.RunStarted)]
         for statement, rows in (summaries.insert(), started), (_end, ended):
             if rows:
                 db.execute(statement, rows)
@@ -53,6 +53,8 @@ class RunSummaries(Projection):
         return {"run": record.run, "given": brief(given, _SHOWN), "words": words.casefold()}
 
     def _ending(self, record: Record) -> dict[str, Any]:
+        if record.is_a(builtin.RunRetried):
+            return {"of_run": record.run, "result": None, "ended": None, "more": ""}
         data = record.data or {}
         output = self._log.get(data["output"]) if "output" in data else None
         result = _line(data.get("reason", "")) or _text_of(output)

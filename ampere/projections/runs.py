@@ -1,6 +1,7 @@
 """Every run and how it stands."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from itertools import groupby
 from typing import Any, Literal
 
@@ -12,7 +13,7 @@ from ampere.projections.base import Projection
 
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
 
-UNFINISHED = ("running", "waiting")
+UNFINISHED: tuple[Status, ...] = ("running", "waiting")
 ENDINGS: dict[str, Status] = {
     builtin.RunCompleted.__wire_name__: "completed",
     builtin.RunFailed.__wire_name__: "failed",
@@ -38,6 +39,11 @@ runs = sa.Table(
     sa.Column("waits_for", sa.Text),
     sa.Column("output", sa.Text),
     sa.Column("controls", sa.Integer),
+    sa.Column("queued", sa.BigInteger),  # where it last joined its key's queue
+    sa.Column("queues", sa.Boolean),
+    sa.Column("slots", sa.Integer),
+    sa.Column("wait", sa.Text),  # the id of its RunWaiting, if that names a time
+    sa.Column("due", sa.Float),
 )
 
 _this = runs.c.id == sa.bindparam("run")
@@ -46,6 +52,9 @@ _update = runs.update().where(_this)
 # An answer may land between a run's question and its RunWaiting, and then it is not waiting.
 _wait = _update.where(runs.c.controls <= sa.bindparam("seen"))
 _wake = _update.where(runs.c.status.in_([sa.literal(status) for status in UNFINISHED]))
+_retry = _update.values(
+    queued=sa.case((runs.c.status == "failed", sa.bindparam("at")), else_=runs.c.queued)
+)
 
 _GOING = {"status": "running", "reason": None, "waits_for": None}
 
@@ -55,12 +64,13 @@ class Runs(Projection):
     handles = (
         builtin.RunStarted,
         builtin.RunResumed,
+        builtin.RunRetried,
         builtin.RunWaiting,
         builtin.RunEnded,
         builtin.Control,
     )
     forks = True
-    version = 3
+    version = 4
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         changes = (_change(record, record.data or {}) for record in records)
@@ -75,12 +85,15 @@ def _change(record: Record, data: dict[str, Any]) -> tuple[sa.Executable, dict[s
         return _insert, {
             "id": record.run,
             "position": record.position,
+            "queued": record.position,
             "agent": record.agent,
             "key": record.key,
             "trigger": data.get("trigger", ""),
             "started": record.time.isoformat(),
             "caused_by": source.removeprefix(RUN) if caused else None,
             "asker": data.get("asker"),
+            "queues": data.get("queues"),
+            "slots": data.get("slots"),
             "fork_of": data.get("origin", {}).get("run"),
             "controls": 0,
             **_GOING,
@@ -88,11 +101,15 @@ def _change(record: Record, data: dict[str, Any]) -> tuple[sa.Executable, dict[s
     this = {"run": record.run}
     if record.is_a(builtin.RunResumed):
         return _update, this | _GOING
+    if record.is_a(builtin.RunRetried):
+        return _retry, this | _GOING | {"code": None, "at": record.position}
     if record.is_a(builtin.Control):
         return _wake, this | _GOING | {"controls": record.seq}
     why = {"reason": data.get("reason"), "waits_for": data.get("waits_for")}
     if record.is_a(builtin.RunWaiting):
-        return _wait, this | why | {"status": "waiting", "seen": data.get("controls", 0)}
+        due = datetime.fromisoformat(data["until"]).timestamp() if "until" in data else None
+        when = {"due": due, "wait": due and record.id}
+        return _wait, this | why | when | {"status": "waiting", "seen": data.get("controls", 0)}
     how = {"status": ENDINGS[record.type], "output": data.get("output")}
     return _update, this | why | how | verdict_of(record)
 

@@ -59,6 +59,9 @@ class Agent(Generic[Trigger, Output]):
     max_steps: int | None = None
     """Model calls a run may make; `Limits.steps` by default."""
 
+    outage_seconds: float = 0
+    """How long a run waits for a provider that is down, before it fails."""
+
     max_concurrent: int = 100
     overlap: Literal["queue", "parallel", "supersede"] = "queue"
     """What a run does about unfinished runs with its key: wait its turn, ignore or cancel them."""

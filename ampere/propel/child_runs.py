@@ -13,6 +13,7 @@ from ampere.journal.call_ids import OUTPUT, REQUEST, run_id_for
 from ampere.journal.journal import Journal
 from ampere.journal.recording import Entry, Recording
 from ampere.projections.trace_builder import status_of
+from ampere.propel.repeats import RepeatGuard
 from ampere.propel.running_tools import RunningTools
 from ampere.relay.output_schema import members
 
@@ -26,6 +27,9 @@ class ChildRuns(Protocol):
     async def wait_for_end(self, run: str) -> Recording:
         """Raises `Suspended` if that run is waiting itself."""
 
+    async def retry(self, run: str) -> bool:
+        """Carry on a child run if it has failed. Returns false if it failed before it began."""
+
     async def request_cancel(self, asker: Recording, ask: Entry) -> None:
         """Have a child run cancelled, without waiting for that."""
 
@@ -37,10 +41,13 @@ class ChildRuns(Protocol):
 
 
 class ChildRunCaller:
-    def __init__(self, journal: Journal, runs: ChildRuns, running_tools: RunningTools) -> None:
+    def __init__(
+        self, journal: Journal, runs: ChildRuns, running_tools: RunningTools, repeats: RepeatGuard
+    ) -> None:
         self._journal = journal
         self._runs = runs
         self._running_tools = running_tools
+        self._repeats = repeats
 
     async def ask(self, event: Event, output: Any, agent: str | None) -> Any:
         check_publishable(event)
@@ -50,12 +57,32 @@ class ChildRunCaller:
                 recorded = entry.start.expect(builtin.AgentAsked).agent
                 if agent not in (None, recorded):
                     journal.diverge(call, f"the record asks {recorded}, but the code asks {agent}")
-                journal.append_once(event, call + REQUEST)
+                if call + REQUEST in journal.recording.entries:  # or it took an earlier one's run
+                    journal.append_once(event, call + REQUEST)
             else:
-                entry = self._append_start(call, event, await self._runs.find_agent(event, agent))
+                agent = await self._runs.find_agent(event, agent)
+                journal.expect_new(call, journal.content_of(event), f"a request to {agent}")
+                entry = await self._reuse(call, event, agent) or self._append_start(
+                    call, event, agent
+                )
             if not entry.finished:
                 await self._wait_for_answer(entry)
         return self._output_of(entry, output)
+
+    async def _reuse(self, call: str, event: Event, agent: str) -> Entry | None:
+        """After a retry, the run that a discarded request started may serve this one."""
+        earlier = self._repeats.earlier_request(agent, event)
+        if earlier is None:
+            return None
+        ask, is_same = earlier
+        asked = ask.start.expect(builtin.AgentAsked)
+        if is_same and ask.end and ask.end.expect(builtin.AgentAnswered).status == "failed":
+            if not await self._runs.retry(asked.run):
+                return None
+        elif self._repeats.confirm(call, f"Ask {agent} again?", event, "takes its earlier answer"):
+            return None
+        self._journal.writer.append(asked, call)
+        return self._journal.recording.entries[call]
 
     def _append_start(self, call: str, event: Event, agent: str) -> Entry:
         writer, recording = self._journal.writer, self._journal.recording

@@ -29,11 +29,13 @@ from ampere.plugins.tools.tool import Policy, Step, ToolContext, name_of
 from ampere.projections.base import Projection
 from ampere.propel import facts
 from ampere.propel.editions import output_in
+from ampere.propel.fingerprints import fingerprints
 from ampere.propel.loop.agent_loop import AgentLoop
 from ampere.propel.loop.model_calls import ModelCallOptions
 from ampere.propel.loop.tool_calls import ToolInvocation, result_of
 from ampere.propel.people.surfaces import Answer, Surface
 from ampere.propel.phases import Perception
+from ampere.propel.repeats import key_of
 from ampere.propel.sparks.spark import AppliedSpark, Spark
 from ampere.relay.catalogue import Needs
 from ampere.relay.model import Models, checked_chain
@@ -89,7 +91,13 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
     def idempotency_key(self) -> str:
         """Inside a tool or step, the same on every attempt at that call and unique to it."""
         running = self._loop.running_tools.current
-        return f"{self.run_id}:{running.call}" if running else self.run_id
+        if running is None:
+            return self.run_id
+        return f"{self.run_id}:{key_of(self._journal.recording.entries[running.call])}"
+
+    def patched(self, name: str) -> bool:
+        """True, unless this run got past here before the code that asks was deployed."""
+        return self._journal.patched(name)
 
     # Models
 
@@ -146,7 +154,7 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         return ModelCallOptions(
             own.instructions if instructions is None else given,
             False,
-            output_in(self._journal.recording.edition, output_schema_of(output)),
+            output_in(self._journal, output_schema_of(output)),
             # An agent's settings may hold its provider's key, which another model must not be sent.
             {**({} if model else own.settings), **settings},
             [*own.tags, *options.get("tags", ())],
@@ -211,7 +219,17 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         The result is kept as JSON, and read back as `returns` or the function's annotation.
         """
         step = Step(function, Policy(idempotent=idempotent, read_only=read_only), returns)
-        return await self._call_tool(ToolInvocation(step.name, "{}", step))
+        vault, keys = self._loop.services.vault, self._journal.codec.keys
+        bound, captured = (
+            (None, None)
+            if read_only
+            else fingerprints(
+                function, self.run_id, lambda text: keys.hide(vault.hide(self.run_id, text))
+            )
+        )
+        return await self._call_tool(
+            ToolInvocation(step.name, "{}", step, bound=bound, captured=captured)
+        )
 
     async def parallel(self, *branches: Awaitable[T]) -> list[T]:
         """Await these together. If any fail, the rest finish, and the first error is raised."""
@@ -282,7 +300,9 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
     async def emit(self, event: Event) -> None:
         """Publish an event now, besides the run's output."""
         check_publishable(event)
-        self._journal.append_once(event)
+        with self._journal.call() as call:
+            if self._loop.repeats.may_publish(call, event):
+                self._journal.append_once(event, call)
         await self._journal.commit_last_call(everything=True)
 
     async def schedule(
@@ -298,7 +318,8 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         with self._journal.call() as call:
             name = name or f"{self.run_id}:{call}"
             planned = timer(self._journal.codec, event, now, after, every, name)
-            name = self._journal.append_once(planned, call).name
+            if self._loop.repeats.may_publish(call, planned):
+                name = self._journal.append_once(planned, call).name
         await self._journal.commit_last_call(everything=True)
         return name
 

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from ampere.bus.events import builtin
@@ -10,6 +11,7 @@ from ampere.bus.events.attachment import AttachmentMap
 from ampere.bus.events.base import Event
 from ampere.bus.events.messages import Message
 from ampere.errors import AmpereError, UsageError, code_of, describe
+from ampere.journal.halts import Halt
 from ampere.journal.journal import Journal
 from ampere.memory.history import turn
 from ampere.propel.context import Context
@@ -41,7 +43,7 @@ class Cycle:
         self._started = journal.recording.started
         self._loop = AgentLoop(spec.loop_config(), journal, services, Context)
         self._ctx: Context = self._loop.context
-        self._perception: Perception | None = None
+        self.perception: Perception | None = None
 
     async def run(self) -> Outcome[Any]:
         """A failure skips ahead to Learn."""
@@ -50,16 +52,23 @@ class Cycle:
             output = await self._reach_output()
         except Exception as failure:
             error, code = self._describe(failure), code_of(failure)
-        outcome = Outcome(self._perception, output, error, self._tools_used(), code)
+        outcome = Outcome(self.perception, output, error, self._tools_used(), code)
         try:
             await self._learn(outcome)
         except Exception as failure:
             error, code = error or self._describe(failure), code or code_of(failure)
-            return Outcome(self._perception, None, error, outcome.tools, code)
+            return Outcome(self.perception, None, error, outcome.tools, code)
         return outcome
 
+    async def perceive_again(self) -> Perception | None:
+        """With a journal that replays. `None` if that needs a call which is not on record."""
+        with suppress(Exception, Halt), self._journal.inside("perceive"):
+            perception = await self._hook("perceive")
+            return perception if isinstance(perception, Perception) else None
+        return None
+
     async def _reach_output(self) -> Any:
-        self._perception = perception = await self._phase("perceive", Perception)
+        self.perception = perception = await self._phase("perceive", Perception)
         recollection = await self._phase("recall", Recollection, perception)
         observation = await self._phase("observe", Observation, perception, recollection)
         plan = await self._phase("plan", Plan, observation)
@@ -78,7 +87,7 @@ class Cycle:
         with journal.phase("learn"):
             succeeded = outcome.error is None
             summary = outcome.error or clip(answer)
-            seen, task = self._perception or Perception(""), journal.recording.trigger.type
+            seen, task = self.perception or Perception(""), journal.recording.trigger.type
             journal.append_once(
                 builtin.OutcomeRecorded(
                     succeeded=succeeded,
@@ -88,8 +97,8 @@ class Cycle:
                     tags=tuple(seen.tags),
                 )
             )
-            if succeeded and self._perception and self._started.key is not None:
-                asked = Message("user", self._perception.text, self._perception.attachments)
+            if succeeded and self.perception and self._started.key is not None:
+                asked = Message("user", self.perception.text, self.perception.attachments)
                 messages = turn(asked, self._loop.tool_messages, answer or "Done.", most)
                 journal.append_once(builtin.HistoryExtended(messages=messages))
             lessons = await self._hook("learn", outcome) or ()

@@ -2,6 +2,7 @@
 
 Edition 1 asked for `str | None` as a JSON object, took an answer only if it was nothing but JSON,
 asked again without the schema, and offered the keyword arguments that a `partial` had bound.
+It did not tell a model that it was repeating itself, nor a keyless run of those it superseded.
 """
 
 from functools import lru_cache, partial
@@ -9,17 +10,18 @@ from typing import Any
 
 from ampere.bus.events.builtin import Setup
 from ampere.bus.events.messages import ToolSchema
+from ampere.journal.journal import Journal
 from ampere.plugins.tools.tool import Tool
 from ampere.relay.output_schema import OutputSchema, members, unfenced
 
 
-def output_in(edition: int, output: OutputSchema) -> OutputSchema:
-    return output if edition > 1 else _edition_1_schema_of(output.annotation)
+def output_in(journal: Journal, output: OutputSchema) -> OutputSchema:
+    return output if journal.patched("ampere.output") else _edition_1_schema_of(output.annotation)
 
 
-def schema_in(edition: int, tool: Tool, recorded: Setup) -> ToolSchema:
+def schema_in(journal: Journal, tool: Tool, recorded: Setup) -> ToolSchema:
     """How a replay offers a tool."""
-    if edition > 1 or not isinstance(tool.function, partial):
+    if journal.patched("ampere.partial_tools") or not isinstance(tool.function, partial):
         return tool.schema
     return next((schema for schema in recorded.tools if schema.name == tool.name), tool.schema)
 

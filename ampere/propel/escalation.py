@@ -28,7 +28,7 @@ async def review(ctx: Context, journal: Journal, spec: AgentSpec, output: Any) -
     )
     if not journal.append_once(check).fired:
         return output
-    schema = output_in(journal.recording.edition, spec.output)
+    schema = output_in(journal, spec.output)
     title = f"{spec.name} is unsure (confidence {confidence:g}). Publish this?"
     slots = proposed = [Slot("code", output if schema.is_text else schema.dump(output))]
     while (answer := await ctx.ask_person(Card(title, slots, _ACTIONS))).value == "replace":

@@ -1,9 +1,8 @@
 """What the runtime provides to every run. A replay uses none of it but `deps` and `limits`."""
 
+import asyncio
 from dataclasses import dataclass, field
 from typing import Any
-
-from anyio import CapacityLimiter
 
 from ampere.limits import Limits
 from ampere.memory.recall import MemorySearch
@@ -30,4 +29,4 @@ class RunServices:
     fork_model: Chain = ()
     servers: McpServers = field(default_factory=McpServers)
     vault: Vault = field(default_factory=Vault)
-    threads: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(_TOOL_THREADS))
+    threads: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_TOOL_THREADS))

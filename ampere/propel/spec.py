@@ -5,6 +5,7 @@ import logging
 import typing
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from datetime import timedelta
 from inspect import iscoroutinefunction
 from itertools import chain
 from typing import Any
@@ -26,6 +27,8 @@ from ampere.relay.output_schema import members, output_schema_of
 logger = logging.getLogger("ampere")
 
 HOOKS = (*PHASES, "instructions", "accepts", "key", "confidence")
+# A released subclass may use one of these names for a tool or an attribute of its own.
+_LATER_SETTINGS = ("outage_seconds",)
 
 
 class AgentSpec:
@@ -46,6 +49,7 @@ class AgentSpec:
             if getattr(getattr(agent, hook), "__func__", None) is not getattr(Agent, hook)
         }
         self._check()
+        self.outage_seconds = _outage_seconds(agent)
         self.output = output_schema_of(output)
         self.models = checked_chain(agent.model)
         self.sparks = tuple(agent.sparks)
@@ -78,6 +82,8 @@ class AgentSpec:
             needs=agent.needs,
             priority=agent.priority,
             max_steps=agent.max_steps,
+            outage_seconds=self.outage_seconds,
+            supersedes=agent.overlap == "supersede",
             tools=self.tools,
             servers=self.servers,
             broken_plugins=self.broken_plugins,
@@ -142,8 +148,9 @@ class AgentSpec:
     def _find_tools(self) -> dict[str, Tool]:
         methods = marked_methods(self.agent)
         for method in methods:
-            if method.__name__ == "name" or hasattr(Agent, method.__name__):
-                raise UsageError(f"the tool {method.__name__} hides Agent's own; rename it")
+            name = method.__name__
+            if name == "name" or (hasattr(Agent, name) and name not in _LATER_SETTINGS):
+                raise UsageError(f"the tool {name} hides Agent's own; rename it")
         own = map(tool_for, [*methods, *self.agent.tools])
         tools: dict[str, Tool] = {}
         for tool in chain(own, *map(tools_of, self.plugins)):
@@ -166,6 +173,15 @@ class AgentSpec:
 def names_its_trigger(kind: type) -> bool:
     """False for a base class that leaves the trigger to its subclasses."""
     return all(map(_is_event, members((_type_arguments(kind) or [None])[0])))
+
+
+def _outage_seconds(agent: Agent[Any, Any]) -> float:
+    seconds: object = agent.outage_seconds
+    if isinstance(seconds, int | float):
+        return seconds
+    if isinstance(seconds, str | timedelta):
+        logger.warning("%s.outage_seconds is not a number, so its runs do not wait", agent.name)
+    return 0
 
 
 def _has_confidence(kind: type) -> bool:

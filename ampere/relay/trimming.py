@@ -8,10 +8,8 @@ from itertools import accumulate
 from pydantic_core import to_json
 
 from ampere.bus.events.attachment import Attachment
-from ampere.bus.events.messages import Message, Trim
+from ampere.bus.events.messages import CORRECTION, Message, Trim
 from ampere.relay.model import ModelRequest
-
-CORRECTION = "That is not a valid final answer: "
 
 # Each provider has its own tokenizer. One that finds a request too long after all says so.
 _BYTES_A_TOKEN = 3.5

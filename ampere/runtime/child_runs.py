@@ -1,13 +1,15 @@
 """Connects a run with its child runs, in whichever process they are."""
 
 import asyncio
+from contextlib import suppress
 
 from ampere.bus.events import builtin
 from ampere.bus.events.base import Event
-from ampere.errors import AmpereError
+from ampere.errors import AmpereError, UsageError
 from ampere.journal.halts import InfrastructureFailure, Suspended
 from ampere.journal.recording import Entry, Recording
 from ampere.runtime.engine import Engine
+from ampere.runtime.history.retry import start_retry
 from ampere.runtime.scheduling.consumer import agent_lock
 
 
@@ -33,6 +35,13 @@ class ChildRunManager:
         if found.status == "waiting":
             raise Suspended(f"{found.agent}: {found.reason}", "agent")
         return await asyncio.to_thread(Recording.load, self._engine.bus.log, run)
+
+    async def retry(self, run: str) -> bool:
+        recording = await self._engine.recording(run)
+        if recording.own[-1].is_a(builtin.RunFailed):
+            with suppress(UsageError):  # its asker is then given the same failure
+                await start_retry(self._engine, run)
+        return bool(recording.entries or recording.retries)
 
     async def request_cancel(self, asker: Recording, ask: Entry) -> None:
         asked = ask.start.expect(builtin.AgentAsked)

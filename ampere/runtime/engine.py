@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
@@ -22,7 +23,10 @@ from ampere.runtime.options import RuntimeOptions
 from ampere.runtime.results import Run, resolve_run
 from ampere.runtime.scheduling.consumer import AgentConsumer, agent_lock
 from ampere.runtime.scheduling.controls import Controls
-from ampere.runtime.scheduling.scheduler import RunScheduler, fork_lock
+from ampere.runtime.scheduling.crashes import Isolation
+from ampere.runtime.scheduling.deadlocks import DeadlockDetector
+from ampere.runtime.scheduling.ownership import Ownership
+from ampere.runtime.scheduling.scheduler import RunScheduler, Shared, fork_lock
 from ampere.runtime.scheduling.timers import TimerService
 from ampere.runtime.scheduling.waiter import RunWaiter
 
@@ -30,6 +34,7 @@ logger = logging.getLogger("ampere")
 
 POLL_SECONDS = 0.025  # SQLite cannot tell us of another process's commits
 _UPKEEP_SECONDS = 0.25
+_DEADLOCK_SECONDS = 0.5
 _SILENT_SECONDS = 2
 
 
@@ -49,14 +54,20 @@ class Engine:
         self.timers = TimerService(bus, self.projector, self.controls)
         self.consumers: dict[str, AgentConsumer] = {}
         self.waiter = RunWaiter(bus, self.projector, self.consumers)
+        ownership = Ownership(bus.log.locks, options.own_event, has_deps=options.deps is not None)
+        self._shared = Shared(bus, self.services, self.waiter.on_stop, Isolation(), ownership)
+        self._deadlocks = DeadlockDetector(
+            bus, self.projector, options.executed, self._cancel_by_id
+        )
         self.consumers |= {spec.name: self._consumer_for(spec) for spec in options.specs}
         self.executed = [each for each in self.consumers.values() if each.name in options.executed]
         self._background: list[asyncio.Task[None]] = []
         self._projected = 0
         self._polled = 0
+        self._stop_by = math.inf
 
     def _consumer_for(self, spec: AgentSpec) -> AgentConsumer:
-        scheduler = RunScheduler(spec, self.bus, self.services, self.waiter.on_stop)
+        scheduler = RunScheduler(spec, self._shared)
         return AgentConsumer(scheduler, self.bus, self.projector)
 
     # Starting, and background work
@@ -76,6 +87,8 @@ class Engine:
         self._repeat(self._poll, POLL_SECONDS)
         self._repeat(self._upkeep, _UPKEEP_SECONDS)
         self._repeat(self._project, self._project_every)
+        if self.executed:
+            self._repeat(self._deadlocks.check, _DEADLOCK_SECONDS)
 
     def _repeat(self, action: Callable[[], Awaitable[object]], seconds: float) -> None:
         self._background.append(asyncio.create_task(_repeat(action, seconds)))
@@ -166,7 +179,7 @@ class Engine:
 
     async def cancel(self, run: Run, reason: str) -> Run:
         if run.status in UNFINISHED:
-            await self.controls.send(run.id, None, builtin.CancelRequested(reason=reason))
+            await self.controls.send(run.id, builtin.CancelRequested(reason=reason))
         while run.status in UNFINISHED:
             with suppress(ConflictError, TimeoutError):  # its process may die before acting on it
                 async with self._if_unserved(run) as is_unserved:
@@ -175,6 +188,10 @@ class Engine:
                 async with asyncio.timeout(_UPKEEP_SECONDS):
                     run = await self.waiter.wait(run.id)
         return run
+
+    async def _cancel_by_id(self, run_id: str, reason: str) -> None:
+        if run := await self.waiter.find(run_id):
+            await self.cancel(run, reason)
 
     @asynccontextmanager
     async def _if_unserved(self, run: Run) -> AsyncIterator[bool]:
@@ -205,7 +222,9 @@ class Engine:
                 await self.timers.tick()
             if tasks := self._tasks():
                 await asyncio.wait(tasks)
-            elif self.executed and self.timers.seconds_to_next <= 0:
+            elif self.executed and (
+                self.timers.seconds_to_next <= 0 or await self._deadlocks.check()
+            ):
                 continue
             elif not await self._is_busy_in_other_process():
                 break
@@ -228,12 +247,16 @@ class Engine:
     # Closing
 
     async def drain(self) -> None:
-        """Take no new run, and give the active ones `Limits.shutdown_seconds` to end or wait."""
+        """Take no new run, and give the active ones time to end or wait."""
         self._stop_accepting()
         if tasks := self._tasks():
-            await asyncio.wait(tasks, timeout=self.services.limits.shutdown_seconds)
+            await asyncio.wait(tasks, timeout=self._stop_by - asyncio.get_running_loop().time())
 
     def _stop_accepting(self) -> None:
+        """Most of `Limits.shutdown_seconds` is for runs, and the rest for closing."""
+        seconds = self.services.limits.shutdown_seconds
+        seconds -= min(seconds * 0.25, 1.5)
+        self._stop_by = min(self._stop_by, asyncio.get_running_loop().time() + seconds)
         for consumer in self.consumers.values():
             consumer.scheduler.stop()
 
@@ -260,10 +283,9 @@ class Engine:
     async def _stop_runs(self) -> None:
         """Interrupt every run, but first give tools that cannot be repeated time to finish."""
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + self.services.limits.shutdown_seconds
         schedulers = [consumer.scheduler for consumer in self.consumers.values()]
         self._stop_accepting()
-        warn_at = loop.time() + _SILENT_SECONDS
+        deadline, warn_at = self._stop_by, loop.time() + _SILENT_SECONDS
         while tasks := self._tasks():
             if warn_at <= loop.time() < deadline:
                 warn_at = deadline

@@ -44,6 +44,7 @@ class RuntimeOptions:
         self.db = db
         self.model = checked_chain(model)
         self.only_model: Chain = ()  # takes every call, whatever model that names
+        self.own_event: str | None = None  # the id of the one that `run_sync` publishes
         self.deps = deps
         self.limits = limits
         self.clock = clock
@@ -88,12 +89,18 @@ def _chosen(execute: bool | Collection[str], names: Sequence[str]) -> Collection
 
 
 def codec_for(specs: Sequence[AgentSpec], limits: Limits) -> Codec:
-    codec = Codec([kind for spec in specs for kind in spec.event_types], limits)
+    codec = Codec((), limits)
+    declare_agents(codec, specs)
+    return codec
+
+
+def declare_agents(codec: Codec, specs: Sequence[AgentSpec]) -> None:
+    """Their types of event, and their keys, which must be hidden."""
+    codec.registry.add(*(kind for spec in specs for kind in spec.event_types))
     for spec in specs:
         codec.keys.learn(spec.agent.settings)
         for server in spec.servers:
             codec.keys.learn(server.env | server.headers)
-    return codec
 
 
 def _read_grants(

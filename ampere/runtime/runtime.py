@@ -1,6 +1,5 @@
 """The object that users open."""
 
-import asyncio
 from collections.abc import (
     AsyncIterator,
     Awaitable,
@@ -10,7 +9,7 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from os import PathLike
 from typing import Any, Generic, Protocol, Self, overload
@@ -36,6 +35,7 @@ from ampere.runtime.engine import Engine
 from ampere.runtime.history.forget import Forgotten, forget
 from ampere.runtime.history.fork import KEEP, fork
 from ampere.runtime.history.replay import Replay, replay
+from ampere.runtime.history.retry import start_retry
 from ampere.runtime.options import RuntimeOptions
 from ampere.runtime.reader import Reader
 from ampere.runtime.results import Run
@@ -248,7 +248,17 @@ class Runtime(Reader, Generic[Output_co]):
         """Cancel a key's unfinished runs, and erase its part of the log and the projections."""
         return await forget(self._engine, key)
 
-    # Replaying and forking
+    # Retrying, replaying and forking
+
+    async def retry(self, run_id: str, at: str | None = None) -> Run[Output_co]:
+        """Carry on a failed run from the call that failed, and return it when it ends or waits.
+
+        `at` names an earlier call, which also frees a run that waits for code.
+        """
+        engine, run = self._engine, await self.get(run_id)
+        if run.agent not in engine.consumers and not await engine.has_executor(run):
+            engine.consumer(run.agent)  # for its error, since nobody would execute the run
+        return await engine.waiter.wait(await start_retry(engine, run.id, at))
 
     async def replay(self, run_id: str) -> Replay:
         """Run today's code against the record of a run and of the runs that it asked.
@@ -285,18 +295,3 @@ def engine_of(runtime: Runtime[Any]) -> Engine:
 def options_of(runtime: Runtime[Any]) -> RuntimeOptions:
     """Like `engine_of`, but the runtime need not be open."""
     return runtime._options  # noqa: SLF001
-
-
-def run_sync(
-    agent: Producing[T], event: Event, *, db: str | PathLike[str] = "ampere.db", **options: Any
-) -> Run[T]:
-    """For scripts: open a runtime, run one agent on one event, and close it."""
-
-    async def main() -> Run[T]:
-        async with Runtime(db, agents=[agent], **options) as runtime:
-            return await runtime.run(event, agent)
-
-    with suppress(RuntimeError):
-        asyncio.get_running_loop()
-        raise UsageError("an event loop is running here: use `async with Runtime(...)` instead")
-    return asyncio.run(main())

@@ -16,6 +16,7 @@ from ampere.memory.recall import MemorySearch
 from ampere.memory.vector_search import VectorSearch
 from ampere.plugins.permissions.grants import GRANTS, Grants
 from ampere.projections.base import Projection
+from ampere.projections.cycles import Cycles
 from ampere.projections.projector import Projector
 from ampere.projections.questions import Questions
 from ampere.projections.run_summaries import RunSummaries
@@ -30,7 +31,7 @@ from ampere.runtime.options import RuntimeOptions
 
 
 def built_in_projections(log: Log) -> list[Projection]:
-    of_runs = RunSummaries(log), Runs(), Questions(), Timers()
+    of_runs = RunSummaries(log), Runs(), Cycles(log), Questions(), Timers()
     return [*of_runs, Knowledge(), History(), Episodes(), Spending()]
 
 

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from ampere.bus.events.attachment import Attachment
 
+CORRECTION = "That is not a valid final answer: "  # begins a message that asks a model again
+
 
 @dataclass(frozen=True, slots=True)
 class ToolRequest:

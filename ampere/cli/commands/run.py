@@ -13,6 +13,7 @@ import typer
 from ampere.bus.bus import checked_id, system_clock
 from ampere.bus.storage.log import Log
 from ampere.cli.app_loader import App
+from ampere.cli.commands.recovery import check_deploy
 from ampere.cli.follow import follow_runs
 from ampere.cli.output.render import count
 from ampere.cli.output.terminal import say, say_json
@@ -77,9 +78,19 @@ async def resume(
     model: ModelName = None,
     config: ConfigFile = None,
     as_json: Json = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Only list the runs that this code would strand.")
+    ] = False,
+    agents: Annotated[
+        list[str] | None, typer.Option("--agent", help="With --check: only this agent's runs.")
+    ] = None,
 ) -> int:
     """Carry on every unfinished run that can go on."""
     loaded = App(app)
+    if check:
+        return await check_deploy(loaded, agents, db, as_json=as_json)
+    if agents:
+        raise UsageError("--agent goes with --check")
     names = {spec.name for spec in loaded.specs}
     async with Runtime(existing(db)) as reader:
         unfinished = await reader.runs(status="running", limit=None)

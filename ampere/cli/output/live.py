@@ -155,6 +155,8 @@ def _life_line(record: Record) -> Text | None:
         return styled(f"woken by {data['trigger']}")
     if record.is_a(builtin.RunResumed):
         return styled("resumed")
+    if record.is_a(builtin.RunRetried):
+        return styled("retried" + f" from {data.get('at')}" * ("at" in data))
     if record.call == OUTPUT:
         name = "" if record.is_a(builtin.TextOutput) else f"{record.type} "
         return styled(("output ", "green"), name, brief(output_data(record), 2000))

@@ -136,6 +136,8 @@ def _note_line(note: EventNote) -> Text:
         lines = "\n        ".join(found) or ("nothing", "dim")
         words_only = f"by words alone: {data['degraded']}" if "degraded" in data else ""
         return styled(("recalls ", "blue"), lines, aside(data.get("embeddings", ""), words_only))
+    if note.type == builtin.PatchTaken.__wire_name__:
+        return styled(("patched ", "blue"), brief(data["name"]))
     if note.type == builtin.CallRefused.__wire_name__:
         return styled(("not made: ", "red"), brief(data["error"], 200))
     if note.type == builtin.KnowledgeContradicted.__wire_name__:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ampere.bus.events.messages import Message, ToolRequest
+from ampere.bus.events.messages import CORRECTION, Message, ToolRequest
 from ampere.errors import ModelError, describe
 from ampere.journal.journal import Journal
 from ampere.propel.child_runs import ChildRunCaller
@@ -16,10 +16,10 @@ from ampere.propel.loop.model_calls import ModelCaller, ModelCallOptions
 from ampere.propel.loop.tool_calls import ToolExecutor, ToolInvocation
 from ampere.propel.loop.toolset import Toolset
 from ampere.propel.people.questions import QuestionAsker
+from ampere.propel.repeats import RepeatGuard
 from ampere.propel.running_tools import RunningTools
 from ampere.propel.services import RunServices
 from ampere.relay.output_schema import OutputSchema
-from ampere.relay.trimming import CORRECTION
 
 
 class AgentLoop:
@@ -38,18 +38,19 @@ class AgentLoop:
         self.running_tools = running = RunningTools(journal)
         self.toolset = Toolset(config, journal, services)
         self.questions = QuestionAsker(journal, services.vault, running)
-        self.child_runs = ChildRunCaller(journal, services.child_runs, running)
+        self.repeats = RepeatGuard(journal, self.questions, running)
+        self.child_runs = ChildRunCaller(journal, services.child_runs, running, self.repeats)
         self.models = ModelCaller(config, journal, services, self.toolset)
         self.memory = RunMemory(config, journal, services, self.toolset, self.models.prompts)
         self.context = make_context(self)
         self.tools = ToolExecutor(
-            journal, services, self.questions, self.toolset, running, self.context
+            journal, services, self.questions, self.toolset, running, self.repeats, self.context
         )
         self.tool_messages: list[Message] = []  # for the conversation's history
         self.options = ModelCallOptions(
             self._instructions,
             True,
-            output_in(journal.recording.edition, config.output),
+            output_in(journal, config.output),
             dict(config.settings),
             config.tags,
             config.needs,
@@ -57,7 +58,7 @@ class AgentLoop:
 
     def narrow(self, output: OutputSchema, *, tools: bool) -> None:
         """Have Plan and Execute ask for this output, in place of the one the agent declares."""
-        output = output_in(self.journal.recording.edition, output)
+        output = output_in(self.journal, output)
         self.options = replace(self.options, output=output, tools=tools)
 
     async def ask(self, messages: Sequence[Message], options: ModelCallOptions) -> Any:

@@ -1,14 +1,20 @@
 """Appends what the relay does with one model call to the run's stream."""
 
+import random
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from datetime import datetime, timedelta
 from typing import Any
 
 from ampere.bus.events import builtin
 from ampere.errors import ModelError
-from ampere.journal.halts import InfrastructureFailure
+from ampere.journal.call_ids import encloses
+from ampere.journal.halts import InfrastructureFailure, Suspended
 from ampere.journal.writer import RunWriter
 from ampere.relay.calls.call_log import CallLog
+
+_OUTAGES = ("unavailable", "rate_limited", "timeout")
+_LONGEST_PAUSE_SECONDS = 60
 
 
 class RunCallLog(CallLog):
@@ -20,11 +26,13 @@ class RunCallLog(CallLog):
         call: str,
         prompt: dict[str, Any],
         withheld: Sequence[builtin.PermissionDenied],
+        outage_seconds: float,
     ) -> None:
         self._writer = writer
         self._call = call
         self._prompt = prompt
         self._withheld = withheld
+        self._outage_seconds = outage_seconds
 
     @property
     def is_watched(self) -> bool:
@@ -51,7 +59,25 @@ class RunCallLog(CallLog):
             self.append(failure.model_copy(update={"passed_on": True}))
             await self._writer.commit()
             raise InfrastructureFailure(ModelError(failure.error, code="setup"))
+        if failure.code in _OUTAGES and (moment := self._next_try()):
+            self.append(failure.model_copy(update={"passed_on": True}))
+            self._writer.wake_at = min(moment, self._writer.wake_at or moment)
+            raise Suspended(failure.error, "provider")
         self.append(failure)
+
+    def _next_try(self) -> datetime | None:
+        """Pauses grow with the outage, and are spread so that runs do not all return at once."""
+        recording, now = self._writer.recording, self._writer.bus.now()
+        # A tool cannot be left half done, and nobody is there to wake a fork.
+        is_pinned = any(encloses(tool, self._call) for tool in self._writer.unrepeatable)
+        if is_pinned or recording.started.fork or not self._outage_seconds > 0:
+            return None
+        since = next(record.time for record in recording.current if record.call == self._call)
+        waited = (now - since).total_seconds()
+        if waited >= self._outage_seconds:
+            return None
+        pause = min(max(waited / 2, 1), _LONGEST_PAUSE_SECONDS) * random.uniform(0.5, 1)
+        return now + timedelta(seconds=min(pause, self._outage_seconds - waited))
 
     def show(self, so_far: builtin.TextStreamed) -> None:
         self._writer.show_text(so_far, self._call)

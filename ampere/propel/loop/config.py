@@ -26,6 +26,8 @@ class LoopConfig:
     needs: Needs | None
     priority: int
     max_steps: int | None
+    outage_seconds: float
+    supersedes: bool
     tools: Mapping[str, Tool]
     servers: Sequence[Mcp]
     broken_plugins: Sequence[PermissionDenied]

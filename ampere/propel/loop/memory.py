@@ -7,7 +7,7 @@ from ampere.bus.events import builtin
 from ampere.bus.events.messages import Message
 from ampere.errors import ToolError, UsageError
 from ampere.journal.journal import Journal
-from ampere.memory.history import History, read_history
+from ampere.memory.history import History, read_history, read_superseded
 from ampere.memory.knowledge import space_of
 from ampere.memory.search import Query
 from ampere.plugins.permissions.gate import Denied
@@ -60,13 +60,20 @@ class RunMemory:
 
     async def history(self, most: int) -> Sequence[Message]:
         agent, key = self._started.agent or "", self._started.key
-        if key is None:
+        if key is None and not (
+            self._config.supersedes and self._journal.patched("ampere.superseded")
+        ):
             return ()
 
         async def read(_: str) -> builtin.HistoryRecalled:
             log = self._journal.writer.bus.log
             found = await self._services.projector.read(
-                lambda db: read_history(db, log, agent, key, most), History
+                lambda db: (
+                    read_superseded(db, log, self._started, most)
+                    if key is None
+                    else read_history(db, log, agent, key, most)
+                ),
+                History,
             )
             return builtin.HistoryRecalled(messages=tuple(found))
 

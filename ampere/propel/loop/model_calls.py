@@ -63,7 +63,7 @@ class ModelCaller:
         with journal.call() as call:
             entry = journal.find(call, builtin.ModelCalled)
             prompt = self.prompts.compose(call, messages)
-            if entry and journal.replaying:
+            if entry and journal.exact:
                 await self._expect_same(prompt, options, entry.start.expect(builtin.ModelCalled))
             if not (entry and entry.finished):
                 try:
@@ -151,7 +151,9 @@ class ModelCaller:
             "setup_digest": setup_digest,
         }
         caller = Caller(request.agent, request.run, writer.recording.askers, self._config.priority)
-        log = RunCallLog(writer, call, start, () if unchanged else denials)
+        log = RunCallLog(
+            writer, call, start, () if unchanged else denials, self._config.outage_seconds
+        )
         await self._services.relay.complete(request, self._route_query(call, options), caller, log)
 
     def _route_query(self, call: str, options: ModelCallOptions) -> RouteQuery:

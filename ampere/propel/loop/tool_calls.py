@@ -17,17 +17,11 @@ from ampere.plugins.permissions.gate import Denied
 from ampere.plugins.tools.tool import Tool
 from ampere.propel.loop.tool_runner import OutcomeUnknown, run_tool
 from ampere.propel.loop.toolset import Toolset
-from ampere.propel.people.fields import Option
 from ampere.propel.people.questions import QuestionAsker
-from ampere.propel.people.surfaces import Choice, Confirmation
+from ampere.propel.people.surfaces import Confirmation
+from ampere.propel.repeats import RepeatGuard
 from ampere.propel.running_tools import RunningTools
 from ampere.propel.services import RunServices
-
-_IF_UNKNOWN = (
-    Option("retry", "It did not take effect: run it again"),
-    Option("supply", "It took effect: give its result", needs_text=True),
-    Option("fail", "Fail the run"),
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +34,10 @@ class ToolInvocation:
     request: str | None = None
     files: AttachmentMap | None = None
     skip: str | None = None  # why it must not run
+    bound: str | None = None  # these four are fields of `ToolCalled`
+    captured: str | None = None
+    repeats: str | None = None
+    key: str | None = None
 
 
 class _NotRun(Exception):
@@ -55,6 +53,7 @@ class ToolExecutor:
         questions: QuestionAsker,
         toolset: Toolset,
         running_tools: RunningTools,
+        repeats: RepeatGuard,
         context: object,
     ) -> None:
         self._toolset = toolset
@@ -62,6 +61,7 @@ class ToolExecutor:
         self._services = services
         self._questions = questions
         self._running_tools = running_tools
+        self._repeats = repeats
         self._context = context
         self._started = journal.recording.started
 
@@ -72,9 +72,15 @@ class ToolExecutor:
             entry = journal.find(call, builtin.ToolCalled)
             if entry:
                 self._expect_same(call, entry.start.expect(builtin.ToolCalled), invocation)
+            else:
+                made = invocation.name, invocation.captured
+                journal.expect_new(call, made, f"a call of {invocation.name}")
+            if entry and not entry.finished and not entry.dispatches:
+                self._expect_possible(call, invocation)
             if not (entry and entry.finished):
                 await self._finish(call, invocation, entry.dispatches if entry else 0)
         entry = journal.recording.entries[call]
+        self._repeats.note(entry)
         if result_of(entry).status == "unknown":
             raise OutcomeUnknown(result_of(entry).result)
         return call, entry
@@ -88,6 +94,29 @@ class ToolExecutor:
         if recorded.arguments != self._journal.codec.keys.hide(invocation.arguments):
             difference = diff(recorded.arguments, invocation.arguments)
             self._journal.diverge(call, f"the arguments of {invocation.name} differ", difference)
+        if recorded.bound and invocation.bound and recorded.bound != invocation.bound:
+            self._journal.diverge(call, f"the step {invocation.name} is given other values")
+        if recorded.captured:
+            made = recorded.name, recorded.captured
+            self._journal.note_served(call, made, (invocation.name, invocation.captured))
+
+    def _expect_possible(self, call: str, invocation: ToolInvocation) -> None:
+        """A call that a person has been asked about must not be dropped for want of its tool."""
+        name = invocation.name
+        if self._was_refused(call):
+            return
+        if not (invocation.tool or self._toolset.may_have(name)):
+            self._journal.diverge(call, f"the record calls {name}, which the agent no longer has")
+        if tool := invocation.tool or self._toolset.own.get(name):
+            try:
+                self._validate(replace(invocation, skip=None), tool)
+            except _NotRun as error:
+                self._journal.diverge(call, f"the record has {error.ending.result}")
+
+    def _was_refused(self, call: str) -> bool:
+        recording, question = self._journal.recording, f"{call}.approval"
+        verdict = recording.verdict_on(question) if question in recording.entries else None
+        return verdict is not None and not (verdict.data or {}).get("value")
 
     async def _finish(self, call: str, invocation: ToolInvocation, dispatches: int) -> None:
         writer = self._journal.writer
@@ -100,18 +129,19 @@ class ToolExecutor:
             self._append_start(call, invocation, held=True)
             writer.append(denied.denial, call)
             ending = ToolFinished(status="denied", result=str(denied))
+        if note := self._repeats.reminder(self._journal.recording.entries[call], ending):
+            ending = ending.model_copy(update={"note": note})
         try:
             writer.append(ending, call)
         except (LimitError, UsageError) as error:
             why = f"{invocation.name} ran, but its result cannot be kept: {error}"
-            writer.append(ToolFinished(status="error", result=why), call)
+            writer.append(ToolFinished(status="error", result=why, uncertain=True), call)
 
     async def _attempt(
         self, call: str, invocation: ToolInvocation, dispatches: int
     ) -> ToolFinished:
-        invocation = (
-            replace(invocation, skip=None) if dispatches else invocation
-        )  # too late to skip it
+        if dispatches:  # too late to skip it
+            invocation = replace(invocation, skip=None)
         try:
             tool = invocation.tool or (
                 None if invocation.skip else await self._toolset.find(invocation.name)
@@ -120,9 +150,13 @@ class ToolExecutor:
             if ending := self._if_interrupted(call, invocation, None, dispatches):
                 return ending
             raise
-        return self._if_interrupted(call, invocation, tool, dispatches) or await self._execute(
-            call, invocation, tool
-        )
+        if ending := self._if_interrupted(call, invocation, tool, dispatches):
+            return ending
+        is_begun = call in self._journal.recording.entries
+        if is_begun and not (tool or invocation.skip or self._was_refused(call)):
+            why = f"the record calls {invocation.name}, which the agent no longer has"
+            self._journal.diverge(call, why)
+        return await self._execute(call, invocation, tool)
 
     def _if_interrupted(
         self, call: str, invocation: ToolInvocation, tool: Tool | None, dispatches: int
@@ -132,14 +166,9 @@ class ToolExecutor:
         repeatable = tool is not None and tool.policy.repeatable
         if not dispatches or (repeatable and question not in self._journal.recording.entries):
             return None
-        title = f"Outcome unknown: {invocation.name} was interrupted"
-        answer = self._questions.ask_at(question, Choice(title, _IF_UNKNOWN, invocation.arguments))
-        if answer.value == "retry":
-            return None
-        if answer.value == "supply":
-            return ToolFinished(status="ok", result=answer.text, supplied=True)
-        why = f"{invocation.name} was interrupted and its outcome is unknown"
-        return ToolFinished(status="unknown", result=why)
+        return self._repeats.ask_outcome(
+            question, invocation.name, invocation.arguments, "was interrupted"
+        )
 
     async def _execute(
         self, call: str, invocation: ToolInvocation, found: Tool | None
@@ -147,6 +176,14 @@ class ToolExecutor:
         writer = self._journal.writer
         tool, arguments = self._validate(invocation, found)
         self._gate(tool, arguments)
+        if call not in self._journal.recording.entries:
+            invocation = replace(
+                invocation, **self._repeats.relate(call, _start_of(invocation), tool)
+            )
+        if self._repeats.must_ask(call, invocation.repeats, tool):
+            self._append_start(call, invocation, held=True)
+            if ending := self._repeats.ask_about_tool(call):
+                return ending
         self._approve(call, invocation, tool, arguments)
         self._reveal_secrets(call, invocation, arguments)
         if tool.context_parameter:
@@ -168,13 +205,7 @@ class ToolExecutor:
     def _append_start(self, call: str, invocation: ToolInvocation, *, held: bool) -> bool:
         if call in self._journal.recording.entries:
             return False
-        start = builtin.ToolCalled(
-            name=invocation.name,
-            arguments=invocation.arguments,
-            request=invocation.request,
-            held=held or None,
-        )
-        self._journal.writer.append(start, call)
+        self._journal.writer.append(_start_of(invocation, held=held), call)
         return True
 
     def _validate(
@@ -233,6 +264,11 @@ class ToolExecutor:
                 except ValueError as error:
                     raise _NotRun("error", f"{invocation.name} was not run: {error}") from None
                 arguments[name] = SecretStr(secret)
+
+
+def _start_of(invocation: ToolInvocation, *, held: bool = False) -> builtin.ToolCalled:
+    stored = "name", "arguments", "request", "bound", "captured", "repeats", "key"
+    return builtin.ToolCalled(**{f: getattr(invocation, f) for f in stored}, held=held or None)
 
 
 def result_of(entry: Entry) -> ToolFinished:

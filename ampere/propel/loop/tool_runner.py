@@ -1,6 +1,7 @@
 """Runs a tool's own code, and turns whatever happens into an event."""
 
 import asyncio
+import contextvars
 import inspect
 import math
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -9,17 +10,17 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
-import anyio.to_thread
-
 from ampere.bus.encoding.api_keys import HIDDEN
 from ampere.bus.events.attachment import AttachmentMap
 from ampere.bus.events.builtin import ToolFinished, ToolStatus
 from ampere.errors import ToolError, describe, storable
 from ampere.journal.journal import Journal
+from ampere.journal.recording import MAY_HAVE_ACTED
 from ampere.plugins.permissions.gate import Denied
 from ampere.plugins.tools.results import Collector, as_json
 from ampere.plugins.tools.tool import Tool
 from ampere.propel.services import RunServices
+from ampere.threads import DAEMON_THREADS
 
 
 class OutcomeUnknown(ToolError):
@@ -56,10 +57,13 @@ async def run_tool(
         why = describe(error, clean)
         if deadline.expired():
             why = f"{tool.name} timed out after {seconds:g} s"
-            why += "" if tool.policy.read_only else ", and may still have taken effect"
+            why += "" if tool.policy.read_only else MAY_HAVE_ACTED
         elif has_run:
             why = f"{tool.name} ran, but its result cannot be kept: {why}"
-        return ToolFinished(status=_STATUSES.get(type(error), "error"), result=why)
+        # Each client has its own class for a request that was sent and never answered.
+        timed_out = deadline.expired() or "Timeout" in type(error).__name__
+        status = _STATUSES.get(type(error), "error")
+        return ToolFinished(status=status, result=why, uncertain=timed_out or has_run or None)
     return ToolFinished(status="ok", result=result, attachments=tuple(files.values()))
 
 
@@ -119,9 +123,9 @@ def _is_lazy(value: object) -> bool:
 
 
 async def _in_thread(function: Callable[[], Any], services: RunServices) -> Any:
-    return await anyio.to_thread.run_sync(
-        function, abandon_on_cancel=True, limiter=services.threads
-    )
+    async with services.threads:
+        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+        return await loop.run_in_executor(DAEMON_THREADS, context.run, function)
 
 
 def _cleaned(data: Any, clean: Callable[[str], str]) -> Any:

@@ -24,6 +24,7 @@ class Toolset:
         self._config = config
         self._journal = journal
         self._services = services
+        self.own = config.tools
 
     @property
     def sparks(self) -> Sequence[Spark]:
@@ -47,8 +48,7 @@ class Toolset:
 
     def offer_again(self, recorded: Setup) -> tuple[ToolSchema, ...]:
         """For a replay: today's tools and sparks, with the grants and servers of the record."""
-        edition = self._journal.recording.edition
-        own = [schema_in(edition, tool, recorded) for tool in self._config.tools.values()]
+        own = [schema_in(self._journal, tool, recorded) for tool in self._config.tools.values()]
         return tuple(
             schema
             for schema in (*own, *filter(self._is_remote, recorded.tools))
@@ -68,6 +68,10 @@ class Toolset:
     def instructions_again(self, recorded: Setup) -> str:
         """For a replay, which reaches no server."""
         return "".join(recorded.instructions.partition(_FROM_SERVER)[1:])
+
+    def may_have(self, name: str) -> bool:
+        """Without asking any server."""
+        return name in self._config.tools or any(s.owns(name) for s in self._config.servers)
 
     async def find(self, name: str) -> Tool | None:
         """Raises `Denied` if the tool's server is not allowed, or cannot be reached."""

@@ -48,7 +48,8 @@ class QuestionAsker:
         writer = self._journal.writer
         deadline = None if timeout is None else writer.bus.now() + timedelta(seconds=timeout)
         shown = SURFACES.dump_python(surface, mode="json")
-        writer.append(builtin.QuestionAsked(surface=shown, deadline=deadline), call)
+        again = self._journal.recording.was_discarded(call) or None
+        writer.append(builtin.QuestionAsked(surface=shown, deadline=deadline, again=again), call)
 
     def _close(self, call: str) -> None:
         recording, writer = self._journal.recording, self._journal.writer

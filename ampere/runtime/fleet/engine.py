@@ -42,7 +42,7 @@ class FleetEngine(Engine):
         ]
 
     def _consumer_for(self, spec: AgentSpec) -> AgentConsumer:
-        scheduler = FleetScheduler(spec, self.bus, self.services, self.waiter.on_stop, self._jobs)
+        scheduler = FleetScheduler(spec, self._shared, self._jobs)
         return FleetConsumer(scheduler, self.bus, self.projector)
 
     async def start(self) -> None:
@@ -52,9 +52,8 @@ class FleetEngine(Engine):
             await self._jobs.open()
         await super().start()
         if self.executed:
-            await self._reconcile(
-                code_too=True
-            )  # this process may have the code that a run waits for
+            # This process may have the code that a run waits for.
+            await self._reconcile(code_too=True)
             self._jobs.work(
                 {
                     d.spec.name: (d.execute_job, d.spec.agent.max_concurrent)

@@ -14,7 +14,7 @@ import psycopg
 from procrastinate.exceptions import ConnectorException
 from procrastinate.jobs import Job, Status
 from procrastinate.manager import JobManager, NotificationCallback
-from psycopg_pool import AsyncConnectionPool
+from psycopg_pool import AsyncConnectionPool, PoolClosed
 
 from ampere.bus.storage.log import Log
 from ampere.bus.storage.postgres.connection import cause, connect, has_table, parameters
@@ -106,7 +106,8 @@ async def _retry_until_connected(work: Callable[[], Awaitable[None]]) -> None:
         try:
             return await work()
         except ConnectorException as error:
-            if not isinstance(error.__cause__, psycopg.OperationalError):
+            is_away = isinstance(error.__cause__, psycopg.OperationalError)
+            if not is_away or isinstance(error.__cause__, PoolClosed):
                 return None
         await asyncio.sleep(_PAUSE_SECONDS)
 
@@ -134,6 +135,7 @@ class Jobs:
         self._executors: dict[str, Callable[[str], Awaitable[None]]] = {}
         self._workers: list[asyncio.Task[None]] = []
         self._opening = asyncio.Lock()
+        self._is_closing = False
 
     async def open(self) -> None:
         async with self._opening:
@@ -159,7 +161,7 @@ class Jobs:
         self._workers.append(asyncio.create_task(self._manager.listen_for_all([*self._executors])))
 
     async def _work(self, queue: str, at_once: int) -> None:
-        while True:
+        while not self._is_closing:  # a cancellation in mid-query comes back as another error
             # It stops if a fetch is cut off, or if it was removed for missing its heartbeats.
             try:
                 await self._app.run_worker_async(
@@ -186,6 +188,7 @@ class Jobs:
         self._manager.draining = True
 
     async def close(self) -> None:
+        self._is_closing = True
         for worker in self._workers:
             worker.cancel()
         if self._workers:

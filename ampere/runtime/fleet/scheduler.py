@@ -3,12 +3,11 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Coroutine, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
-from ampere.bus.bus import Bus
 from ampere.bus.encoding.record import RUN, Record
 from ampere.bus.events import builtin
 from ampere.errors import StorageError
@@ -17,11 +16,11 @@ from ampere.journal.recording import Recording
 from ampere.journal.writer import RunWriter
 from ampere.projections.runs import UNFINISHED, Runs, runs
 from ampere.projections.trace_builder import status_of
-from ampere.propel.services import RunServices
 from ampere.propel.spec import AgentSpec
+from ampere.runtime.engine import POLL_SECONDS
 from ampere.runtime.fleet.jobs import Jobs
-from ampere.runtime.scheduling.execution import Execution
-from ampere.runtime.scheduling.scheduler import Claim, RunScheduler
+from ampere.runtime.scheduling.execution import SUPERSEDED, Execution
+from ampere.runtime.scheduling.scheduler import Claim, RunScheduler, Shared
 
 logger = logging.getLogger("ampere")
 
@@ -31,22 +30,14 @@ _QUEUE_HEAD = 50  # runs of a queue to read, which is enough to see which is nex
 class FleetScheduler(RunScheduler):
     """Forks stay with the process that made them, as on SQLite."""
 
-    def __init__(
-        self,
-        spec: AgentSpec,
-        bus: Bus,
-        services: RunServices,
-        on_stop: Callable[[str, Recording | None], None],
-        jobs: Jobs,
-    ) -> None:
-        super().__init__(spec, bus, services, on_stop)
+    def __init__(self, spec: AgentSpec, shared: Shared, jobs: Jobs) -> None:
+        super().__init__(spec, shared)
+        bus = shared.bus
         self.pending: set[asyncio.Task[None]] = set()
         self._jobs = jobs
         self._arrivals: list[Recording] = []
         self._claiming = False
-        self._positions: dict[
-            str, tuple[str | None, int]
-        ] = {}  # of active runs: queue, log position
+        self._positions: dict[str, tuple[str | None, int]] = {}  # of active runs: queue, position
         self._retrying: set[str] = set()  # marked as waiting for code, but about to be tried
         # Runs that have begun and not yet stopped, each with its recording until that changes.
         self._begun: dict[str, Recording | None] = {}
@@ -54,7 +45,7 @@ class FleetScheduler(RunScheduler):
         self._unfinished = (
             sa.select(*runs.c["id", "key", "status", "waits_for"])
             .where(mine, runs.c.status.in_(UNFINISHED))
-            .order_by(runs.c.position)
+            .order_by(runs.c.queued)
         )
         bus.listen(builtin.RunStarted, self._on_started)
         bus.listen((builtin.RunResumed, builtin.RunEnded), lambda r: self._retrying.discard(r.run))
@@ -102,6 +93,9 @@ class FleetScheduler(RunScheduler):
             super().wake(run, queue)
         elif self.stalled.pop(run, None) is None:  # or else its job is to be retried
             self._in_background(self._jobs.defer_once(self.spec.name, run, self._lock(run, queue)))
+
+    def on_retried(self, run: str, queue: str | None) -> None:
+        self.wake(run, queue)
 
     def on_ended(self, run: str, queue: str | None) -> None:
         super().on_ended(run, queue)
@@ -175,6 +169,13 @@ class FleetScheduler(RunScheduler):
         elif queue is not None and (following := self._due(await self._read_queue(queue))):
             await self._jobs.defer_once(self.spec.name, following.id, self._lock(run, queue))
 
+    async def _execute_own(self, run: str) -> None:
+        """Its job may go to any worker, and no other may execute it."""
+        running = self._unfinished.where(runs.c.id == run, runs.c.status == "running")
+        while not self._stopping and await self._read(running):
+            await self.execute_job(run)
+            await asyncio.sleep(POLL_SECONDS)
+
     async def _requeue(self, run: str) -> None:
         for row in await self._read(self._unfinished.where(runs.c.id == run)):
             await self._jobs.defer(self.spec.name, {run: self._lock(run, self.queue_of(row.key))})
@@ -186,25 +187,27 @@ class FleetScheduler(RunScheduler):
             Recording.load, self._bus.log, run
         )
         queue = self.queue_of(recording.started.key)
+        if not self.ownership.allows(recording.trigger.id, queue):
+            return None  # it gets another job from `reconcile`, if its owner leaves it unfinished
         self._positions[run] = queue, recording.started.position
         if recording.ended:
             return None
         in_queue, behind = [] if queue is None else await self._read_queue(queue), None
         is_waiting = status_of(recording)[0] == "waiting"
         waits_for = (recording.own[-1].data or {}).get("waits_for") if is_waiting else None
-        if self._supersedes and in_queue[1:] and in_queue[-1].id != run:
-            execution.cancel(f"superseded by run {in_queue[-1].id}")
+        if self._supersedes and in_queue[1:] and in_queue[0].id == run:
+            execution.cancel(SUPERSEDED + in_queue[-1].id)
         elif recording.cancel_reason:
             pass
         elif in_queue and in_queue[0].id != run:
             if is_waiting or self._due(in_queue[:2] if self._supersedes else in_queue[:1]):
                 return None  # it gets a job again when the one in front stops
             behind = in_queue[0].id
-        elif waits_for in ("person", "agent"):
+        elif waits_for in ("person", "agent", "provider"):
             return None
         writer = RunWriter(self._bus, recording)
         # A run that has not begun needs no claim, since its first commit comes before any effect.
-        return Claim(await self._resume(writer) if recording.own[1:] else writer, behind)
+        return Claim(await self._resume(writer, execution) if recording.own[1:] else writer, behind)
 
     def _take_begun(self, run: str) -> Recording | None:
         if recording := self._begun.get(run):
@@ -215,6 +218,8 @@ class FleetScheduler(RunScheduler):
         if (run := record.run) and (trigger := self.unclaimed.get(run)):
             # A request may have been cancelled before its run began.
             self._begun[run] = None if trigger.to else Recording(trigger, [record])
+            if trigger.id == self.ownership.event:
+                self._in_background(self._execute_own(run))
         if self._supersedes and record.agent == self.spec.name and not record.fork:
             for run, (queue, position) in self._positions.items():
                 if (
@@ -222,7 +227,7 @@ class FleetScheduler(RunScheduler):
                     and position < record.position
                     and run in self.active
                 ):
-                    self.active[run][0].cancel(f"superseded by run {record.run}")
+                    self.active[run][0].cancel(f"{SUPERSEDED}{record.run}")
 
     @property
     def _supersedes(self) -> bool:

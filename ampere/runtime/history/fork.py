@@ -10,8 +10,8 @@ from ampere.bus.events import builtin
 from ampere.bus.events.base import Builtin, Event
 from ampere.bus.events.messages import Message, Usage
 from ampere.errors import UsageError
-from ampere.journal.call_ids import PHASES, derive_id
-from ampere.journal.recording import EFFECTS, Recording
+from ampere.journal.call_ids import derive_id
+from ampere.journal.recording import Recording
 from ampere.journal.writer import RunWriter
 from ampere.propel.phases import as_text
 from ampere.propel.spec import AgentSpec
@@ -40,13 +40,13 @@ async def _start(
     spec = consumer.spec
     if spec.needs_model and not (model or engine.services.relay.has_models):
         raise no_model(spec.name)
-    at = _fork_point(parent, at)
+    at = [*parent.effects(), "perceive"][0] if at is None else parent.checked_point(at, "forked")
     names = tuple(name for name in model if isinstance(name, str))
     origin = builtin.Origin(parent.id, at, len(parent.own), names)
     run, key = derive_id(parent.id, secrets.token_hex()), parent.started.key
     name, shared = spec.name, parent.before(at)
     writer = RunWriter.start(
-        engine.bus, run, name, parent.trigger, key, origin, shared, parent.edition
+        engine.bus, run, name, parent.trigger, key, origin, shared, edition=parent.edition
     )
     if result is not KEEP:
         start = parent.entries[at].start.event if at in parent.entries else None
@@ -56,19 +56,6 @@ async def _start(
     await commit(writer)
     consumer.scheduler.admit_fork(writer, model)
     return run
-
-
-def _fork_point(parent: Recording, at: str | None) -> str:
-    inner = parent.calls_inside(parent.entries)
-    calls = [call for call in parent.entries if "." in call and call not in inner]
-    effects = [call for call in calls if parent.entries[call].start.is_a(EFFECTS)]
-    if at is None:
-        return effects[0] if effects else "perceive"
-    stalls = [(r.data or {}).get("diverged_at") for r in parent.own if r.is_a(builtin.RunWaiting)]
-    if at in calls or at in stalls or at in parent.entries.keys() & PHASES:
-        return at
-    shown = ", ".join(effects[:12]) + ", …" * (len(effects) > 12)
-    raise UsageError(f"run {parent.id} cannot be forked at {at!r}; name a phase or a call: {shown}")
 
 
 def _replacement(start: object, at: str, result: Any, spec: AgentSpec) -> list[Builtin]:

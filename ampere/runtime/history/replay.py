@@ -40,6 +40,10 @@ class _Unreachable:
         raise AssertionError("a replay must make no real call")
 
 
+def no_services(limits: Limits, deps: object) -> RunServices:
+    return RunServices(limits, deps, *[cast(Any, _Unreachable())] * 5)
+
+
 async def replay_file(
     path: str | PathLike[str], agents: Sequence[Agent[Any, Any]], deps: object, limits: Limits
 ) -> Replay:
@@ -68,9 +72,8 @@ async def replay(
 
 async def _replay_one(recording: Recording, spec: AgentSpec, codec: Codec, deps: object) -> Replay:
     recording.check_whole()
-    nothing = cast(Any, _Unreachable())
-    journal = Journal(recording, codec, None)
-    cycle = Cycle(spec, journal, RunServices(codec.limits, deps, *[nothing] * 5))
+    journal = Journal(recording, codec, None, exact=True)
+    cycle = Cycle(spec, journal, no_services(codec.limits, deps))
     calls = sum(
         entry.finished and entry.start.is_a(EFFECTS) for entry in recording.entries.values()
     )

@@ -34,6 +34,7 @@ class AgentConsumer:
         self.spec = scheduler.spec
         self.name = self.spec.name
         self.serving = False
+        self._is_admitting = False  # a call of `run_sync` is, even while another process serves
         self.checkpoint = 0
         self._bus = bus
         self._projector = projector
@@ -41,7 +42,13 @@ class AgentConsumer:
         self._backlog: list[Record] | None = None
         self._admitted = False
         self._others_forks: set[str] = set()
-        run_events = (builtin.RunStarted, builtin.RunWaiting, builtin.RunEnded, builtin.Control)
+        run_events = (
+            builtin.RunStarted,
+            builtin.RunWaiting,
+            builtin.RunEnded,
+            builtin.RunRetried,
+            builtin.Control,
+        )
         bus.listen((*self.spec.triggers, *run_events), self._on_record)
 
     async def load_checkpoint(self) -> None:
@@ -56,7 +63,11 @@ class AgentConsumer:
 
     async def try_to_serve(self) -> None:
         """Take the agent over if no other process has it."""
-        if self.serving or not self._lock_agent():
+        if self.serving:
+            return
+        has_lock = self.scheduler.ownership.is_serving = self._lock_agent()
+        if self._is_admitting or not (has_lock or self.scheduler.ownership.event):
+            self.serving = has_lock
             return
         try:
             await self.load_checkpoint()
@@ -67,7 +78,8 @@ class AgentConsumer:
             self._backlog = None
             self._bus.log.locks.release(agent_lock(self.name))
             raise
-        backlog, self._backlog, self.serving = self._backlog, None, True
+        backlog, self._backlog = self._backlog, None
+        self.serving, self._is_admitting = has_lock, True
         for row in unfinished:
             self._recover(row)
         for record in (*missed, *backlog):
@@ -77,9 +89,11 @@ class AgentConsumer:
         return self._bus.log.locks.acquire(agent_lock(self.name))
 
     async def _find_work(self, through: int) -> tuple[list[Any], list[Record]]:
+        """As of `through`, though a call of `run_sync` may be starting runs meanwhile."""
         mine = runs.c.status.in_(UNFINISHED) & (runs.c.agent == self.name)
+        mine &= runs.c.position <= through
         columns = runs.c["id", "key", "fork_of", "status", "waits_for"]
-        query = sa.select(*columns).where(mine).order_by(runs.c.position)
+        query = sa.select(*columns).where(mine).order_by(runs.c.queued)
         unfinished = await self._projector.read(lambda db: list(db.execute(query)), Runs)
         types = self._bus.codec.registry.names(*self.spec.triggers)
         triggers = [
@@ -89,7 +103,8 @@ class AgentConsumer:
         def without_runs() -> list[Record]:
             stream, missed = self._bus.log.stream, []
             for trigger in triggers:
-                if not stream(RUN + (run := run_id_for(self.name, trigger.id)), last=1):
+                started = stream(RUN + (run := run_id_for(self.name, trigger.id)), last=1)
+                if not started or started[0].position > through:
                     missed += [trigger, *stream(CONTROL + run)]  # its asker may have given up
             return missed
 
@@ -129,7 +144,7 @@ class AgentConsumer:
 
     def _is_trigger(self, record: Record) -> bool:
         triggers = self.spec.triggers
-        # Only a run that was refused for its depth is this deep. Its failure must wake no other.
+        # Only a run that was refused for a limit on causes is this deep. It must wake no other.
         too_deep = record.depth > self._bus.codec.limits.causal_depth
         if record.fork or too_deep or record.payload is None or not record.is_a(triggers):
             return False
@@ -149,7 +164,7 @@ class AgentConsumer:
             return
         if record.agent == self.name and (run := record.run):
             self._on_run_event(run, record)
-        if self.serving and self._is_trigger(record):
+        if self._is_admitting and self._is_trigger(record):
             self._admitted = True
             self.scheduler.admit(record)
 
@@ -162,7 +177,13 @@ class AgentConsumer:
             self._others_forks.update([run] * record.fork)
         elif record.is_a(builtin.RunEnded):
             self.scheduler.on_ended(run, queue)
-        elif record.is_a(builtin.Control) and (self._adopt(run) if record.fork else self.serving):
+        elif record.is_a(builtin.RunWaiting):
+            self.scheduler.on_waiting(run, queue)
+        elif record.is_a(builtin.RunRetried) and self._is_admitting:
+            self.scheduler.on_retried(run, queue)
+        elif record.is_a(builtin.Control) and (
+            self._adopt(run) if record.fork else self._is_admitting
+        ):
             if isinstance(record.event, builtin.CancelRequested):
                 self.scheduler.cancel(run, queue, record.event.reason)
             else:

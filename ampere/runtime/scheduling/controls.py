@@ -37,17 +37,22 @@ class Controls:
     async def decide(self, question: Any, verdict: builtin.Control) -> None:
         """Raises `UsageError` if something else reached the question first."""
         if question.deadline is not None and question.deadline <= self._bus.now().timestamp():
-            await self.send(question.run, question.call, builtin.QuestionTimedOut())
-        refusal = await self.send(question.run, question.call, verdict, is_open=question.open)
+            await self.time_out(question)
+        about = {"call": question.call, "cause": question.cause}
+        refusal = await self.send(question.run, verdict, is_open=question.open, **about)
         if refusal:
             raise UsageError(f"question {question.id} is closed: {refusal}")
 
+    async def time_out(self, question: Any) -> None:
+        timed_out = builtin.QuestionTimedOut()
+        await self.send(question.run, timed_out, call=question.call, cause=question.cause)
+
     async def send(
-        self, run: str, call: str | None, event: builtin.Control, *, is_open: bool = True
+        self, run: str, event: builtin.Control, *, is_open: bool = True, **about: str | None
     ) -> str | None:
         """Append `event`, or else say why it comes too late."""
         (first,) = await asyncio.to_thread(self._bus.log.stream, RUN + run, 1, 1)
-        envelope = {"agent": first.agent, "key": first.key, "fork": first.fork, "call": call}
+        envelope = {"agent": first.agent, "key": first.key, "fork": first.fork, **about}
         refusal = await self.append_unless_decided(run, event, envelope, is_open=is_open)
         if not refusal and "asker" in (first.data or {}):
             # The run does this too as it resumes, but by then our caller may have looked.

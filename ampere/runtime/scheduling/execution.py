@@ -1,19 +1,25 @@
 """One execution of a run: from its claim until it ends, is suspended or is stopped."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
 from ampere.bus.events import builtin
-from ampere.errors import DivergenceError, code_of, describe
+from ampere.errors import DivergenceError, StorageError, code_of, describe
 from ampere.journal.call_ids import OUTPUT
 from ampere.journal.halts import Diverged, InfrastructureFailure, Stopped, Suspended
 from ampere.journal.journal import Journal
 from ampere.journal.recording import Recording
 from ampere.journal.writer import RunWriter
+from ampere.propel import superseded
 from ampere.propel.cycle import Cycle, as_event
 from ampere.propel.phases import Outcome
 from ampere.propel.services import RunServices
 from ampere.propel.spec import AgentSpec
+from ampere.runtime.scheduling.crashes import failure_if_parked
+
+SUPERSEDED = "superseded by run "
+_GRACE_SECONDS = 0.1
 
 
 class Execution:
@@ -21,29 +27,61 @@ class Execution:
         self._cancel_reason: str | None = None
         self._stopping = False
         self._journal: Journal | None = None
-        self._cycle: asyncio.Task[Outcome[Any]] | None = None
+        self._cycle: Cycle | None = None
+        self._task: asyncio.Task[Outcome[Any]] | None = None
+        self._over = asyncio.Event()
+
+    @property
+    def is_called_off(self) -> bool:
+        return bool(self._cancel_reason or self._stopping)
 
     async def run(
         self, writer: RunWriter, spec: AgentSpec, services: RunServices, behind: str | None
     ) -> None:
         """Raises `StorageError` if the stream cannot be written."""
-        self._cancel_reason = self._cancel_reason or writer.recording.cancel_reason
-        if not (self._cancel_reason or self._stopping):
+        recording = writer.recording
+        self._cancel_reason = self._cancel_reason or recording.cancel_reason
+        if not self.is_called_off:
             if behind:
                 _append_waiting(writer, "turn", f"queued behind the waiting run {behind}")
             else:
-                self._journal = Journal(writer.recording, writer.bus.codec, writer)
-                self._cycle = asyncio.create_task(Cycle(spec, self._journal, services).run())
-                await asyncio.wait([self._cycle])
-                self._append_outcome(writer, self._cycle)
-        if self._cancel_reason and not writer.recording.ended:
+                self._journal = Journal(recording, writer.bus.codec, writer)
+                self._task = asyncio.create_task(self._run_phases(spec, self._journal, services))
+                self._task.add_done_callback(lambda _: self._over.set())
+                await self._over.wait()
+                await self._append_outcome(writer, self._task)
+        if self._cancel_reason and not recording.ended:
+            if self._cancel_reason.startswith(SUPERSEDED):
+                await self._append_turn(writer, spec, services, self._cancel_reason)
             writer.end(builtin.RunCancelled(reason=self._cancel_reason))
+        if not (
+            recording.ended or recording.own[-1].is_a((builtin.RunWaiting, builtin.RunStarted))
+        ):
+            writer.append(builtin.RunStopped())
         writer.sealed = True
-        await services.child_runs.cancel_abandoned(writer.recording)
+        await services.child_runs.cancel_abandoned(recording)
         await commit(writer)
 
-    def _append_outcome(self, writer: RunWriter, cycle: asyncio.Task[Outcome[Any]]) -> None:
-        match Stopped() if cycle.cancelled() else cycle.exception():
+    async def _run_phases(
+        self, spec: AgentSpec, journal: Journal, services: RunServices
+    ) -> Outcome[Any]:
+        if failure := await failure_if_parked(journal, services):
+            return failure
+        self._cycle = Cycle(spec, journal, services)
+        return await self._cycle.run()
+
+    async def _append_turn(
+        self, writer: RunWriter, spec: AgentSpec, services: RunServices, reason: str
+    ) -> None:
+        perception = self._cycle.perception if self._cycle else None
+        if perception is None:
+            replaying = Journal(writer.recording, writer.bus.codec, None)
+            perception = await Cycle(spec, replaying, services).perceive_again()
+        writer.abandon(reason)
+        superseded.append_turn(writer, perception, spec.agent.max_history)
+
+    async def _append_outcome(self, writer: RunWriter, cycle: asyncio.Task[Outcome[Any]]) -> None:
+        match Stopped() if cycle.cancelled() or not cycle.done() else cycle.exception():
             case None if (error := cycle.result().error) is not None:
                 writer.end(builtin.RunFailed(reason=error, code=cycle.result().code or "error"))
             case None:
@@ -56,6 +94,9 @@ class Execution:
             case Diverged(error=error):
                 _append_waiting(writer, "code", _advice(writer.recording, error), error.call)
             case InfrastructureFailure(error=error):
+                with suppress(StorageError):
+                    writer.append(builtin.RunStopped())
+                    await commit(writer)
                 raise error
             case Stopped():
                 pass
@@ -78,11 +119,13 @@ class Execution:
         """`again` also cuts short whatever cleaning up the first interruption began."""
         if (
             self._journal
-            and self._cycle
+            and self._task
             and (again or not isinstance(self._journal.halted, Stopped))
         ):
             self._journal.halted = Stopped()  # in case the agent's code swallows the cancellation
-            self._cycle.cancel()
+            self._task.cancel()
+            if again:  # code that swallows this one too is left behind
+                asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._over.set)
 
 
 async def commit(writer: RunWriter) -> None:
@@ -95,17 +138,17 @@ async def commit(writer: RunWriter) -> None:
 def _append_waiting(
     writer: RunWriter, on: builtin.WaitsFor, reason: str, call: str | None = None
 ) -> None:
-    controls = len(writer.recording.controls)
+    controls, until = len(writer.recording.controls), None if call else writer.wake_at
     writer.append(
-        builtin.RunWaiting(waits_for=on, reason=reason, controls=controls, diverged_at=call)
+        builtin.RunWaiting(
+            waits_for=on, reason=reason, controls=controls, diverged_at=call, until=until
+        )
     )
 
 
 def _advice(run: Recording, error: DivergenceError) -> str:
-    fork = f"or `ampere fork APP {run.id} --at {error.call}`, " * (
-        not run.asks
-    )  # a fork cannot ask
+    how = "fork" if run.started.fork else "retry"
     return (
         f"the code no longer fits this run: {error}. Restore the code, "
-        f"{fork}or `ampere cancel {run.id}`"
+        f"or `ampere {how} APP {run.id} --at {error.call}`, or `ampere cancel {run.id}`"
     )

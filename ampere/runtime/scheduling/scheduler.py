@@ -10,7 +10,7 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ampere.bus.bus import Bus
 from ampere.bus.encoding.record import Record
@@ -28,11 +28,15 @@ from ampere.errors import (
 from ampere.journal.call_ids import run_id_for
 from ampere.journal.recording import Recording
 from ampere.journal.writer import RunWriter
+from ampere.projections.cycles import Cycles, of_run
 from ampere.projections.otel.live import traced
+from ampere.projections.trace_builder import status_of
 from ampere.propel.services import RunServices
 from ampere.propel.spec import AgentSpec
 from ampere.relay.router import Chain
-from ampere.runtime.scheduling.execution import Execution, commit
+from ampere.runtime.scheduling.crashes import Isolation, crashes_of, park
+from ampere.runtime.scheduling.execution import SUPERSEDED, Execution, commit
+from ampere.runtime.scheduling.ownership import Ownership
 
 logger = logging.getLogger("ampere")
 
@@ -52,22 +56,26 @@ class Stall(NamedTuple):
     error: AmpereError
 
 
+class Shared(NamedTuple):
+    """What the schedulers of one runtime have in common."""
+
+    bus: Bus
+    services: RunServices
+    on_stop: Callable[[str, Recording | None], None]
+    isolation: Isolation
+    ownership: Ownership
+
+
 class RunScheduler:
-    def __init__(
-        self,
-        spec: AgentSpec,
-        bus: Bus,
-        services: RunServices,
-        on_stop: Callable[[str, Recording | None], None],
-    ) -> None:
+    def __init__(self, spec: AgentSpec, shared: Shared) -> None:
         self.spec = spec
+        self._bus, self._services, self._on_stop, self._isolation, self.ownership = shared
         self.unclaimed: dict[str, Record] = {}  # triggers whose RunStarted is not yet stored
         self.stalled: dict[str, Stall] = {}
         self.forks: dict[str, Chain] = {}  # those this process holds the lock of
         self.active: dict[str, tuple[Execution, asyncio.Task[None]]] = {}
-        self._bus = bus
-        self._services = services
-        self._on_stop = on_stop
+        self._not_ours: dict[str, tuple[str, str | None]] = {}  # each run's trigger and queue
+        self._taken_over: set[str] = set()  # active, and begun by a call of `run_sync` that left
         self._ready: dict[str, str | None] = {}  # each run's queue, oldest run first
         self._queues: dict[str, list[str]] = {}
         self._queued: set[str] = set()  # behind another run, and not yet marked as waiting
@@ -77,7 +85,7 @@ class RunScheduler:
         self._stopping = False
 
     def is_busy_with(self, run: str) -> bool:
-        return run in self.active or run in self._ready
+        return run in self.active or run in self._ready or run in self._not_ours
 
     def queue_of(self, key: str | None, *, fork: bool = False) -> str | None:
         overlap = self.spec.agent.overlap
@@ -89,10 +97,11 @@ class RunScheduler:
 
     def admit(self, trigger: Record) -> None:
         run = run_id_for(self.spec.name, trigger.id)
-        writer = self._writers[run] = self._start(run, trigger)
-        self.unclaimed[run] = trigger
-        writer.flush()
+        writer, self.unclaimed[run] = self._start(run, trigger), trigger
         queue = None if writer.recording.ended else self.queue_of(writer.recording.started.key)
+        if not self.ownership.is_others(trigger.id) and self.ownership.allows(trigger.id, queue):
+            self._writers[run] = writer
+            writer.flush()
         self.enqueue(run, queue, is_ready=True)
 
     def admit_fork(self, writer: RunWriter, model: Chain) -> None:
@@ -116,7 +125,11 @@ class RunScheduler:
                 key = _checked_key(self.spec.agent.key(trigger.event))
         except Exception as error:
             failure = builtin.RunFailed(reason=describe(error), code=code_of(error))
-        writer = RunWriter.start(self._bus, run, self.spec.name, trigger, key)
+        queues = self.spec.agent.overlap == "queue" and key is not None
+        asked: dict[str, Any] = {"queues": queues or None, "slots": self.spec.agent.max_concurrent}
+        writer = RunWriter.start(
+            self._bus, run, self.spec.name, trigger, key, **(asked if trigger.to else {})
+        )
         if failure:
             with traced(writer):
                 writer.end(failure)
@@ -126,8 +139,8 @@ class RunScheduler:
         """Put an unfinished run at the end of its queue."""
         in_queue = [] if queue is None else self._queues.setdefault(queue, [])
         in_queue.append(run)
-        if len(in_queue) > 1 and (reason := self._superseded(in_queue[-2], queue)):
-            self.cancel(in_queue[-2], queue, reason)
+        if len(in_queue) > 1 and (reason := self._superseded(in_queue[0], queue)):
+            self.cancel(in_queue[0], queue, reason)
         if (
             is_ready
             and len(in_queue) > 1
@@ -138,16 +151,18 @@ class RunScheduler:
             self.wake(run, queue)
 
     def _superseded(self, run: str, queue: str | None) -> str | None:
-        if queue is None or self.spec.agent.overlap != "supersede":
+        """They end in order, each once it is first, so that their turns are stored in order."""
+        if queue is None or self.spec.agent.overlap != "supersede" or not self.is_first(run, queue):
             return None
         newest = self._queues.get(queue, [run])[-1]
-        return None if newest == run else f"superseded by run {newest}"
+        return None if newest == run else SUPERSEDED + newest
 
     def is_first(self, run: str, queue: str | None) -> bool:
         return queue is None or self._queues.get(queue, [run])[0] == run
 
     def wake(self, run: str, queue: str | None) -> None:
         self._queued.discard(run)
+        self._not_ours.pop(run, None)
         self.stalled.pop(run, None)
         if run in self.active:
             self._wake_after.add(run)
@@ -163,6 +178,17 @@ class RunScheduler:
         if run in self.active:
             self.active[run][0].cancel(reason)
 
+    def on_retried(self, run: str, queue: str | None) -> None:
+        """One that had failed goes to the end of its queue. One that waited keeps its position."""
+        if queue is not None and run in self._queues.get(queue, ()):
+            self.wake(run, queue)
+        else:
+            self.enqueue(run, queue, is_ready=True)
+
+    def on_waiting(self, run: str, queue: str | None) -> None:
+        if self._not_ours.pop(run, None):
+            self._mark_followers(run, queue)
+
     def on_ended(self, run: str, queue: str | None) -> None:
         """The log shows that the run is over, whoever closed it."""
         self._services.vault.forget(run)
@@ -172,6 +198,7 @@ class RunScheduler:
         self._writers.pop(run, None)
         self.stalled.pop(run, None)
         self._retries.pop(run, None)
+        self._not_ours.pop(run, None)
         if run in self.forks:
             del self.forks[run]
             self._bus.log.locks.release(fork_lock(run))
@@ -186,6 +213,9 @@ class RunScheduler:
     def retry_stalled(self) -> None:
         for run, (queue, _) in list(self.stalled.items()):
             if self._retries[run][0] <= time.monotonic():
+                self.wake(run, queue)
+        for run, (trigger, queue) in list(self._not_ours.items()):
+            if self.ownership.allows(trigger, queue):
                 self.wake(run, queue)
 
     def retry_now(self, run: str) -> None:
@@ -214,13 +244,19 @@ class RunScheduler:
         try:
             if claim := await self._prepare(run, queue, execution):
                 writer, behind = claim
+                services = self._services_for(writer.recording)
+                await self._isolation.enter(
+                    writer.recording, False, lambda: execution.is_called_off
+                )
                 with traced(writer):
-                    await execution.run(
-                        writer, self.spec, self._services_for(writer.recording), behind
-                    )
+                    if not await self._fail_if_runaway(writer):
+                        await execution.run(writer, self.spec, services, behind)
                 stored = writer.recording
         except ConflictError:
-            logger.warning("run %s was claimed by another process, and stops here", run)
+            if run in self._taken_over:  # its owner wrote more before it left
+                self._wake_after.add(run)
+            else:
+                logger.warning("run %s was claimed by another process, and stops here", run)
         except Exception as error:
             kind = ModelError if isinstance(error, ModelError) else StorageError
             failure = kind(f"run {run} stopped, and can be resumed: {describe(error)}")
@@ -230,6 +266,8 @@ class RunScheduler:
             self._retries[run] = time.monotonic() + pause, pause
         finally:
             del self.active[run]
+            self._isolation.leave(run)
+            self._taken_over.discard(run)
             self._after_execution(
                 run, queue, waits=run in self.stalled or bool(stored and not stored.ended)
             )
@@ -237,7 +275,9 @@ class RunScheduler:
 
     async def _prepare(self, run: str, queue: str | None, execution: Execution) -> Claim | None:
         """Claim a run, unless there is nothing to do for it."""
-        writer = self._writers.pop(run, None) or await self._claim(run)
+        writer = self._writers.pop(run, None) or await self._claim(run, queue, execution)
+        if writer is None:
+            return None
         if writer.recording.ended:
             await commit(writer)
             return None
@@ -249,25 +289,81 @@ class RunScheduler:
         if run in self._wake_after:
             self._wake_after.remove(run)
             self.wake(run, queue)
-        elif waits and queue is not None and self.is_first(run, queue):
-            # The runs behind it are marked as waiting too, so that their callers return.
+        elif waits:
+            self._mark_followers(run, queue)
+        self._fill_slots()
+
+    def _mark_followers(self, run: str, queue: str | None) -> None:
+        """The runs behind a waiting one are marked as waiting too, so that their callers return."""
+        if queue is not None and self.is_first(run, queue):
             for follower in self._queues.get(queue, []):
                 if follower in self._queued:
                     self.wake(follower, queue)
-        self._fill_slots()
 
-    async def _claim(self, run: str) -> RunWriter:
+    async def _claim(self, run: str, queue: str | None, execution: Execution) -> RunWriter | None:
         await self._bus.refresh()
-        if run in self.unclaimed:
-            return self._start(run, self.unclaimed[run])
-        writer = RunWriter(self._bus, await asyncio.to_thread(Recording.load, self._bus.log, run))
-        return writer if writer.recording.ended else await self._resume(writer)
+        if trigger := self.unclaimed.get(run):
+            writer = self._start(run, trigger)
+        else:
+            writer = RunWriter(
+                self._bus, await asyncio.to_thread(Recording.load, self._bus.log, run)
+            )
+        recording, status = writer.recording, status_of(writer.recording)[0]
+        if not (recording.started.fork or self.ownership.allows(recording.trigger.id, queue)):
+            if trigger or (status == "running" and self._is_unfinished(run, queue)):
+                self._not_ours[run] = recording.trigger.id, queue
+            elif status == "waiting":
+                self._mark_followers(run, queue)
+            return None
+        if self.ownership.is_others(recording.trigger.id):
+            self._taken_over.add(run)
+        return writer if trigger or recording.ended else await self._resume(writer, execution)
 
-    async def _resume(self, writer: RunWriter) -> RunWriter:
-        writer.append(builtin.RunResumed())
+    def _is_unfinished(self, run: str, queue: str | None) -> bool:
+        """It may have ended since it was loaded."""
+        return queue is None or run in self._queues.get(queue, ())
+
+    async def _resume(self, writer: RunWriter, execution: Execution) -> RunWriter:
+        run, most = writer.recording, self._services.limits.crashes
+        crashes = crashes_of(run, most, has_stalled=run.id in self._retries)
+        if crashes.is_culprit:
+            self._isolation.clear_suspects()
+        alone = await self._isolation.enter(
+            run, crashes.is_suspect, lambda: execution.is_called_off or bool(run.cancel_reason)
+        )
+        writer.append(builtin.RunResumed(crashes=crashes.times or None, alone=alone or None))
+        title = park(writer, crashes.times) if crashes.is_culprit else None
         await commit(writer)
-        await self._services.child_runs.wake_askers(writer.recording)
+        if title:
+            logger.warning("%s (run %s); see `ampere inbox`", title, run.id)
+        await self._services.child_runs.wake_askers(run)
         return writer
+
+    async def _fail_if_runaway(self, writer: RunWriter) -> bool:
+        """Refuse a run that has not begun, if its event has caused too many through cycles."""
+        recording, limits = writer.recording, self._services.limits
+        trigger = recording.trigger
+        # An asked run is bounded by its asker. A shallow one cannot be in a cycle with others.
+        if trigger.to or recording.entries or recording.started.fork:
+            return False
+        if trigger.depth < 2 and not (trigger.depth and trigger.agent == self.spec.name):
+            return False
+        await commit(writer)
+        row = await self._services.projector.read(
+            lambda db: db.execute(of_run, {"id": recording.id}).first(), Cycles
+        )
+        if row is None or row.number <= limits.cycle_runs:
+            return False
+        reason = (
+            f"event {row.root} has caused {limits.cycle_runs:,} runs through cycles "
+            f"among {', '.join(row.lineage)} (Limits.cycle_runs)"
+        )
+        if row.number == limits.cycle_runs + 1:
+            logger.warning("%s, so no more of them start", reason)
+        writer.end(builtin.RunFailed(reason=reason, code=LimitError.code))
+        recording.own[-1].depth = limits.causal_depth + 1  # so that its failure wakes nobody
+        await commit(writer)
+        return True
 
     def _services_for(self, recording: Recording) -> RunServices:
         if origin := recording.started.expect(builtin.RunStarted).origin:

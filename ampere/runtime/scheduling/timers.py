@@ -1,4 +1,4 @@
-"""Fires timers and times questions out. Any number of processes may try; one append wins."""
+"""Fires timers, times questions out and ends waits. Any process may try; one append wins."""
 
 import asyncio
 import math
@@ -19,6 +19,7 @@ from ampere.errors import ConflictError
 from ampere.journal.call_ids import derive_id
 from ampere.projections.projector import Projector
 from ampere.projections.questions import Questions, is_open, questions
+from ampere.projections.runs import Runs, runs
 from ampere.projections.timers import Timers, timers
 from ampere.runtime.scheduling.controls import Controls
 
@@ -38,7 +39,8 @@ class TimerService:
         self._controls = controls
         self._next_due = -math.inf  # nothing falls due before this
         self.ticking = asyncio.Lock()
-        bus.listen((builtin.TimerSet, builtin.TimerFired, builtin.QuestionAsked), self._on_record)
+        timed = builtin.TimerSet, builtin.TimerFired, builtin.QuestionAsked, builtin.RunWaiting
+        bus.listen(timed, self._on_record)
 
     async def schedule(self, event: Event, after: Span, every: Span, name: str | None) -> str:
         planned = timer(self._bus.codec, event, self._bus.now(), after, every, checked_id(name))
@@ -70,22 +72,25 @@ class TimerService:
     async def _act_on_due(self) -> None:
         now = self._bus.now()
 
-        def read(db: sa.Connection) -> tuple[list[Any], list[Any]]:
+        def read(db: sa.Connection) -> tuple[list[Any], list[Any], list[Any]]:
             timed = questions.select().where(is_open, questions.c.deadline.is_not(None))
+            waits = runs.select().where(runs.c.status == "waiting", runs.c.due.is_not(None))
             return (
                 list(db.execute(timers.select().order_by(timers.c.due).limit(_BATCH))),
                 list(db.execute(timed.order_by(questions.c.deadline).limit(_BATCH))),
+                list(db.execute(waits.order_by(runs.c.due).limit(_BATCH))),
             )
 
-        upcoming, asked = await self._projector.read(read, Timers, Questions)
+        upcoming, asked, waiting = await self._projector.read(read, Timers, Questions, Runs)
         # What is acted on counts too, so the next tick looks beyond this batch.
-        self._expect(*(row.due for row in upcoming), *(row.deadline for row in asked))
+        self._expect(*(row.due for row in (*upcoming, *waiting)), *(row.deadline for row in asked))
         await asyncio.gather(
             *(self._fire(row, now) for row in upcoming if row.due <= now.timestamp()),
+            *(self._controls.time_out(row) for row in asked if row.deadline <= now.timestamp()),
             *(
-                self._controls.send(row.run, row.call, builtin.QuestionTimedOut())
-                for row in asked
-                if row.deadline <= now.timestamp()
+                self._controls.send(row.id, builtin.WaitEnded(), cause=row.wait)
+                for row in waiting
+                if row.due <= now.timestamp()
             ),
         )
 
@@ -116,6 +121,7 @@ class TimerService:
                 builtin.TimerSet(due=datetime() as due)
                 | builtin.TimerFired(next_due=datetime() as due)
                 | builtin.QuestionAsked(deadline=datetime() as due)
+                | builtin.RunWaiting(until=datetime() as due)
             ):
                 self._expect(due.timestamp())
 

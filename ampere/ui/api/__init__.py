@@ -16,6 +16,8 @@ ROUTES = [
     get("/runs/{run}/executor", runs.executor),
     get("/runs/{run}/team", runs.team),
     get("/diff", runs.diff),
+    post("/runs/retry", runs.retry_failed),
+    post("/runs/{run}/retry", actions.retry),
     post("/runs/{run}/fork", actions.fork),
     post("/runs/{run}/cancel", actions.cancel),
     get("/events", events.page),

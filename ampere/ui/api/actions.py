@@ -1,4 +1,4 @@
-"""Whatever a person can do about runs: start, answer, permit, fork and cancel them."""
+"""Whatever a person can do about runs: start, answer, permit, retry, fork and cancel them."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from ampere.errors import UsageError, describe
 from ampere.journal.call_ids import run_id_for
 from ampere.runtime.history.fork import KEEP
 from ampere.runtime.history.fork import fork as start_fork
+from ampere.runtime.history.retry import start_retry
 from ampere.ui.api.overview import trigger_types
 from ampere.ui.api.site import Site
 
@@ -31,6 +32,10 @@ async def fork(
     site: Site, run: str, at: str | None = None, model: str | None = None, result: Any = KEEP
 ) -> object:
     return {"id": await start_fork(site.engine, run, at, model, result)}
+
+
+async def retry(site: Site, run: str, at: str | None = None) -> object:
+    return {"id": await start_retry(site.engine, run, at)}
 
 
 async def cancel(site: Site, run: str, reason: str = "cancelled by a person") -> object:

@@ -4,14 +4,17 @@ import asyncio
 
 import sqlalchemy as sa
 
+from ampere.errors import UsageError
 from ampere.projections.comparison import compare
 from ampere.projections.run_summaries import RunSummaries, summaries
 from ampere.projections.runs import Runs, Status, runs
 from ampere.projections.spend import SUMS, Spending, run_spend
+from ampere.runtime.history.retry import failed_runs, start_retry
 from ampere.ui.api.site import Count, Position, Site, Words
 
+_INTERNAL = ("output", "controls", "queued", "queues", "slots", "wait", "due")
 _LISTED = sa.select(
-    *(column for column in runs.c if column.name not in ("output", "controls")),
+    *(column for column in runs.c if column.name not in _INTERNAL),
     *summaries.c["given", "result", "ended"],
     *(sa.func.coalesce(run_spend.c[name], 0).label(name) for name in SUMS),
 ).select_from(
@@ -30,15 +33,14 @@ async def listing(
     trigger: str | None = None,
     caused_by: str | None = None,
     fork_of: str | None = None,
+    code: str | None = None,
     before: Position | None = None,
     limit: Count = 50,
 ) -> object:
-    exactly = {"agent": agent, "status": status, "key": key, "trigger": trigger}
+    exactly = {"agent": agent, "status": status, "key": key, "trigger": trigger, "code": code}
     exactly |= {"caused_by": caused_by, "fork_of": fork_of}
     query = _LISTED.where(
-        *(runs.c[name] == value for name, value in exactly.items() if value is not None),
-        *(summaries.c.words.contains(word, autoescape=True) for word in q.casefold().split()),
-        sa.true() if before is None else runs.c.position < before,
+        *_matching(q, exactly), sa.true() if before is None else runs.c.position < before
     )
     query = query.order_by(runs.c.position.desc()).limit(limit + 1)
     position = site.engine.bus.position
@@ -46,6 +48,33 @@ async def listing(
         lambda db: [*map(dict, db.execute(query).mappings())], Runs, RunSummaries, Spending
     )
     return {"runs": rows[:limit], "more": len(rows) > limit, "position": position}
+
+
+def _matching(words: str, exactly: dict[str, str | None]) -> list[sa.ColumnElement[bool]]:
+    return [
+        *(runs.c[name] == value for name, value in exactly.items() if value is not None),
+        *(summaries.c.words.contains(word, autoescape=True) for word in words.casefold().split()),
+    ]
+
+
+async def retry_failed(
+    site: Site,
+    q: Words = "",
+    agent: str | None = None,
+    key: str | None = None,
+    trigger: str | None = None,
+    caused_by: str | None = None,
+    code: str | None = None,
+    dry_run: bool = False,
+) -> object:
+    exactly = {"agent": agent, "key": key, "trigger": trigger, "caused_by": caused_by, "code": code}
+    found, skipped = await failed_runs(site.engine, *_matching(q, exactly)), {}
+    for run in () if dry_run else found:
+        try:
+            await start_retry(site.engine, run)
+        except UsageError as error:
+            skipped[run] = str(error)
+    return {"runs": [run for run in found if run not in skipped], "skipped": skipped}
 
 
 async def trace(site: Site, run: str) -> object:

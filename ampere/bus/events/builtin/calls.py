@@ -57,3 +57,9 @@ class ValueRead(Builtin):
 
     source: str
     value: Any = None
+
+
+class PatchTaken(Builtin):
+    """`ctx.patched` was true here."""
+
+    name: str

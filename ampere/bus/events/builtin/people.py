@@ -21,6 +21,7 @@ class QuestionClosed(CallEnded):
 class QuestionAsked(CallStarted):
     surface: dict[str, Any]
     deadline: datetime | None = None
+    again: bool | None = None  # a retry discarded a question with this call id, and its answer
 
     def abandoned(self, reason: str) -> CallEnded:
         return QuestionClosed(status="abandoned", text=reason)

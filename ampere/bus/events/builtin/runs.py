@@ -1,11 +1,12 @@
 """The life of a run, from its start to its end."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal
 
 from ampere.bus.events.base import Builtin
 
-WaitsFor = Literal["person", "agent", "turn", "code"]
+WaitsFor = Literal["person", "agent", "turn", "code", "provider"]
 
 
 @dataclass(frozen=True)
@@ -22,11 +23,28 @@ class RunStarted(Builtin):
     trigger: str
     origin: Origin | None = None
     asker: str | None = None  # the run that waits for this one's output
+    # Of an asked run, to find deadlocks: whether it queues by key, and its agent's slots.
+    queues: bool | None = None
+    slots: int | None = None
     edition: int = 1  # of the default behaviour, which the run keeps
 
 
 class RunResumed(Builtin):
-    pass
+    """`crashes` counts the executions in a row that were cut off with no call finished."""
+
+    crashes: int | None = None
+    alone: bool | None = None  # no other run executes beside it, so a crash is its own
+
+
+class RunStopped(Builtin):
+    """An execution was stopped in good order, which tells it from a crash."""
+
+
+class RunRetried(Builtin):
+    """The run goes on as if it had never made the `discarded` calls. Their events stay."""
+
+    discarded: tuple[str, ...]
+    at: str | None = None
 
 
 class RunWaiting(Builtin):
@@ -36,6 +54,7 @@ class RunWaiting(Builtin):
     reason: str
     controls: int
     diverged_at: str | None = None
+    until: datetime | None = None  # when to try a provider again
 
 
 class RunEnded(Builtin):
@@ -64,6 +83,10 @@ class TextOutput(Builtin):
 
 class Control(Builtin):
     """An answer, timeout or cancellation. These go to the run's control stream, not its own."""
+
+
+class WaitEnded(Control):
+    """The time that a `RunWaiting` named has come."""
 
 
 class CancelRequested(Control):

@@ -15,6 +15,8 @@ class ToolFinished(CallEnded):
     result: Any = None
     attachments: tuple[Attachment, ...] = ()
     supplied: bool | None = None  # by a person or a fork, in place of the tool's own
+    uncertain: bool | None = None  # it is an error, but the tool may have taken effect
+    note: str | None = None  # for the model, after the result
 
     @property
     def cut_short(self) -> bool:
@@ -22,12 +24,19 @@ class ToolFinished(CallEnded):
 
 
 class ToolCalled(CallStarted):
-    """A call that is not `held` is dispatched as soon as this event is committed."""
+    """A call that is not `held` is dispatched as soon as this event is committed.
+
+    `bound` and `captured` are digests of what a step's function was given.
+    """
 
     name: str
     arguments: str
     request: str | None = None
     held: bool | None = None
+    bound: str | None = None
+    captured: str | None = None
+    repeats: str | None = None  # the id of an earlier ToolCalled
+    key: str | None = None  # stands for the call id in `ctx.idempotency_key`
 
     def abandoned(self, reason: str) -> CallEnded:
         return ToolFinished(status="abandoned", result=reason)

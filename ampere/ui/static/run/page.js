@@ -8,7 +8,7 @@ import { questionList } from "../questions.js";
 import { builtin } from "../wording.js";
 import { detail } from "./detail.js";
 import { overview } from "./overview.js";
-import { canForkAt, cancel, fork } from "./steering.js";
+import { canForkAt, cancel, fork, retry } from "./steering.js";
 import { Stepper } from "./stepper.js";
 import { Timeline } from "./timeline.js";
 import { Waterfall } from "./waterfall.js";
@@ -155,7 +155,7 @@ class RunPage {
     if (name === "ModelRetried" || name === "ModelFailed" || name === "ModelReplied")
       this.texts.delete(event.call);
     if (IN_OVERVIEW.test(name)) this.version += 1;
-    if (/^(Question|Cancel|RunWaiting)/.test(name) || this.whole.ended) this.readQuestions();
+    if (/^(Question|Cancel|RunWaiting|RunRetried)/.test(name) || this.whole.ended) this.readQuestions();
     if (this.whole.ended) setTimeout(() => this.readRelatives(), TICK_MS);
     this.drawSoon();
   }
@@ -201,14 +201,14 @@ class RunPage {
     this.notice.hidden = !this.unattended;
     this.waterfall.show({ timeline, chosen, texts, span, now }, { keepUp });
     this.stepper.show(step, whole.events.length);
-    this.ifChanged(this.header, [timeline.status, whole.ended], () => this.heading());
+    this.ifChanged(this.header, [timeline.status, whole.ended, whole.canRetry], () => this.heading());
     this.ifChanged(this.totals, [timeline.events.length, Math.floor(now / 1000)], () =>
       this.figures(now),
     );
     const state = { ...this, stepped: step && timeline.events.at(-1) };
     this.ifChanged(
       this.panel,
-      [chosen, chosen.end, chosen.notes.length, chosen.index ? null : this.version],
+      [chosen, chosen.end, chosen.notes.length, chosen.index ? whole.canRetry : this.version],
       () =>
         chosen.index
           ? detail(
@@ -216,8 +216,15 @@ class RunPage {
               chosen,
               state,
               canForkAt(chosen) &&
-                !whole.erased &&
-                button("Fork from here", () => this.forkHere(), "small"),
+                !whole.erased && [
+                  whole.canRetry &&
+                    button(
+                      "Retry from here",
+                      () => retry(this.view, this.first, chosen.call),
+                      "small",
+                    ),
+                  button("Fork from here", () => this.forkHere(), "small"),
+                ],
             )
           : overview(this.view, state),
     );
@@ -236,6 +243,8 @@ class RunPage {
     const { view, first } = this;
     const actions = h(
       ".actions",
+      this.whole.canRetry &&
+        button("Retry", () => retry(view, first, this.whole.divergedAt), "primary"),
       !this.whole.erased && button("Fork", () => fork(view, first, null)),
       !this.whole.ended && button("Cancel", () => cancel(view, first)),
     );

@@ -1,8 +1,10 @@
-// Forking and cancelling.
+// Retrying, forking and cancelling.
 import { parse } from "../kit/api.js";
 import { h } from "../kit/dom.js";
 import { dialog, field } from "../kit/forms.js";
 import { runAddress } from "../kit/widgets.js";
+
+const MOST_REASONS = 10;
 
 const asJsonOrText = (text) => {
   try {
@@ -42,6 +44,31 @@ export function fork(view, { run, agent }, row) {
       result: result.value ? asJsonOrText(result.value) : undefined,
     };
     location.hash = runAddress((await view.post(`runs/${run}/fork`, changes)).id);
+  });
+}
+
+// Without `at`, it goes on from the call that failed.
+export function retry(view, { run }, at) {
+  const what = at
+    ? "This call and all after it are made again. An effect that would be repeated asks a person first."
+    : "It goes on from the call that failed. No finished call is made again.";
+  const content = h("p", `${what} It runs with today's code, and its output wakes other agents.`);
+  dialog(at ? `Retry from ${at}` : "Retry this run", content, "Retry", () =>
+    view.post(`runs/${run}/retry`, { at }),
+  );
+}
+
+export async function retryFailed(view, filters) {
+  const { runs } = await view.post("runs/retry", { ...filters, dry_run: true });
+  const title = `Retry ${runs.length} failed run${runs.length === 1 ? "" : "s"}`;
+  const content = h(
+    "p",
+    "Every failed run that matches the filters, on any page, goes on from the call that failed. Forks are left out, and a run that another asked is retried by its asker.",
+  );
+  dialog(title, content, runs.length > 0 && "Retry", async () => {
+    const reasons = Object.values((await view.post("runs/retry", filters)).skipped);
+    const shown = reasons.slice(0, MOST_REASONS).map((reason) => h("p", reason));
+    if (reasons.length > 0) dialog(`${reasons.length} could not be retried`, shown);
   });
 }
 

@@ -22,6 +22,7 @@ const NOTES = new Set(["ModelRetried", "ToolDispatched", ...ANSWERS]);
 const STATUSES = {
   RunWaiting: "waiting",
   RunResumed: "running",
+  RunRetried: "running",
   RunCompleted: "completed",
   RunFailed: "failed",
   RunCancelled: "cancelled",
@@ -49,6 +50,7 @@ export class Timeline {
     const name = builtin(event);
     this.#tick(event, name);
     if (name === "RunResumed" && this.status === "running") this.#loseTrack();
+    if (name === "RunRetried" && this.#open.has(WAIT)) this.#end(this.#open.get(WAIT), event);
     const open = this.#open.get(name === "RunResumed" ? WAIT : event.call);
     let row = open;
     if (open && (ENDS.has(name) || name === "RunResumed")) this.#end(open, event);
@@ -68,6 +70,17 @@ export class Timeline {
     return !["running", "waiting"].includes(this.status);
   }
 
+  get canRetry() {
+    const [first] = this.events;
+    const waitsFor = this.status === "waiting" && this.#open.get(WAIT)?.start.data?.waits_for;
+    return !this.erased && !first.fork && (this.status === "failed" || waitsFor === "code");
+  }
+
+  // Where the code stopped fitting the record, if it has.
+  get divergedAt() {
+    return this.#open.get(WAIT)?.start.data?.diverged_at;
+  }
+
   get open() {
     return [...this.#open.values()];
   }
@@ -75,7 +88,7 @@ export class Timeline {
   #tick(event, name) {
     const [moment, previous] = [momentOf(event), this.events.at(-1)];
     const wasAway =
-      !previous || this.status === "waiting" || name === "RunResumed" || name === "QuestionClosed";
+      !previous || this.status !== "running" || name === "RunResumed" || name === "QuestionClosed";
     if (!wasAway && previous.inherited === event.inherited)
       this.clock += Math.max(0, moment - this.lastMoment);
     this.lastMoment = moment;

@@ -4,10 +4,12 @@ import * as format from "../kit/format.js";
 import { agentFilter, button, searchBox, select } from "../kit/forms.js";
 import { badge, empty, runAddress, table } from "../kit/widgets.js";
 import { startRun } from "../publishing.js";
+import { retryFailed } from "../run/steering.js";
 
 const NEWS = [
   "RunStarted",
   "RunResumed",
+  "RunRetried",
   "RunWaiting",
   "RunCompleted",
   "RunFailed",
@@ -16,7 +18,8 @@ const NEWS = [
   "ModelFailed",
 ];
 const STATUSES = ["running", "waiting", "completed", "failed", "cancelled"];
-const FILTERS = ["q", "agent", "status", "key", "trigger", "caused_by", "fork_of", "before"];
+const RETRY_FILTERS = ["q", "agent", "key", "trigger", "caused_by", "code"];
+const FILTERS = [...RETRY_FILTERS, "status", "fork_of", "before"];
 const COLUMNS = [
   "|snug",
   "Agent|snug",
@@ -36,6 +39,12 @@ export default function (view) {
     "Compare",
     () => (location.hash = `#/compare/${[...picked].reverse().join("/")}`),
   );
+  const chosen = (names) =>
+    Object.fromEntries(
+      names.filter((name) => view.query[name]).map((name) => [name, view.query[name]]),
+    );
+  const retry = button("Retry failed…", () => retryFailed(view, chosen(RETRY_FILTERS)));
+  retry.hidden = true;
   const filter = (changes) => refresh({ before: null, ...changes });
   const canStart = Object.keys(view.info.triggers).length > 0;
   if (canStart) view.keys.n = () => startRun(view);
@@ -72,10 +81,9 @@ export default function (view) {
   }
 
   async function load() {
-    const filters = Object.fromEntries(
-      FILTERS.filter((name) => view.query[name]).map((name) => [name, view.query[name]]),
-    );
+    const filters = chosen(FILTERS);
     const { runs, more } = await view.get("runs", filters);
+    retry.hidden = !runs.some((run) => run.status === "failed" && !run.fork_of);
     const chip = (name) =>
       filters[name] &&
       button(
@@ -83,7 +91,7 @@ export default function (view) {
         () => filter({ [name]: null }),
         "small",
       );
-    fill(chips, ["key", "trigger", "caused_by", "fork_of"].map(chip));
+    fill(chips, ["key", "trigger", "caused_by", "fork_of", "code"].map(chip));
     if (runs.length === 0) return nothing(Object.keys(filters).length > 0, canStart);
     const page = (label, before) =>
       button(label, () => (refresh({ before }), view.root.scrollIntoView()));
@@ -104,7 +112,7 @@ export default function (view) {
     h(
       "header",
       h("h1", "Runs"),
-      h(".actions", compare, canStart && button("New run", view.keys.n, "primary")),
+      h(".actions", retry, compare, canStart && button("New run", view.keys.n, "primary")),
     ),
     h(
       ".actions",

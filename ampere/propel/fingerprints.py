@@ -1,0 +1,90 @@
+"""Digests of what a step's function was given, to notice code that now gives it something else."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from functools import partial
+from itertools import islice
+from pathlib import PurePath
+from types import CodeType, ModuleType
+from typing import Any
+from uuid import UUID
+
+from ampere.journal.call_ids import derive_id
+
+_EXACT = (str, int, Decimal, Enum, type(None))
+_SIMPLE = (*_EXACT, float, bytes, date, UUID, PurePath)
+_DEEPEST = 3
+_WIDEST = 30
+
+
+def fingerprints(
+    function: Callable[[], Any], salt: str, hide: Callable[[str], str]
+) -> tuple[str | None, str]:
+    """Of what must stay the same, and of all that is in sight, which may change by itself.
+
+    The first has a `partial`'s text and whole numbers, and the names and text in a lambda.
+    """
+    given: dict[str, Any] = {}
+    while isinstance(function, partial):
+        given = _arguments_of(function) | given
+        function = function.func
+    code = getattr(function, "__code__", None)
+    is_lambda = code is not None and code.co_name == "<lambda>"
+    exact: list[object] = [(name, v) for name, v in sorted(given.items()) if _is_exact(v)]
+    exact += sorted(set(_words_in(code))) if code and is_lambda else []
+    constants = code.co_consts if code and is_lambda else ()
+    around = [_contents(cell) for cell in getattr(function, "__closure__", None) or ()]
+    rest = getattr(function, "__self__", None), getattr(function, "__defaults__", None)
+    seen = [_outline(each, _DEEPEST) for each in (given, constants, around, rest)]
+    bound = derive_id(salt, hide(repr(exact))) if exact else None
+    return bound, derive_id(salt, hide(repr([exact, seen])))
+
+
+def _arguments_of(function: "partial[Any]") -> dict[str, Any]:
+    """By name, so that it does not matter which are passed by keyword."""
+    with suppress(TypeError, ValueError):  # it has no signature, or will refuse them
+        signature = inspect.signature(function.func)
+        return dict(signature.bind_partial(*function.args, **function.keywords).arguments)
+    return {"*": function.args, **function.keywords}
+
+
+def _is_exact(value: object) -> bool:
+    return all(map(_is_exact, value)) if isinstance(value, tuple) else isinstance(value, _EXACT)
+
+
+def _words_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _words_in(constant)
+        elif isinstance(constant, str):
+            yield constant
+
+
+def _contents(cell: Any) -> object:
+    with suppress(ValueError):  # the variable is not assigned yet
+        return cell.cell_contents
+    return None
+
+
+def _outline(value: object, depth: int) -> object:
+    """The start of a value, in terms that are the same in every process."""
+    if isinstance(value, _SIMPLE):
+        return value[:1000] if isinstance(value, str | bytes) else value
+    if inspect.isroutine(value) or isinstance(value, type | ModuleType):
+        return getattr(value, "__name__", "")
+    if depth and isinstance(value, list | tuple):
+        return [_outline(item, depth - 1) for item in value[:_WIDEST]]
+    fields = value if isinstance(value, dict) else getattr(value, "__dict__", None)
+    if not (depth and isinstance(fields, Mapping)):
+        return type(value).__name__
+    shown = list(islice(fields.items(), _WIDEST))
+    return [
+        (_outline(name, 0), _outline(item, depth - 1))
+        for name, item in shown
+        if not (isinstance(name, str) and name.startswith("_"))
+    ]

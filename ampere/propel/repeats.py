@@ -1,0 +1,215 @@
+"""Notices a call that a run has made before, and asks a person before an effect is repeated.
+
+A model may repeat itself. And a retry from an earlier call discards calls that did take effect.
+"""
+
+from contextlib import suppress
+from json import dumps, loads
+from typing import Any
+
+from ampere.bus.encoding.plain import brief
+from ampere.bus.events import builtin
+from ampere.bus.events.base import Event
+from ampere.bus.events.builtin import ToolCalled, ToolFinished
+from ampere.journal.call_ids import encloses
+from ampere.journal.journal import Journal
+from ampere.journal.recording import Entry
+from ampere.plugins.tools.tool import Tool
+from ampere.propel.people.fields import Option
+from ampere.propel.people.questions import QuestionAsker
+from ampere.propel.people.surfaces import Choice, Confirmation
+from ampere.propel.running_tools import RunningTools
+
+_REMIND_AT = 3
+_SHOWN = 2000
+_IF_UNKNOWN = (
+    Option("retry", "It did not take effect: run it again"),
+    Option("supply", "It took effect: give its result", needs_text=True),
+    Option("fail", "Fail the run"),
+)
+
+
+class RepeatGuard:
+    def __init__(self, journal: Journal, questions: QuestionAsker, running: RunningTools) -> None:
+        self._journal = journal
+        self._recording = journal.recording
+        self._questions = questions
+        self._running = running
+        # Each of the model's calls: the latest like it, and how many in a row ended as that did.
+        self._latest: dict[object, tuple[Entry, int]] = {}
+
+    # A model that repeats itself
+
+    def note(self, entry: Entry) -> None:
+        """Call with each finished tool call, whether it was made or served."""
+        if _start(entry).request is not None:
+            self._latest[_identity(_start(entry))] = entry, self._times(entry, _ending(entry))
+
+    def reminder(self, entry: Entry, ending: ToolFinished) -> str | None:
+        if _start(entry).request is None or (times := self._times(entry, ending)) < _REMIND_AT:
+            return None
+        if not self._journal.patched("ampere.repeats"):
+            return None
+        return (
+            f"Note: you have now made this same call {times} times, with the same result. "
+            "Do not repeat it unless you expect a change. Try something else, or give your answer."
+        )
+
+    def _times(self, entry: Entry, ending: ToolFinished) -> int:
+        if (latest := self._latest.get(_identity(_start(entry)))) is None:
+            return 1
+        before = _ending(latest[0])
+        is_same = (before.status, before.result) == (ending.status, ending.result)
+        return latest[1] + 1 if is_same and before.attachments == ending.attachments else 1
+
+    # Tools
+
+    def relate(self, call: str, start: ToolCalled, tool: Tool) -> dict[str, Any]:
+        """The `repeats` and `key` of a call that is about to start."""
+        earlier = self._timed_out(start) or self._discarded_like(start)
+        # A service would take a new call under an old key for the old call.
+        key = f"{call}:{self._recording.retries}" if self._recording.was_discarded(call) else None
+        if earlier is None:
+            return {"key": key}
+        is_anew = _ending(earlier).status == "ok" and not tool.policy.repeatable
+        if _identity(_start(earlier)) == _identity(start) and not is_anew:
+            key = key_of(earlier)
+        return {"repeats": earlier.start.id, "key": key}
+
+    def _timed_out(self, start: ToolCalled) -> Entry | None:
+        latest = self._latest.get(_identity(start)) if start.request is not None else None
+        is_uncertain = latest and latest[0].may_have_acted and _ending(latest[0]).status != "ok"
+        return latest[0] if latest and is_uncertain else None
+
+    def _discarded_like(self, start: ToolCalled) -> Entry | None:
+        """The very same call, or else any effect of that tool which is not yet accounted for."""
+        named = [e for e in _tool_calls(self._recording.discarded) if _start(e).name == start.name]
+        if not named:
+            return None
+        made = map(_start, _tool_calls(list(self._recording.entries.values())))
+        repeated = {(each.repeats, _identity(each)) for each in made}
+        left = [e for e in named if (e.start.id, _identity(_start(e))) not in repeated]
+        same = [entry for entry in left if _identity(_start(entry)) == _identity(start)]
+        acted = [entry for entry in (*same[::-1], *left) if self._may_have_acted(entry)]
+        if same and not any(map(self._may_have_acted, same)):
+            return same[-1]
+        return acted[0] if acted else None
+
+    def _may_have_acted(self, entry: Entry) -> bool:
+        call = entry.start.call or ""
+        inner = (e for e in self._recording.discarded if encloses(call, e.start.call or ""))
+        return entry.may_have_acted or any(each.may_have_acted for each in inner)
+
+    def must_ask(self, call: str, repeats: str | None, tool: Tool) -> bool:
+        if entry := self._recording.entries.get(call):
+            repeats = _start(entry).repeats
+        if repeats is None or _question(call) in self._recording.entries:
+            return repeats is not None
+        if tool.policy.repeatable or self._is_covered:
+            return False
+        return self._may_have_acted(self._started_by(repeats))
+
+    def ask_about_tool(self, call: str) -> ToolFinished | None:
+        """What stands for the call's result; `None` to run it."""
+        start = _start(self._recording.entries[call])
+        earlier = self._started_by(start.repeats)
+        before, ending = _start(earlier), _ending(earlier)
+        if ending.status != "ok":
+            how = "may have taken effect earlier"
+            return self.ask_outcome(_question(call), start.name, before.arguments, how)
+        details = (
+            f"Before this run was retried, it ran {start.name} with {before.arguments}, which gave "
+            f"{brief(ending.result, _SHOWN)}. Now it would run it with {start.arguments}."
+        )
+        surface = Confirmation(f"Run {start.name} again?", details, "warning")
+        if self._questions.ask_at(_question(call), surface):
+            return None
+        if _identity(before) == _identity(start):
+            return ending.model_copy(update={"supplied": True, "note": None})
+        why = f"{start.name} was not run: it had run with {before.arguments}, and a person said no"
+        return ToolFinished(status="denied", result=why)
+
+    def ask_outcome(
+        self, question: str, name: str, arguments: str, how: str
+    ) -> ToolFinished | None:
+        """What a person says became of a call whose outcome is unknown; `None` to run it."""
+        surface = Choice(f"Outcome unknown: {name} {how}", _IF_UNKNOWN, arguments)
+        answer = self._questions.ask_at(question, surface)
+        if answer.value == "retry":
+            return None
+        if answer.value == "supply":
+            return ToolFinished(status="ok", result=answer.text, supplied=True)
+        return ToolFinished(status="unknown", result=f"{name} {how} and its outcome is unknown")
+
+    def _started_by(self, event_id: str | None) -> Entry:
+        known = *self._recording.discarded, *self._recording.entries.values()
+        return next(entry for entry in known if entry.start.id == event_id)
+
+    # Events and requests to agents
+
+    def may_publish(self, call: str, event: Event) -> bool:
+        entries, kind = self._recording.entries, event.__wire_name__
+        if _question(call) not in entries and (
+            call in entries
+            or self._journal.replaying
+            or not any(e.start.type == kind and not e.start.to for e in self._recording.discarded)
+        ):
+            return True
+        return self.confirm(call, f"Publish {kind} again?", event, "goes on without it")
+
+    def earlier_request(self, agent: str, event: Event) -> tuple[Entry, bool] | None:
+        """A discarded request to this agent, and whether it had this very event."""
+        asks = [e for e in self._recording.discarded if e.start.is_a(builtin.AgentAsked)]
+        asks = [ask for ask in asks if ask.start.expect(builtin.AgentAsked).agent == agent]
+        taken = {ask.start.expect(builtin.AgentAsked).run for ask in self._recording.asks if asks}
+        asks = [ask for ask in asks if ask.start.expect(builtin.AgentAsked).run not in taken]
+        for ask in reversed(asks):
+            request = self._recording.request_of(ask)
+            if (request.type, request.payload) == self._journal.content_of(event):
+                return ask, True
+        return (asks[-1], False) if asks else None
+
+    def confirm(self, call: str, title: str, event: Event, if_not: str) -> bool:
+        if self._is_covered:
+            return True
+        shown = brief((self._journal.content_of(event)[1] or b"").decode(), _SHOWN)
+        details = f"This run did so before it was retried. If you say no, it {if_not}.\n{shown}"
+        return bool(
+            self._questions.ask_at(_question(call), Confirmation(title, details, "warning"))
+        )
+
+    @property
+    def _is_covered(self) -> bool:
+        """Inside a tool that is not repeatable, and was let run with all that it does."""
+        outer = self._running.current
+        return outer is not None and not outer.tool.policy.repeatable
+
+
+def key_of(entry: Entry) -> str:
+    """The part of a tool call's idempotency key that follows its run's id."""
+    return _start(entry).key or entry.start.call or ""
+
+
+def _question(call: str) -> str:
+    return f"{call}.again"
+
+
+def _tool_calls(entries: list[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry.start.is_a(ToolCalled)]
+
+
+def _start(entry: Entry) -> ToolCalled:
+    return entry.start.expect(ToolCalled)
+
+
+def _ending(entry: Entry) -> ToolFinished:
+    assert entry.end is not None
+    return entry.end.expect(ToolFinished)
+
+
+def _identity(start: ToolCalled) -> tuple[str, str, str | None]:
+    """The same however the model spaced and ordered the arguments."""
+    arguments = start.arguments
+    with suppress(ValueError, RecursionError):
+        arguments = dumps(loads(arguments), sort_keys=True)
+    return start.name, arguments, start.bound

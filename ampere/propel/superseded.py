@@ -1,0 +1,67 @@
+"""Writes a superseded run into its conversation, so that the next run knows what it did."""
+
+from contextlib import suppress
+
+from ampere.bus.events import builtin
+from ampere.bus.events.base import Builtin
+from ampere.bus.events.messages import Message
+from ampere.errors import AmpereError
+from ampere.journal.call_ids import phase_of
+from ampere.journal.recording import OUTCOME, Entry
+from ampere.journal.writer import RunWriter
+from ampere.memory.history import turn
+from ampere.propel.phases import Perception
+
+
+def append_turn(writer: RunWriter, perception: Perception | None, most: int) -> None:
+    """Every call must have been closed."""
+    recording = writer.recording
+    outcome = recording.entries.get(OUTCOME)
+    if outcome and outcome.start.expect(builtin.OutcomeRecorded).succeeded:
+        return  # Learn has added its turn
+    inner = recording.calls_inside(recording.entries)
+    entries = [e for c, e in recording.entries.items() if c not in inner and phase_of(c) != "learn"]
+    with suppress(AmpereError):  # its trigger is erased or unreadable, and it must still end
+        perception = perception or Perception.of(recording.trigger.event)
+        asked = Message("user", perception.text, perception.attachments)
+        messages = turn(asked, _tool_use(entries), _summary(entries), most)
+        writer.append(builtin.HistoryExtended(messages=messages))
+
+
+def _tool_use(entries: list[Entry]) -> list[Message]:
+    """Each reply that asked for tools, and a result for every one of them, as providers require."""
+    messages: list[Message] = []
+    slots: dict[str | None, int] = {}
+    for entry in entries:
+        if entry.start.is_a(builtin.ModelCalled) and entry.messages and entry.messages[0].calls:
+            messages.append(reply := entry.messages[0])
+            for request in reply.calls:
+                slots[request.id] = len(messages)
+                messages.append(Message("tool", "Error: it was not run", answers=request.id))
+        elif isinstance(start := entry.start.event, builtin.ToolCalled) and start.request in slots:
+            if entry.finished:
+                messages[slots[start.request]] = entry.messages[0]
+            elif entry.may_have_acted:
+                why = "Error: it was interrupted, and may still have taken effect"
+                messages[slots[start.request]] = Message("tool", why, answers=start.request)
+    return messages
+
+
+def _summary(entries: list[Entry]) -> str:
+    """It names what the agent's own code did too, but not the results, which no model was shown."""
+    done, unsure = [], []
+    for entry in entries:
+        match entry.start.event, entry.end and entry.end.event:
+            case builtin.ToolCalled(name=name), builtin.ToolFinished(status="ok"):
+                done.append(name)
+            case builtin.ToolCalled(name=name), _ if entry.may_have_acted:
+                unsure.append(name)
+            case builtin.AgentAsked(agent=agent), builtin.AgentAnswered(status=status):
+                (done if status == "completed" else unsure).append(f"a request to {agent}")
+            case event, _ if not (isinstance(event, Builtin) or entry.start.to):
+                done.append(f"publishing {entry.start.type}")
+    lists = ("Already done", done), ("Perhaps done", unsure)
+    said = "".join(
+        f" {label}: {', '.join(dict.fromkeys(names))}." for label, names in lists if names
+    )
+    return f"(The next message came before I could answer.{said})"

@@ -1,0 +1,43 @@
+"""Keeps a run of `run_sync` in the call that started it, with that call's agent, model and deps.
+
+The call holds a lock named for its event. Once it has let go, the run is like any other.
+"""
+
+import secrets
+
+from ampere.bus.storage.locks import Locks
+
+_PREFIX = "sync-"
+
+
+def new_event_id() -> str:
+    return _PREFIX + secrets.token_hex(10)
+
+
+class Ownership:
+    """`event` is the id of this call's own, if this runtime belongs to a call."""
+
+    def __init__(self, locks: Locks, event: str | None, *, has_deps: bool) -> None:
+        self.event = event
+        self.queue: str | None = None  # of its own run
+        self.is_serving = False
+        self._locks = locks
+        self._has_deps = has_deps
+        if event:
+            locks.acquire(event)
+
+    def is_others(self, trigger: str) -> bool:
+        return trigger != self.event and trigger.startswith(_PREFIX)
+
+    def allows(self, trigger: str, queue: str | None) -> bool:
+        """Whether this runtime may execute the run of this event now."""
+        if trigger == self.event:
+            self.queue = queue
+            return True
+        if self.is_others(trigger):
+            if not self._locks.acquire(trigger):
+                return False
+            self._locks.release(trigger)
+        # One caller's deps serve no other's run, except one with its key that its own is behind.
+        is_ahead = queue is not None and queue == self.queue
+        return self.event is None or (self.is_serving and (is_ahead or not self._has_deps))
