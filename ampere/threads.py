@@ -1,9 +1,11 @@
 """Threads and event loops that never keep a process from exiting."""
 
 import asyncio
+import inspect
 import os
 import queue
 import threading
+import traceback
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -69,21 +71,34 @@ def run_to_end(main: Coroutine[Any, Any, T]) -> T:
     runner = asyncio.Runner()
     loop = runner.get_loop()
     loop.set_default_executor(DAEMON_THREADS)
-    task = loop.create_task(main)
-
-    async def finish() -> T:
-        return await task
-
     try:
-        return runner.run(finish())
+        return run_past_exits(runner, main)
     finally:
         try:
-            if task.cancel():  # another task has raised `SystemExit` through the loop
-                loop.run_until_complete(asyncio.wait([task]))
             loop.run_until_complete(_clean_up())
         finally:
             asyncio.set_event_loop(None)
             loop.close()
+
+
+def run_past_exits(runner: asyncio.Runner, main: Coroutine[Any, Any, T]) -> T:
+    """`sys.exit()` in any task stops its loop. In a tool's, it should only be that tool's error."""
+    task = runner.get_loop().create_task(main)
+
+    async def finish() -> T:
+        return await task
+
+    while True:
+        try:
+            return runner.run(finish())
+        except SystemExit as error:
+            frames = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+            is_from_task = any(code.co_flags & inspect.CO_COROUTINE for code in frames)
+            if is_from_task and not task.done():
+                continue
+            if task.cancel():  # from a signal's handler
+                runner.get_loop().run_until_complete(asyncio.wait([task]))
+            raise
 
 
 async def _clean_up() -> None:

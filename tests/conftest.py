@@ -108,7 +108,7 @@ def store(request, monkeypatch):
         locate(location, db)
         if not location.url:
             place = location.path or object()
-            locate(location, urls.get(place) or urls.setdefault(place, cluster.new_database()))
+            locate(location, urls.get(place) or urls.setdefault(place, cluster.empty_database()))
 
     monkeypatch.setattr(Location, "__init__", elsewhere)
     yield

@@ -19,6 +19,7 @@ from ampere.cli.exit_deadline import EXIT_DEADLINE
 from ampere.cli.output import terminal
 from ampere.errors import AmpereError, NotFoundError, UsageError, describe
 from ampere.runtime.runtime import Runtime
+from ampere.threads import run_past_exits
 
 DEFAULT_DB = "ampere.db"
 _CONFIG = Path("ampere.toml")
@@ -79,6 +80,12 @@ def _gives_way(ctx: typer.Context | None) -> bool:
     return True
 
 
+def _forget_sigterm() -> None:
+    """A signal to a tool's forked child would otherwise reach this process's loop."""
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
 def command(function: Callable[..., Awaitable[int | None]]) -> Callable[..., None]:
     """Run an async command, which returns its exit status."""
 
@@ -89,6 +96,7 @@ def command(function: Callable[..., Awaitable[int | None]]) -> Callable[..., Non
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
             # The loop still hears of it. This runs even while a tool is blocking the loop.
             signal.signal(signal.SIGTERM, lambda *_: EXIT_DEADLINE.start(INTERRUPTED))
+            os.register_at_fork(after_in_child=_forget_sigterm)
         return 0 if _gives_way(arguments.get("ctx")) else await function(**arguments)
 
     @functools.wraps(function)
@@ -100,7 +108,7 @@ def command(function: Callable[..., Awaitable[int | None]]) -> Callable[..., Non
         elsewhere = redirect_stdout(sys.stderr if arguments.get("as_json") else sys.stdout)
         with elsewhere, asyncio.Runner() as runner:
             try:
-                status = runner.run(until_terminated(arguments))
+                status = run_past_exits(runner, until_terminated(arguments))
             except BrokenPipeError:
                 raise
             except (AmpereError, OSError) as error:

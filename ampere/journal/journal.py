@@ -12,9 +12,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NoReturn, TypeVar
 
+from pydantic_core import to_json
+
 from ampere import errors
 from ampere.bus.encoding.codec import Codec
 from ampere.bus.encoding.plain import with_sets_sorted
+from ampere.bus.encoding.record import Record
 from ampere.bus.events import builtin
 from ampere.bus.events.attachment import AttachmentMap
 from ampere.bus.events.base import Builtin, Event
@@ -65,6 +68,7 @@ class Journal:
         self.exact = exact
         self._writer = writer
         self._unpatched: set[str] = set()
+        self._matched: set[object] = set()
         self._displaced: dict[object, str] = {}
 
     @property
@@ -210,7 +214,7 @@ class Journal:
                 return self.append_once(event, call)
         entry = self.find(call, event)
         if entry is None:
-            if self._displaced and not isinstance(event, Builtin):
+            if self._displaced and _is_published(event):
                 self.expect_new(call, self.content_of(event), noun(event))
             return self.writer.append(event, call).expect(type(event))
         if entry.start.payload is None:  # erased with the key of the run that it woke
@@ -218,17 +222,19 @@ class Journal:
         self.codec.registry.add(type(event))  # no agent here need have declared it
         if self.exact:
             self.expect_same(call, entry.start.event, event)
-        elif not isinstance(event, Builtin):
-            self.note_served(call, (entry.start.type, entry.start.payload), self.content_of(event))
+        elif _is_published(event):
+            self.note_served(call, content_of(entry.start), self.content_of(event))
         return entry.start.expect(type(event))
 
     def content_of(self, event: Event) -> tuple[str, bytes | None]:
         record = self.codec.to_record(event, "", 0, self.recording.started.time, AttachmentMap())
-        return record.type, record.payload
+        return content_of(record)
 
     def note_served(self, call: str, recorded: object, today: object) -> None:
         """A difference may be only a fresh id or time, so it matters once `expect_new` meets it."""
-        if recorded != today:
+        if recorded == today:
+            self._matched.add(today)
+        elif today not in self._matched:  # or else some state has only been reset by the restart
             self._displaced[recorded] = call
 
     def expect_new(self, call: str, today: object, what: str) -> None:
@@ -307,16 +313,16 @@ class Journal:
             with self.inside(name, exhaustive=True):
                 yield
         except Exception as error:
-            self._exit_phase(name, describe(error))
+            self._exit_phase(name, describe(error), _cause_of(error))
             raise
         self._exit_phase(name, None)
 
-    def _exit_phase(self, name: str, error: str | None) -> None:
+    def _exit_phase(self, name: str, error: str | None, cause: str | None = None) -> None:
         entry = self.recording.entries[name]
         if entry.end is None or not entry.finished:
             # A call in a task that the agent left behind ends with its phase.
             self.writer.abandon(f"{name} ended first", lambda call: call != name)
-            self.writer.append(builtin.PhaseExited(error=error), name)
+            self.writer.append(builtin.PhaseExited(error=error, cause=cause), name)
             return
         recorded = entry.end.expect(builtin.PhaseExited).error
         if (recorded is None) != (error is None):
@@ -360,8 +366,29 @@ def _closing(branches: Sequence[Awaitable[object]]) -> Iterator[None]:
                 branch.close()
 
 
+def _is_published(event: Event) -> bool:
+    return not isinstance(event, Builtin) or isinstance(event, builtin.TimerSet)
+
+
+def content_of(record: Record) -> tuple[str, bytes | None]:
+    """For telling whether two events are the same. A timer's is that of the event it publishes."""
+    if record.is_a(builtin.TimerSet) and (timer := record.data):
+        return record.type, to_json([timer["type"], timer["data"]])
+    return record.type, record.payload
+
+
 def _noun(entry: Entry) -> str:
     return noun(entry.start.event)
+
+
+def _cause_of(error: BaseException) -> str | None:
+    """A failed call's error, which the agent's code has turned into one of its own."""
+    inner = error.__cause__ or error.__context__
+    for _ in range(10):  # a chain may be a loop
+        if isinstance(inner, errors.ModelError | errors.ToolError):
+            return describe(inner)
+        inner = inner and (inner.__cause__ or inner.__context__)
+    return None
 
 
 def _urgency(error: BaseException) -> int:

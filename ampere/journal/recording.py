@@ -1,5 +1,6 @@
 """What the log holds of one run, arranged by call."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -28,8 +29,11 @@ STARTS, ENDS, _NOTES = (
     frozenset(Registry().names(kind))
     for kind in (builtin.CallStarted, builtin.CallEnded, builtin.CallNote)
 )
-# Before `uncertain` was stored, only these words marked a timeout.
-MAY_HAVE_ACTED = ", and may still have taken effect"
+# The stored wording of errors after which a tool may have taken effect. Each client has its own
+# class for a request that was sent and never answered.
+_UNCERTAIN = re.compile(
+    r"\w*Timeout\w*\b|\S+ ran, but its result cannot be kept|.*, and may still have taken effect$"
+)
 
 
 @dataclass(slots=True)
@@ -39,6 +43,7 @@ class Entry:
     start: Record
     end: Record | None
     notes: list[Record]
+    is_about_failure: bool = False  # Learn made it, for a failure that has since been retried
 
     @property
     def finished(self) -> bool:
@@ -62,7 +67,7 @@ class Entry:
             return self.dispatches > 0
         ending = self.end.expect(builtin.ToolFinished)
         if ending.status == "error":
-            return bool(ending.uncertain) or str(ending.result).endswith(MAY_HAVE_ACTED)
+            return bool(_UNCERTAIN.match(str(ending.result)))
         return ending.status in ("ok", "unknown")
 
     @property
@@ -226,9 +231,8 @@ class Recording:
         self.given_up.difference_update(calls)
         self._steps.difference_update(calls)
         for call in calls:
-            # What Learn did about a failure is not repeated by what it does about the next outcome.
-            entry = self.entries.pop(call, None)
-            if entry and not (had_failed and phase_of(call) == "learn"):
+            if entry := self.entries.pop(call, None):
+                entry.is_about_failure = bool(had_failed) and phase_of(call) == "learn"
                 self.discarded.append(entry)
 
     def _index(self, record: Record) -> None:

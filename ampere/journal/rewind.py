@@ -45,8 +45,8 @@ def _was_cut_short(recording: Recording, call: str) -> bool:
 def _failure_of(recording: Recording) -> "_Failure | None":
     for phase in PHASES if recording.ended else ():
         entry = recording.entries.get(phase)
-        if entry and entry.end and (error := entry.end.expect(builtin.PhaseExited).error):
-            return _Failure(recording, phase, error)
+        if entry and entry.end and (end := entry.end.expect(builtin.PhaseExited)).error:
+            return _Failure(recording, phase, f"{end.error} {end.cause or ''}")
     return None
 
 
@@ -89,8 +89,9 @@ class _Failure:
         match entry.end.event if entry.end else None:
             case builtin.ModelFailed(error=error) | builtin.CallRefused(error=error):
                 return error
-            case builtin.ModelReplied() if self.is_invalid_output and _is_reask(entry):
-                return self._error
+            case builtin.ModelReplied(message=message) if self.is_invalid_output:
+                had_one_try = "in 1 replies" in self._error and not message.calls
+                return self._error if had_one_try or _is_reask(entry) else None
             case builtin.ToolFinished(status=status, result=why) if status != "ok":
                 # The model is told of an error in its own call, which therefore fails no run.
                 is_models = entry.start.expect(builtin.ToolCalled).request is not None

@@ -71,7 +71,7 @@ class ChildRunCaller:
 
     async def _reuse(self, call: str, event: Event, agent: str) -> Entry | None:
         """After a retry, the run that a discarded request started may serve this one."""
-        earlier = self._repeats.earlier_request(agent, event)
+        earlier = self._repeats.earlier_request(call, agent, event)
         if earlier is None:
             return None
         ask, is_same = earlier

@@ -1,8 +1,10 @@
 """Digests of what a step's function was given, to notice code that now gives it something else."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from datetime import date
 from decimal import Decimal
 from enum import Enum
@@ -13,12 +15,19 @@ from types import CodeType, ModuleType
 from typing import Any
 from uuid import UUID
 
+from pydantic import BaseModel
+
 from ampere.journal.call_ids import derive_id
 
 _EXACT = (str, int, Decimal, Enum, type(None))
 _SIMPLE = (*_EXACT, float, bytes, date, UUID, PurePath)
+# Ids, times and tokens, which a program may well make anew each time that it runs.
+_GENERATED = re.compile(
+    r"\d{4}-\d\d-\d\d[T ][\d:.+Z-]+|\d{10,}|(?=[\w-]*\d)[\w-]{16,}|\b[\da-f]{8,}\b"
+)
 _DEEPEST = 3
 _WIDEST = 30
+_LONGEST = 2000
 
 
 def fingerprints(
@@ -40,7 +49,7 @@ def fingerprints(
     around = [_contents(cell) for cell in getattr(function, "__closure__", None) or ()]
     rest = getattr(function, "__self__", None), getattr(function, "__defaults__", None)
     seen = [_outline(each, _DEEPEST) for each in (given, constants, around, rest)]
-    bound = derive_id(salt, hide(repr(exact))) if exact else None
+    bound = derive_id(salt, _GENERATED.sub("", hide(repr(exact))[:_LONGEST])) if exact else None
     return bound, derive_id(salt, hide(repr([exact, seen])))
 
 
@@ -79,12 +88,19 @@ def _outline(value: object, depth: int) -> object:
         return getattr(value, "__name__", "")
     if depth and isinstance(value, list | tuple):
         return [_outline(item, depth - 1) for item in value[:_WIDEST]]
-    fields = value if isinstance(value, dict) else getattr(value, "__dict__", None)
-    if not (depth and isinstance(fields, Mapping)):
-        return type(value).__name__
-    shown = list(islice(fields.items(), _WIDEST))
-    return [
-        (_outline(name, 0), _outline(item, depth - 1))
-        for name, item in shown
-        if not (isinstance(name, str) and name.startswith("_"))
-    ]
+    if depth and isinstance(value, set | frozenset) and len(value) <= _WIDEST:
+        return sorted(repr(_outline(item, depth - 1)) for item in value)
+    parts = list(islice(_parts_of(value), _WIDEST)) if depth else []
+    return [(_outline(name, 0), _outline(part, depth - 1)) for name, part in parts]
+
+
+def _parts_of(value: object) -> Iterator[tuple[Any, Any]]:
+    if isinstance(value, dict):
+        yield from list(value.items()) if len(value) <= _LONGEST else ()
+    elif isinstance(value, BaseModel):
+        yield from value
+    elif is_dataclass(value):
+        yield from ((field.name, getattr(value, field.name, None)) for field in fields(value))
+    else:  # its other attributes are likely to be counters and caches
+        attributes = dict(getattr(value, "__dict__", {})).items()
+        yield from ((n, v) for n, v in attributes if isinstance(v, str) and not n.startswith("_"))

@@ -9,10 +9,10 @@ from typing import Any
 
 from ampere.bus.encoding.plain import brief
 from ampere.bus.events import builtin
-from ampere.bus.events.base import Event
+from ampere.bus.events.base import Builtin, Event
 from ampere.bus.events.builtin import ToolCalled, ToolFinished
 from ampere.journal.call_ids import encloses
-from ampere.journal.journal import Journal
+from ampere.journal.journal import Journal, content_of
 from ampere.journal.recording import Entry
 from ampere.plugins.tools.tool import Tool
 from ampere.propel.people.fields import Option
@@ -37,6 +37,7 @@ class RepeatGuard:
         self._running = running
         # Each of the model's calls: the latest like it, and how many in a row ended as that did.
         self._latest: dict[object, tuple[Entry, int]] = {}
+        self._uncertain: set[str] = set()  # the tools with which one of them may have acted
 
     # A model that repeats itself
 
@@ -44,6 +45,8 @@ class RepeatGuard:
         """Call with each finished tool call, whether it was made or served."""
         if _start(entry).request is not None:
             self._latest[_identity(_start(entry))] = entry, self._times(entry, _ending(entry))
+            if _is_uncertain(entry):
+                self._uncertain.add(_start(entry).name)
 
     def reminder(self, entry: Entry, ending: ToolFinished) -> str | None:
         if _start(entry).request is None or (times := self._times(entry, ending)) < _REMIND_AT:
@@ -66,41 +69,60 @@ class RepeatGuard:
 
     def relate(self, call: str, start: ToolCalled, tool: Tool) -> dict[str, Any]:
         """The `repeats` and `key` of a call that is about to start."""
-        earlier = self._timed_out(start) or self._discarded_like(start)
+        timed_out = self._timed_out(start, tool)
+        earlier = timed_out or self._discarded_like(call, start)
         # A service would take a new call under an old key for the old call.
         key = f"{call}:{self._recording.retries}" if self._recording.was_discarded(call) else None
         if earlier is None:
             return {"key": key}
         is_anew = _ending(earlier).status == "ok" and not tool.policy.repeatable
-        if _identity(_start(earlier)) == _identity(start) and not is_anew:
+        if timed_out or (_is_same(earlier, call, start) and not is_anew):
             key = key_of(earlier)
         return {"repeats": earlier.start.id, "key": key}
 
-    def _timed_out(self, start: ToolCalled) -> Entry | None:
-        latest = self._latest.get(_identity(start)) if start.request is not None else None
-        is_uncertain = latest and latest[0].may_have_acted and _ending(latest[0]).status != "ok"
-        return latest[0] if latest and is_uncertain else None
-
-    def _discarded_like(self, start: ToolCalled) -> Entry | None:
-        """The very same call, or else any effect of that tool which is not yet accounted for."""
-        named = [e for e in _tool_calls(self._recording.discarded) if _start(e).name == start.name]
-        if not named:
+    def _timed_out(self, start: ToolCalled, tool: Tool) -> Entry | None:
+        """The model's last call with these arguments, if nobody knows what became of it."""
+        if start.request is None or start.name not in self._uncertain:
             return None
-        made = map(_start, _tool_calls(list(self._recording.entries.values())))
-        repeated = {(each.repeats, _identity(each)) for each in made}
-        left = [e for e in named if (e.start.id, _identity(_start(e))) not in repeated]
-        same = [entry for entry in left if _identity(_start(entry)) == _identity(start)]
-        acted = [entry for entry in (*same[::-1], *left) if self._may_have_acted(entry)]
-        if same and not any(map(self._may_have_acted, same)):
-            return same[-1]
-        return acted[0] if acted else None
+        calls = (entry for entry, _ in self._latest.values() if _start(entry).name == start.name)
+        wanted = _validated(start, tool)
+        same = [entry for entry in calls if _validated(_start(entry), tool) == wanted]
+        last = max(same, key=lambda entry: entry.start.time, default=None)
+        return last if last and _is_uncertain(last) else None
+
+    def _discarded_like(self, call: str, start: ToolCalled) -> Entry | None:
+        """The very same call, or else any effect of that tool which is not yet accounted for."""
+        alike = [e for e in _tool_calls(self._recording.discarded) if _is_alike(e, call, start)]
+        if not alike:
+            return None
+        made = [e for e in _tool_calls([*self._recording.entries.values()]) if _start(e).repeats]
+        left = [
+            entry
+            for entry in alike
+            if (entry.dispatches or entry.may_have_acted)
+            and not any(
+                _start(e).repeats == entry.start.id and _is_same(entry, e.start.call, _start(e))
+                for e in made
+            )
+        ]
+
+        def likeness(entry: Entry) -> tuple[bool, ...]:
+            is_captured_alike = _start(entry).captured == start.captured
+            return self._may_have_acted(entry), is_captured_alike, entry.start.call == call
+
+        if same := [entry for entry in reversed(left) if _is_same(entry, call, start)]:
+            return max(same, key=likeness)
+        return next((entry for entry in left if self._may_have_acted(entry)), None)
 
     def _may_have_acted(self, entry: Entry) -> bool:
         call = entry.start.call or ""
         inner = (e for e in self._recording.discarded if encloses(call, e.start.call or ""))
-        return entry.may_have_acted or any(each.may_have_acted for each in inner)
+        return entry.may_have_acted or any(
+            each.may_have_acted or each.start.is_a(builtin.TimerSet) or not each.start.is_a(Builtin)
+            for each in inner
+        )
 
-    def must_ask(self, call: str, repeats: str | None, tool: Tool) -> bool:
+    def must_decide(self, call: str, repeats: str | None, tool: Tool) -> bool:
         if entry := self._recording.entries.get(call):
             repeats = _start(entry).repeats
         if repeats is None or _question(call) in self._recording.entries:
@@ -109,8 +131,8 @@ class RepeatGuard:
             return False
         return self._may_have_acted(self._started_by(repeats))
 
-    def ask_about_tool(self, call: str) -> ToolFinished | None:
-        """What stands for the call's result; `None` to run it."""
+    def decide(self, call: str) -> ToolFinished | None:
+        """What stands for the result of a call that would be a repeat; `None` to run it."""
         start = _start(self._recording.entries[call])
         earlier = self._started_by(start.repeats)
         before, ending = _start(earlier), _ending(earlier)
@@ -118,15 +140,15 @@ class RepeatGuard:
             how = "may have taken effect earlier"
             return self.ask_outcome(_question(call), start.name, before.arguments, how)
         details = (
-            f"Before this run was retried, it ran {start.name} with {before.arguments}, which gave "
-            f"{brief(ending.result, _SHOWN)}. Now it would run it with {start.arguments}."
+            f"Before this run was retried, it ran {_shown(before)} at {earlier.start.call}, which "
+            f"gave: {brief(ending.result, _SHOWN)}\nNow it would run {_shown(start)} at {call}."
         )
         surface = Confirmation(f"Run {start.name} again?", details, "warning")
-        if self._questions.ask_at(_question(call), surface):
+        if not earlier.is_about_failure and self._questions.ask_at(_question(call), surface):
             return None
-        if _identity(before) == _identity(start):
+        if _is_same(earlier, call, start) or before.name != start.name:
             return ending.model_copy(update={"supplied": True, "note": None})
-        why = f"{start.name} was not run: it had run with {before.arguments}, and a person said no"
+        why = f"{start.name} was not run: {_shown(before)} had run already, and a person said no"
         return ToolFinished(status="denied", result=why)
 
     def ask_outcome(
@@ -149,25 +171,33 @@ class RepeatGuard:
 
     def may_publish(self, call: str, event: Event) -> bool:
         entries, kind = self._recording.entries, event.__wire_name__
-        if _question(call) not in entries and (
-            call in entries
-            or self._journal.replaying
-            or not any(e.start.type == kind and not e.start.to for e in self._recording.discarded)
-        ):
-            return True
+        if _question(call) not in entries:
+            earlier = [
+                e for e in self._recording.discarded if e.start.type == kind and not e.start.to
+            ]
+            if call in entries or not earlier:
+                return True
+            content = self._journal.content_of(event)
+            if any(e.is_about_failure and content_of(e.start) == content for e in earlier):
+                return False
+            if self._journal.replaying or all(entry.is_about_failure for entry in earlier):
+                return True
         return self.confirm(call, f"Publish {kind} again?", event, "goes on without it")
 
-    def earlier_request(self, agent: str, event: Event) -> tuple[Entry, bool] | None:
-        """A discarded request to this agent, and whether it had this very event."""
+    def earlier_request(self, call: str, agent: str, event: Event) -> tuple[Entry, bool] | None:
+        """A discarded request to this agent, and whether it is this very one."""
         asks = [e for e in self._recording.discarded if e.start.is_a(builtin.AgentAsked)]
-        asks = [ask for ask in asks if ask.start.expect(builtin.AgentAsked).agent == agent]
-        taken = {ask.start.expect(builtin.AgentAsked).run for ask in self._recording.asks if asks}
-        asks = [ask for ask in asks if ask.start.expect(builtin.AgentAsked).run not in taken]
-        for ask in reversed(asks):
-            request = self._recording.request_of(ask)
-            if (request.type, request.payload) == self._journal.content_of(event):
+        asks = [ask for ask in reversed(asks) if _asked(ask).agent == agent]
+        taken = {_asked(ask).run for ask in self._recording.asks if asks}
+        asks = [ask for ask in asks if _asked(ask).run not in taken]
+        for ask in asks:
+            if content_of(self._recording.request_of(ask)) == self._journal.content_of(event):
                 return ask, True
-        return (asks[-1], False) if asks else None
+        asks = [ask for ask in asks if not ask.is_about_failure]
+        for ask in asks:  # its event may hold a fresh id
+            if (ask.start.call, _asked(ask).trigger) == (call, event.__wire_name__):
+                return ask, True
+        return (asks[0], False) if asks else None
 
     def confirm(self, call: str, title: str, event: Event, if_not: str) -> bool:
         if self._is_covered:
@@ -205,6 +235,44 @@ def _start(entry: Entry) -> ToolCalled:
 def _ending(entry: Entry) -> ToolFinished:
     assert entry.end is not None
     return entry.end.expect(ToolFinished)
+
+
+def _asked(entry: Entry) -> builtin.AgentAsked:
+    return entry.start.expect(builtin.AgentAsked)
+
+
+def _shown(start: ToolCalled) -> str:
+    return start.name if start.arguments == "{}" else f"{start.name} with {start.arguments}"
+
+
+def _is_uncertain(entry: Entry) -> bool:
+    return _ending(entry).status != "ok" and entry.may_have_acted
+
+
+def _is_alike(earlier: Entry, call: str, start: ToolCalled) -> bool:
+    """A call of the same tool, or a step that seems only to have been renamed."""
+    before = _start(earlier)
+    if earlier.is_about_failure:  # what Learn does about another outcome is no repeat
+        return (_identity(before), before.captured) == (_identity(start), start.captured)
+    is_renamed = start.bound is not None and (earlier.start.call, before.bound) == (
+        call,
+        start.bound,
+    )
+    return before.name == start.name or is_renamed
+
+
+def _is_same(earlier: Entry, call: str | None, start: ToolCalled) -> bool:
+    """Two steps may differ only in what they captured, which may also change by itself."""
+    before = _start(earlier)
+    is_in_place = before.captured == start.captured or earlier.start.call == call
+    return is_in_place and _identity(before) == _identity(start)
+
+
+def _validated(start: ToolCalled, tool: Tool) -> object:
+    """With its defaults filled in, and its numbers of one type."""
+    with suppress(Exception):
+        return tool.as_json(tool.validate(start.arguments))
+    return _identity(start)
 
 
 def _identity(start: ToolCalled) -> tuple[str, str, str | None]:

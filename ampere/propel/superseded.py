@@ -24,7 +24,8 @@ def append_turn(writer: RunWriter, perception: Perception | None, most: int) -> 
     with suppress(AmpereError):  # its trigger is erased or unreadable, and it must still end
         perception = perception or Perception.of(recording.trigger.event)
         asked = Message("user", perception.text, perception.attachments)
-        messages = turn(asked, _tool_use(entries), _summary(entries), most)
+        summary = _summary([*recording.discarded, *entries])
+        messages = turn(asked, _tool_use(entries), summary, most)
         writer.append(builtin.HistoryExtended(messages=messages))
 
 
@@ -41,6 +42,9 @@ def _tool_use(entries: list[Entry]) -> list[Message]:
         elif isinstance(start := entry.start.event, builtin.ToolCalled) and start.request in slots:
             if entry.finished:
                 messages[slots[start.request]] = entry.messages[0]
+            elif start.repeats:
+                why = "Error: it was not run again. An earlier call like it may have taken effect."
+                messages[slots[start.request]] = Message("tool", why, answers=start.request)
             elif entry.may_have_acted:
                 why = "Error: it was interrupted, and may still have taken effect"
                 messages[slots[start.request]] = Message("tool", why, answers=start.request)

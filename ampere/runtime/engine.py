@@ -267,6 +267,7 @@ class Engine:
             parts.push_async_callback(self.services.relay.close)
             parts.push_async_callback(self.services.servers.close)
             parts.callback(self.bus.log.close)
+            parts.callback(self._shared.ownership.close)
             parts.push_async_callback(self.projector.close)
             parts.push_async_callback(self.bus.close)
             parts.callback(self.waiter.notify_all)

@@ -5,7 +5,7 @@ import inspect
 import os
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import suppress
 from functools import wraps
 from os import PathLike
@@ -106,6 +106,7 @@ class SyncRuntime(_Blocking):
 
     def __init__(self, db: str | PathLike[str] = "ampere.db", **options: Any) -> None:
         super().__init__(Runtime(db, **options), self._on_loop)
+        self.lock = self._target.lock  # which needs no loop
         self._turn = threading.Lock()  # between handing the loop a call, and stopping it
         self._thread: threading.Thread | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -136,7 +137,8 @@ class SyncRuntime(_Blocking):
         with self._turn:
             thread, self._thread, self._loop = self._thread, None, None
         if thread:
-            self._stop.set_result(None)
+            with suppress(InvalidStateError):  # its loop has stopped by itself
+                self._stop.set_result(None)
             thread.join()
             self._closed.result()
 

@@ -11,7 +11,7 @@ from tests.support.shop import ampere, start, until
 pytestmark = pytest.mark.slow
 
 APP = """
-import asyncio, sys, threading, time
+import asyncio, multiprocessing, sys, threading, time
 from pathlib import Path
 from ampere import Agent, Event, Limits, run_sync, tool
 from ampere.testing import ScriptedModel, ToolCall
@@ -45,6 +45,18 @@ class Doer(Agent[Go, str]):
     async def leaves_a_task(self): self.task = asyncio.create_task(stubborn())
     @tool
     def exits(self): sys.exit(3)
+    @tool
+    async def exits_in_a_task(self):
+        async def leave(): sys.exit(3)
+        await asyncio.gather(leave())
+    @tool(timeout=1000)
+    def ends_a_child(self):
+        child = multiprocessing.Process(target=forever)
+        child.start()
+        while not Path("began").exists():
+            time.sleep(0.01)
+        child.terminate()
+        child.join()
     @tool(timeout=1000)
     def hangs(self): forever()
     @tool(timeout=1000)
@@ -70,14 +82,23 @@ def go(tool):
 
 
 @pytest.mark.parametrize(
-    "tool", ["times_out", "to_thread", "leaves_a_thread", "leaves_a_task", "exits"]
+    "tool",
+    [
+        "times_out",
+        "to_thread",
+        "leaves_a_thread",
+        "leaves_a_task",
+        "exits",
+        "exits_in_a_task",
+        "ends_a_child",
+    ],
 )
 def test_a_command_exits_when_it_has_finished(tool, folder):
     done = ampere(*go(tool), cwd=folder)
     assert (done.returncode, json.loads(done.stdout)["output"]) == (0, "OK")
 
 
-@pytest.mark.parametrize("tool", ["times_out", "to_thread", "leaves_a_task"])
+@pytest.mark.parametrize("tool", ["times_out", "to_thread", "leaves_a_task", "exits_in_a_task"])
 def test_a_script_exits_when_it_has_finished(tool, folder):
     printed = subprocess.check_output([sys.executable, "app.py", tool], cwd=folder, timeout=120)
     assert printed == b"OK\n"

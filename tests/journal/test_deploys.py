@@ -1,6 +1,9 @@
 """Code changes while a run waits. It goes on safely, or else it waits for code."""
 
 import itertools
+import uuid
+from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 
 import pytest
@@ -48,6 +51,14 @@ class Account:
         return pay(self.owner)
 
 
+@dataclass(slots=True)
+class Slotted:
+    owner: str
+
+    def credit(self) -> str:
+        return pay(self.owner)
+
+
 def pay_to(payment) -> str:
     return pay(payment["who"])
 
@@ -61,6 +72,7 @@ WAYS_TO_PAY = {
         (lambda: pay("ann")) if who == "ann" else lambda: pay("bob")
     ),
     "method": lambda ctx, who: ctx.step(Account(who).credit),
+    "dataclass": lambda ctx, who: ctx.step(partial(Slotted.credit, Slotted(who))),
     "event": lambda ctx, who: ctx.emit(Payment(who=who)),
 }
 
@@ -92,8 +104,9 @@ async def test_a_client_a_clock_or_a_list_that_changes_by_itself_strands_nothing
     ticks = itertools.count(0.5)
 
     async def plan(ctx):
+        fresh = str(uuid.uuid4()), datetime.now().isoformat()
         token = str(next(ticks))
-        await ctx.step(partial(pay, "ann", object(), next(ticks), PAID))
+        await ctx.step(partial(pay, "ann", object(), next(ticks), PAID, *fresh))
         await ctx.step(lambda: pay("bob", token))
         await ctx.step(partial(len, token), read_only=True)
         await ctx.ask_person(GO_ON)
@@ -101,6 +114,33 @@ async def test_a_client_a_clock_or_a_list_that_changes_by_itself_strands_nothing
 
     assert (await deploy(db, planning(plan), planning(plan))).status == "completed"
     assert PAID == ["ann", "bob", "ann"]
+
+
+async def test_swapped_timers_are_noticed(db):
+    def timing(first, second):
+        async def plan(ctx):
+            await ctx.schedule(Payment(who=first), after=60)
+            await ctx.ask_person(GO_ON)
+            await ctx.schedule(Payment(who=second), after=60)
+
+        return planning(plan)
+
+    assert (await deploy(db, timing("ann", "bob"), timing("bob", "ann"))).waits_for == "code"
+
+
+async def test_state_that_a_restart_resets_is_not_taken_for_a_swap(db):
+    def reminding():
+        sent = []
+
+        async def plan(ctx):
+            for number in range(4):
+                await ctx.step(lambda: sent.append("reminder"))
+                if number == 1:
+                    await ctx.ask_person(GO_ON)
+
+        return planning(plan)
+
+    assert (await deploy(db, reminding(), reminding())).status == "completed"
 
 
 def clerk(function):

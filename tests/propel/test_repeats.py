@@ -51,7 +51,7 @@ async def test_the_third_same_call_with_the_same_result_gets_a_note():
     [("supply", "completed", 1), ("retry", "completed", 2), ("fail", "failed", 1)],
 )
 async def test_repeating_a_call_that_timed_out_asks_a_person(answer, status, payments, db):
-    first, again = '{"dollars": 5, "who": "ann"}', '{"who":"ann","dollars":5}'
+    first, again = '{"dollars": 5}', '{"who":"","dollars":5.0}'
     agent, model = (
         Looker(),
         ScriptedModel([ToolCall("pay", first), ToolCall("pay", again), "Done."]),

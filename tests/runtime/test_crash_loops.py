@@ -43,7 +43,9 @@ class Reader(Agent[Doc, str]):
 
 class Sorter(Agent[Batch, str]):
     async def plan(self, ctx, observation):
-        return Plan(await ctx.ask_agent(Doc(name=ctx.trigger.name)))
+        text = await ctx.ask_agent(Doc(name=ctx.trigger.name))
+        die_if(ctx.trigger.name, "after-asking")
+        return Plan(text)
 
 async def reply(request):
     die_if(request.messages[0].text.split()[-1], "in-model")
@@ -102,6 +104,14 @@ async def test_a_parked_run_is_failed_or_let_go_on_and_its_asker_is_not_blamed(d
         (folder / "fixed").touch()
         assert ampere("retry", "app.py", "--failed", cwd=folder).returncode == 0
     assert statuses(folder) == ["completed"] * 4
+
+
+@pytest.mark.slow
+@pytest.mark.contract
+@pytest.mark.parametrize(("kind", "name"), [("Doc", "in-hook"), ("Batch", "after-asking")])
+async def test_a_crash_in_code_that_has_committed_nothing_is_counted(kind, name, db):
+    await crash_until_it_stops(db.parent, db, (kind, name))
+    assert statuses(db.parent)[0] == "waiting"
 
 
 @pytest.mark.contract

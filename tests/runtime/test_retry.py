@@ -6,9 +6,10 @@ from functools import partial
 import pytest
 
 from ampere import Agent, Event, Lesson, Limits, ModelError, Plan, Runtime, UsageError, tool
+from ampere.arcs import Arc, Board, Role
 from ampere.surfaces import Confirmation
 from ampere.testing import ScriptedModel, ToolCall, replay
-from tests.support.shop import Said, assert_every_call_ends_once, planning
+from tests.support.shop import Said, assert_every_call_ends_once, planning, using
 
 pytestmark = pytest.mark.contract
 
@@ -406,3 +407,93 @@ async def test_what_cannot_be_retried_is_refused_by_name_and_left_as_it_was(db):
         await runtime.forget("erased")
         with pytest.raises(UsageError, match="erased"):
             await runtime.retry(runs[""].id)
+
+
+async def test_steps_that_differ_only_in_what_they_captured_keep_their_own_keys():
+    keys = []
+
+    def charge(ctx, who):
+        def pay():
+            keys.append((who, ctx.idempotency_key))
+            assert len(keys) > 2
+
+        return ctx.step(pay, idempotent=True)
+
+    async with opened(
+        planning(lambda ctx: ctx.parallel(charge(ctx, "ann"), charge(ctx, "bob")))
+    ) as runtime:
+        assert (await runtime.retry((await runtime.run(HELLO)).id)).status == "completed"
+    assert sorted(keys[:2]) == sorted(keys[2:]) and keys[0][1] != keys[1][1]
+
+
+async def test_what_a_person_refused_is_put_to_them_again_on_the_next_retry():
+    paid, amounts = [], iter([10, 11, 11])
+
+    @tool
+    def refund(dollars: int) -> None:
+        paid.append(dollars)
+
+    model = ScriptedModel(
+        lambda r: ToolCall("refund", {"dollars": next(amounts)}) if r.step == 1 else DOWN
+    )
+    async with opened(using(tools=[refund]), model=model) as runtime:
+        run = await runtime.run(HELLO)
+        for _ in range(2):
+            run = await answered(runtime, await runtime.retry(run.id, at="plan"), False)
+    assert paid == [10]
+
+
+async def test_a_call_is_retried_though_the_code_raised_an_error_of_its_own():
+    async def plan(ctx):
+        try:
+            return await ctx.ask("Well?")
+        except ModelError as error:
+            await ctx.now()
+            raise RuntimeError("no luck") from error
+
+    async with opened(planning(plan), model=(model := Provider("fine"))) as runtime:
+        failed = await runtime.run(HELLO)
+        model.is_down = False
+        assert (await runtime.retry(failed.id)).output == "fine"
+
+
+async def test_learn_acts_on_each_new_outcome_and_repeats_nothing_else():
+    billed = []
+
+    class Biller(Agent[Said, str]):
+        async def learn(self, ctx, outcome):
+            await ctx.step(Meter(billed).bill)
+            await ctx.emit(Settled(note=outcome.output or "failed"))
+
+    class Meter:
+        def __init__(self, lines):
+            self.lines = lines
+
+        def bill(self):
+            self.lines.append("billed")
+
+    async with opened(Biller(), model=(model := Provider("fine"))) as runtime:
+        failed = await runtime.retry((await runtime.run(HELLO)).id)
+        model.is_down = False
+        assert (await runtime.retry(failed.id)).status == "completed"
+        assert [r.event.note async for r in runtime.events(Settled)] == ["failed", "fine"]
+    assert billed == ["billed"]
+
+
+async def test_a_team_goes_on_with_its_ticket_and_its_remaining_tasks():
+    roles = [
+        Role("poet", "Write.", plugins=["board"]),
+        Role("editor", "Edit."),
+        Role("printer", "Print."),
+    ]
+    arc, down = Arc("slogan", roles), {"slogan.editor"}
+    model = ScriptedModel(lambda request: DOWN if request.agent in down else "Tea.")
+    async with opened(*arc.agents, model=model) as runtime:
+        failed = await runtime.run(arc.goal("Sell tea"))
+        assert (await Board(runtime).get("T1")).status == "blocked"
+        down.clear()
+        report = (await runtime.retry(failed.id)).output
+        ticket, tasks = await Board(runtime).get("T1"), await Board(runtime).tasks("T1")
+    assert [work.role for work in report.work] == ["poet", "editor", "printer"]
+    assert (ticket.status, {task.status for task in tasks}) == ("in_review", {"completed"})
+    assert len(model.requests) == 4

@@ -90,9 +90,26 @@ def test_a_call_lends_its_deps_only_to_an_earlier_run_of_its_key(db):
     with SyncRuntime(db) as reader:
         reader.answer(waiting.questions[0].id, True)
         assert view(db, "bob", Desk(lambda ctx: time.sleep(0.4))).output == "bob: bob's"
+        run_sync(Desk(lambda ctx: time.sleep(0.4)), Asked(user="cy"), db=db, model=model_of("cy"))
         assert reader.get(waiting.id).status == "running"
         assert view(db, "ada", Desk()).output == "ada: ada's"
         assert reader.get(waiting.id).output == "ada: ada's"
+
+
+def test_calls_share_the_agents_slots_and_leave_no_lock_of_their_own(db):
+    inside = []
+
+    def call(user):
+        desk = Desk(lambda ctx: (inside.append("in"), time.sleep(0.1), inside.append("out")))
+        desk.max_concurrent = 1
+        return view(db, user, desk)
+
+    call("ada")
+    locks = set(db.parent.glob("*-locks/*"))
+    with ThreadPoolExecutor(3) as threads:
+        assert {run.status for run in threads.map(call, ["bob", "cy", "di"])} == {"completed"}
+    assert inside == ["in", "out"] * 4
+    assert set(db.parent.glob("*-locks/*")) <= locks
 
 
 async def test_a_sync_runtime_serves_any_thread_and_a_running_loop(db):

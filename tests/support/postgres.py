@@ -70,9 +70,10 @@ class Cluster:
     def url(self, database):
         return f"postgresql://ampere:{PASSWORD}@127.0.0.1:{self.port}/{database}"
 
+    def empty_database(self):
+        return self._emptied.pop() if self._emptied else self.new_database()
+
     def new_database(self):
-        if self._emptied:
-            return self._emptied.pop()
         name = f"log{next(self._numbers)}"
         with psycopg.connect(self.url("postgres"), autocommit=True) as db:
             db.execute(f"CREATE DATABASE {name}")

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from ampere.arcs.board import changes
 from ampere.arcs.board.changes import TASK_MOVES, BoardChanged
 from ampere.bus.encoding.record import Record
-from ampere.bus.events.builtin import RunEnded
+from ampere.bus.events.builtin import RunEnded, RunRetried
 from ampere.projections.base import Projection
 from ampere.projections.runs import ENDINGS
 
@@ -44,6 +44,15 @@ tasks = sa.Table(
     sa.Column("status", sa.Text),
     sa.Column("note", sa.Text),
 )
+# How an item and its unfinished tasks stood when its run failed, in case that is retried.
+interrupted = sa.Table(
+    "ampere_interrupted",
+    _metadata,
+    sa.Column("run", sa.Text, index=True),
+    sa.Column("item", sa.Text),
+    sa.Column("before", sa.JSON),
+    sa.Column("tasks", sa.JSON),
+)
 posts = sa.Table(
     "ampere_posts",
     _metadata,
@@ -67,7 +76,8 @@ def shown(row: Any) -> dict[str, Any]:
 
 class BoardTables(Projection):
     metadata = _metadata
-    handles = (BoardChanged, RunEnded)
+    handles = (BoardChanged, RunEnded, RunRetried)
+    version = 2
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         live = set(db.scalars(sa.select(items.c.run).where(items.c.live == sa.true())))
@@ -75,6 +85,9 @@ class BoardTables(Projection):
             if record.is_a(RunEnded):
                 if record.run in live:
                     _close_with_run(db, record)
+            elif record.is_a(RunRetried):
+                _reopen_with_run(db, record)
+                live.add(record.run)
             elif record.payload is not None:
                 _apply(db, record, event := record.expect(BoardChanged))
                 live.update(filter(None, [getattr(event, "run", None)]))
@@ -145,6 +158,18 @@ def _close_with_run(db: sa.Connection, ended: Record) -> None:
     status, reason = ENDINGS[ended.type], (ended.data or {}).get("reason")
     why = f"its run {'was ' * (status == 'cancelled')}{status}: {reason}" if reason else "skipped"
     for row in db.execute(items.select().where(items.c.live, items.c.run == ended.run)).all():
+        if status == "failed":
+            unfinished = tasks.select().where(
+                tasks.c.item == row.id, tasks.c.status.in_(TASK_MOVES)
+            )
+            moves = [
+                {"task": t.id, "status": t.status, "note": t.note} for t in db.execute(unfinished)
+            ]
+            before = {"status": row.status, "thread": row.thread, "details": row.details}
+            db.execute(
+                interrupted.insert(),
+                {"run": ended.run, "item": row.id, "before": before, "tasks": moves},
+            )
         _close_tasks(db, row.id, why)
         thread = "open" if row.thread == "waiting_for_human" else row.thread
         _update(db, ended, row.id, {}, live=False, thread=thread)
@@ -153,3 +178,17 @@ def _close_with_run(db: sa.Connection, ended: Record) -> None:
         elif row.status == "in_progress":
             _update(db, ended, row.id, {"reason": why}, status="blocked")
             _post(db, ended, row.id, f"left it blocked: {why}")
+
+
+def _reopen_with_run(db: sa.Connection, retried: Record) -> None:
+    its = interrupted.c.run == retried.run
+    for row in db.execute(interrupted.select().where(its)).all():
+        # Unless a person has moved it since.
+        as_left = items.c.status.in_(["blocked", row.before["status"]]) | (
+            items.c.kind == "meeting"
+        )
+        reopen = items.update().where(items.c.id == row.item, as_left)
+        if db.execute(reopen, row.before | {"live": True}).rowcount:
+            for move in row.tasks:
+                db.execute(_move_task, {"of_item": row.item, **move})
+    db.execute(interrupted.delete().where(its))

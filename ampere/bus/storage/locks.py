@@ -1,6 +1,7 @@
 """Named locks beside a log. The system frees them when their process dies."""
 
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -14,6 +15,9 @@ class Locks(Protocol):
         """Take the lock unless anyone, this process included, has it."""
 
     def release(self, name: str) -> None: ...
+
+    def remove(self, name: str) -> None:
+        """Release a lock that nobody will need to hold again."""
 
     def release_all(self) -> None: ...
 
@@ -42,6 +46,12 @@ class FileLocks:
     def release(self, name: str) -> None:
         if lock := self._held.pop(name, None):
             lock.release()
+
+    def remove(self, name: str) -> None:
+        if lock := self._held.pop(name, None):
+            lock.release()
+            with suppress(OSError):
+                Path(lock.lock_file).unlink()
 
     def release_all(self) -> None:
         for name in list(self._held):

@@ -87,7 +87,7 @@ async def retry(
     has_failed = any(
         run.status in ("failed", "cancelled") or run.waits_for == "code" for run in ends
     )
-    return FAILED * bool(has_failed or (refused and ids))
+    return FAILED * bool(has_failed or (refused and (ids or not taken)))
 
 
 def _chosen(app: App, agents: Sequence[str] | None) -> Sequence[str]:

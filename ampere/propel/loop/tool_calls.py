@@ -135,7 +135,7 @@ class ToolExecutor:
             writer.append(ending, call)
         except (LimitError, UsageError) as error:
             why = f"{invocation.name} ran, but its result cannot be kept: {error}"
-            writer.append(ToolFinished(status="error", result=why, uncertain=True), call)
+            writer.append(ToolFinished(status="error", result=why), call)
 
     async def _attempt(
         self, call: str, invocation: ToolInvocation, dispatches: int
@@ -180,9 +180,9 @@ class ToolExecutor:
             invocation = replace(
                 invocation, **self._repeats.relate(call, _start_of(invocation), tool)
             )
-        if self._repeats.must_ask(call, invocation.repeats, tool):
+        if self._repeats.must_decide(call, invocation.repeats, tool):
             self._append_start(call, invocation, held=True)
-            if ending := self._repeats.ask_about_tool(call):
+            if ending := self._repeats.decide(call):
                 return ending
         self._approve(call, invocation, tool, arguments)
         self._reveal_secrets(call, invocation, arguments)

@@ -15,7 +15,6 @@ from ampere.bus.events.attachment import AttachmentMap
 from ampere.bus.events.builtin import ToolFinished, ToolStatus
 from ampere.errors import ToolError, describe, storable
 from ampere.journal.journal import Journal
-from ampere.journal.recording import MAY_HAVE_ACTED
 from ampere.plugins.permissions.gate import Denied
 from ampere.plugins.tools.results import Collector, as_json
 from ampere.plugins.tools.tool import Tool
@@ -57,13 +56,10 @@ async def run_tool(
         why = describe(error, clean)
         if deadline.expired():
             why = f"{tool.name} timed out after {seconds:g} s"
-            why += "" if tool.policy.read_only else MAY_HAVE_ACTED
+            why += "" if tool.policy.read_only else ", and may still have taken effect"
         elif has_run:
             why = f"{tool.name} ran, but its result cannot be kept: {why}"
-        # Each client has its own class for a request that was sent and never answered.
-        timed_out = deadline.expired() or "Timeout" in type(error).__name__
-        status = _STATUSES.get(type(error), "error")
-        return ToolFinished(status=status, result=why, uncertain=timed_out or has_run or None)
+        return ToolFinished(status=_STATUSES.get(type(error), "error"), result=why)
     return ToolFinished(status="ok", result=result, attachments=tuple(files.values()))
 
 

@@ -206,8 +206,10 @@ class FleetScheduler(RunScheduler):
         elif waits_for in ("person", "agent", "provider"):
             return None
         writer = RunWriter(self._bus, recording)
-        # A run that has not begun needs no claim, since its first commit comes before any effect.
-        return Claim(await self._resume(writer, execution) if recording.own[1:] else writer, behind)
+        # A new run needs no claim, since its first commit comes before any effect. One that began
+        # before this worker did may have crashed another before that commit.
+        is_new = run in self._begun and not recording.own[1:]
+        return Claim(writer if is_new else await self._resume(writer, execution), behind)
 
     def _take_begun(self, run: str) -> Recording | None:
         if recording := self._begun.get(run):

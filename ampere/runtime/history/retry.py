@@ -49,9 +49,9 @@ async def start_retry(engine: Engine, run_id: str, at: str | None = None) -> str
         if retries not in (None, recording.retries):  # another process has just done it
             return recording.id
         retries = recording.retries
-        if _is_rechecked(engine, recording):
+        if await _is_rechecked(engine, recording):
             await engine.waiter.wait(recording.id)
-            recording = await engine.recording(run_id)
+            continue
         if not await check_retry(engine, recording, at):
             await _end_outage_wait(engine, recording)
             return recording.id
@@ -60,18 +60,24 @@ async def start_retry(engine: Engine, run_id: str, at: str | None = None) -> str
             return recording.id
 
 
-def _is_rechecked(engine: Engine, recording: Recording) -> bool:
+async def _is_rechecked(engine: Engine, recording: Recording) -> bool:
     """A runtime that has just opened tries its code on each run that waits for code."""
+    rests = [r for r in recording.own if r.is_a((builtin.RunWaiting, builtin.RunRetried))]
+    if recording.ended or not rests or (rests[-1].data or {}).get("waits_for") != "code":
+        return False
     consumer = engine.consumers.get(recording.started.agent or "")
-    waits = [r.data or {} for r in recording.own if r.is_a(builtin.RunWaiting)]
-    is_for_code = waits and waits[-1].get("waits_for") == "code" and not recording.ended
-    return bool(is_for_code and consumer and consumer.scheduler.is_busy_with(recording.id))
+    if consumer and consumer.scheduler.is_busy_with(recording.id):
+        return True
+    run = await engine.waiter.find(recording.id)
+    return (
+        status_of(recording)[0] == "running" and run is not None and await engine.has_executor(run)
+    )
 
 
 async def check_retry(engine: Engine, recording: Recording, at: str | None) -> bool:
     """Raises `UsageError` if it cannot be retried. Returns false if it is on its way already."""
     run, (status, reason) = recording.id, status_of(recording)
-    waits_for = (recording.own[-1].data or {}).get("waits_for") if status == "waiting" else None
+    waits_for = (recording.own[-1].data or {}).get("waits_for")
     if recording.started.fork:
         raise UsageError(
             f"run {run} is a fork, which wakes nobody; retry the run that it came from"

@@ -9,7 +9,9 @@ import time
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from ampere.bus.encoding.record import RUN
 from ampere.bus.events import builtin
+from ampere.bus.storage.log import Log
 from ampere.journal.call_ids import PHASES, encloses
 from ampere.journal.journal import Journal
 from ampere.journal.recording import Entry, Recording
@@ -34,7 +36,7 @@ class Crashes(NamedTuple):
     is_culprit: bool
 
 
-def crashes_of(recording: Recording, limit: int, *, has_stalled: bool) -> Crashes:
+def crashes_of(recording: Recording, log: Log, limit: int, *, has_stalled: bool) -> Crashes:
     """`has_stalled` is for when this process stopped the run, and could not record that."""
     claims = (
         r for r in reversed(recording.own) if r.is_a((builtin.RunResumed, builtin.RunRetried))
@@ -47,14 +49,26 @@ def crashes_of(recording: Recording, limit: int, *, has_stalled: bool) -> Crashe
     )
     before = {} if has_progressed else last.data or {}
     doing = {type(entry.start.event) for entry in _innermost_open(recording)}
-    has_crashed = not (
-        has_stalled or recording.own[-1].is_a(_AT_REST) or doing == {builtin.AgentAsked}
-    )
+    is_excused = has_stalled or recording.own[-1].is_a(_AT_REST) or _awaits_child(recording, log)
+    has_crashed = not is_excused
     times = before.get("crashes", 0) + has_crashed
     # One that only waited for a model is less likely to be at fault, so its turn comes later.
     is_suspect = times >= max(1, limit - 1) + (doing == {builtin.ModelCalled})
     is_culprit = has_crashed and before.get("alone", False)
     return Crashes(times, is_suspect and not is_culprit, is_culprit)
+
+
+def _only_asks(recording: Recording) -> bool:
+    """Then it is running none of its own code."""
+    doing = _innermost_open(recording)
+    return bool(doing) and all(entry.start.is_a(builtin.AgentAsked) for entry in doing)
+
+
+def _awaits_child(recording: Recording, log: Log) -> bool:
+    """An answer is not committed at once, so only the child's stream says whether it has come."""
+    children = (ask.start.expect(builtin.AgentAsked).run for ask in recording.asks if not ask.end)
+    ends = (log.last(RUN + child) for child in children)
+    return _only_asks(recording) and not all(end and end.is_a(builtin.RunEnded) for end in ends)
 
 
 def _innermost_open(recording: Recording) -> list[Entry]:
@@ -107,24 +121,24 @@ class Isolation:
     """
 
     def __init__(self) -> None:
-        self._executing: set[str] = set()
-        self._waiting: dict[str, tuple[bool, Collection[str]]] = {}  # suspect or not, and askers
+        self._executing: dict[str, Recording] = {}
+        self._waiting: dict[str, bool] = {}  # whether each is a suspect
         self._alone: str | None = None
         self._alone_since = self._cleared_at = -float("inf")
 
     async def enter(self, run: Recording, is_suspect: bool, gives_up: Callable[[], bool]) -> bool:
         """Returns whether the run is now alone. Call `leave` when its execution is over."""
         if run.id in self._executing or not (is_suspect or self._alone or self._waiting):
-            self._executing.add(run.id)
+            self._executing[run.id] = run
             return False
         askers, since = run.askers.values(), time.monotonic()
         try:
             while not gives_up():
                 now = time.monotonic()
                 is_suspect &= now - self._cleared_at > _PATIENCE_SECONDS
-                self._waiting[run.id] = is_suspect, askers
+                self._waiting[run.id] = is_suspect
                 if self._may_enter(is_suspect, askers, now, since):
-                    self._executing.add(run.id)
+                    self._executing[run.id] = run
                     if is_suspect:
                         self._alone, self._alone_since = run.id, now
                     return is_suspect
@@ -138,16 +152,16 @@ class Isolation:
     ) -> bool:
         if self._alone:
             is_overdue = now - self._alone_since > _PATIENCE_SECONDS
-            return self._alone in askers or (is_overdue and not is_suspect)
+            is_awaited = self._alone in askers and _only_asks(self._executing[self._alone])
+            return is_awaited or (is_overdue and not is_suspect)
         if now - since > _PATIENCE_SECONDS:
             return True
         if not is_suspect:
-            return not any(suspect for suspect, _ in self._waiting.values())
-        # A run whose child is held up here is running none of its own code.
-        return self._executing <= {run for _, theirs in self._waiting.values() for run in theirs}
+            return not any(self._waiting.values())
+        return all(map(_only_asks, self._executing.values()))
 
     def leave(self, run: str) -> None:
-        self._executing.discard(run)
+        self._executing.pop(run, None)
         if self._alone == run:
             self._alone = None
 

@@ -5,6 +5,7 @@ queue, or for one of its agent's slots.
 """
 
 import asyncio
+import math
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Sequence
@@ -17,8 +18,6 @@ from ampere.bus.encoding.record import RUN, Record
 from ampere.bus.events import builtin
 from ampere.projections.projector import Projector
 from ampere.projections.runs import UNFINISHED, Runs, runs
-
-_SLOT_SECONDS = 2  # in which any worker that had a free slot would have taken the run
 
 _unfinished = runs.c.status.in_(UNFINISHED) & runs.c.fork_of.is_(None)
 _asked = sa.select(runs.c.agent).where(_unfinished, runs.c.asker.is_not(None))
@@ -42,7 +41,9 @@ class DeadlockDetector:
         self._agents = agents
         self._cancel = cancel
         self._is_due = True
-        self._without_slot: dict[str, float] = {}  # since when
+        self._first_seen: dict[str, float] = {}
+        # In this time, any worker that had a free slot would have taken a run.
+        self._slot_seconds = 2 if bus.log.location.url else 0.4
         bus.listen((builtin.RunStarted, builtin.RunResumed), self._on_record)
 
     def _on_record(self, record: Record) -> None:
@@ -50,11 +51,16 @@ class DeadlockDetector:
         self._is_due |= record.seq > 1 or b'"asker"' in (record.payload or b"")
 
     async def check(self) -> bool:
-        """Returns whether it has broken a circle."""
-        if not self._is_due:
-            return False
+        """Returns whether it has broken any circle."""
+        has_broken = False
+        while self._is_due and await self._break_one():
+            has_broken = True
+        return has_broken
+
+    async def _break_one(self) -> bool:
         self._is_due = False
         rows = await self._projector.read(lambda db: db.execute(_involved).all(), Runs)
+        self._first_seen = {row.id: self._first_seen.get(row.id, time.monotonic()) for row in rows}
         graph = _WaitGraph(rows)
         while circle := graph.circle():
             self._is_due = True
@@ -66,18 +72,14 @@ class DeadlockDetector:
                 await self._cancel(victim.id, f"deadlock: these runs wait in a circle: {names}")
                 return True
             graph.remove(victim.id)
-        if not self._is_due:
-            self._without_slot.clear()
         return False
 
     async def _is_starved(self, run: str) -> bool:
-        since = self._without_slot.setdefault(run, time.monotonic())
-        if time.monotonic() - since < _SLOT_SECONDS:
+        if time.monotonic() - self._first_seen.get(run, math.inf) < self._slot_seconds:
             return False
         last = await asyncio.to_thread(self._bus.log.last, RUN + run)
-        return bool(
-            last and last.is_a((builtin.RunStarted, builtin.RunRetried, builtin.RunWaiting))
-        )
+        idle = builtin.RunStarted, builtin.RunRetried, builtin.RunWaiting
+        return last is not None and last.is_a(idle)
 
 
 class _WaitGraph:

@@ -6,6 +6,7 @@ The call holds a lock named for its event. Once it has let go, the run is like a
 import secrets
 
 from ampere.bus.storage.locks import Locks
+from ampere.propel.spec import AgentSpec
 
 _PREFIX = "sync-"
 
@@ -23,8 +24,13 @@ class Ownership:
         self.is_serving = False
         self._locks = locks
         self._has_deps = has_deps
+        self._slots: dict[str, str] = {}
         if event:
             locks.acquire(event)
+
+    def close(self) -> None:
+        if self.event:
+            self._locks.remove(self.event)
 
     def is_others(self, trigger: str) -> bool:
         return trigger != self.event and trigger.startswith(_PREFIX)
@@ -37,7 +43,22 @@ class Ownership:
         if self.is_others(trigger):
             if not self._locks.acquire(trigger):
                 return False
-            self._locks.release(trigger)
-        # One caller's deps serve no other's run, except one with its key that its own is behind.
+            self._locks.remove(trigger)
+        # One call serves no other's run, except one with its key that its own is behind.
         is_ahead = queue is not None and queue == self.queue
-        return self.event is None or (self.is_serving and (is_ahead or not self._has_deps))
+        is_private = self._has_deps or self.is_others(trigger)
+        return self.event is None or (self.is_serving and (is_ahead or not is_private))
+
+    def take_slot(self, run: str, spec: AgentSpec) -> bool:
+        """Calls share an agent's `max_concurrent` through locks, having no scheduler in common."""
+        if self.event is None:
+            return True
+        for number in range(spec.agent.max_concurrent):
+            if self._locks.acquire(name := f"slot:{number}:{spec.name}"):
+                self._slots[run] = name
+                return True
+        return False
+
+    def release_slot(self, run: str) -> None:
+        if name := self._slots.pop(run, None):
+            self._locks.release(name)

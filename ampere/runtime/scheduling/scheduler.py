@@ -42,6 +42,7 @@ logger = logging.getLogger("ampere")
 
 MAX_KEY_LENGTH = 500
 _LONGEST_PAUSE_SECONDS = 300
+_SLOT_POLL_SECONDS = 0.025
 
 
 class Claim(NamedTuple):
@@ -248,6 +249,10 @@ class RunScheduler:
                 await self._isolation.enter(
                     writer.recording, False, lambda: execution.is_called_off
                 )
+                while not (
+                    behind or execution.is_called_off or self.ownership.take_slot(run, self.spec)
+                ):
+                    await asyncio.sleep(_SLOT_POLL_SECONDS)
                 with traced(writer):
                     if not await self._fail_if_runaway(writer):
                         await execution.run(writer, self.spec, services, behind)
@@ -268,6 +273,7 @@ class RunScheduler:
             del self.active[run]
             self._isolation.leave(run)
             self._taken_over.discard(run)
+            self.ownership.release_slot(run)
             self._after_execution(
                 run, queue, waits=run in self.stalled or bool(stored and not stored.ended)
             )
@@ -325,7 +331,7 @@ class RunScheduler:
 
     async def _resume(self, writer: RunWriter, execution: Execution) -> RunWriter:
         run, most = writer.recording, self._services.limits.crashes
-        crashes = crashes_of(run, most, has_stalled=run.id in self._retries)
+        crashes = crashes_of(run, self._bus.log, most, has_stalled=run.id in self._retries)
         if crashes.is_culprit:
             self._isolation.clear_suspects()
         alone = await self._isolation.enter(

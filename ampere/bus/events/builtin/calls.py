@@ -36,6 +36,7 @@ class CallGivenUp(Builtin):
 
 class PhaseExited(CallEnded):
     error: str | None = None
+    cause: str | None = None  # the error of a call that led to this one
     abandoned: bool | None = None
 
     @property

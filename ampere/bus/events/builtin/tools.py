@@ -15,7 +15,6 @@ class ToolFinished(CallEnded):
     result: Any = None
     attachments: tuple[Attachment, ...] = ()
     supplied: bool | None = None  # by a person or a fork, in place of the tool's own
-    uncertain: bool | None = None  # it is an error, but the tool may have taken effect
     note: str | None = None  # for the model, after the result
 
     @property

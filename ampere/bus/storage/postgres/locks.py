@@ -36,6 +36,8 @@ class AdvisoryLocks:
             self._held.remove(name)
             self._call("pg_advisory_unlock", name)
 
+    remove = release
+
     def release_all(self) -> None:
         self._held.clear()
         if self._db:
