@@ -4,6 +4,9 @@ An agent is in a cycle once one of its runs has led, through any others, to anot
 From then on each of its runs that stems from that event counts. A fan-out counts for nothing.
 """
 
+from collections.abc import Collection, Sequence
+from typing import Any
+
 import sqlalchemy as sa
 
 from ampere.bus.encoding.record import RUN, Record, locate
@@ -29,10 +32,11 @@ roots = sa.Table(
     sa.Column("agents", sa.JSON),
 )
 
-of_run = caused.select().where(caused.c.run == sa.bindparam("id"))
-_this_root = roots.c.root == sa.bindparam("id")
-_of_root = roots.select().where(_this_root)
-_count = roots.update().where(_this_root)
+of_run = (
+    sa.select(caused, sa.func.coalesce(roots.c.runs, 0).label("total"))
+    .select_from(caused.outerjoin(roots, roots.c.root == caused.c.root))
+    .where(caused.c.run == sa.bindparam("id"))
+)
 
 
 class Cycles(Projection):
@@ -42,21 +46,40 @@ class Cycles(Projection):
     def __init__(self, log: Log) -> None:
         self._log = log
 
-    def apply(self, db: sa.Connection, record: Record) -> None:
-        source = locate(record.cause or "")[0]
-        if not source.startswith(RUN):
+    def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
+        sources = ((record, locate(record.cause or "")[0]) for record in records)
+        woken = [(r, source.removeprefix(RUN)) for r, source in sources if source.startswith(RUN)]
+        if not woken:
             return
-        if parent := db.execute(of_run, {"id": source.removeprefix(RUN)}).first():
-            root, lineage = parent.root, parent.lineage
-        else:
-            (first,) = self._log.stream(source, last=1)
-            root, lineage = first.cause, [first.agent]
-        cycles, number = db.execute(_of_root, {"id": root}).first(), 0
-        if cycles and (record.agent in lineage or record.agent in cycles.agents):
-            number, agents = cycles.runs + 1, [*dict.fromkeys([*cycles.agents, record.agent])]
-            db.execute(_count, {"id": root, "runs": number, "agents": agents})
-        elif record.agent in lineage:
-            number = 1
-            db.execute(roots.insert(), {"root": root, "runs": 1, "agents": [record.agent]})
-        row = {"run": record.run, "root": root, "lineage": sorted({*lineage, record.agent})}
-        db.execute(caused.insert(), row | {"number": number})
+        known = _rows(db, caused.c.run, {parent for _, parent in woken})
+        counts = _rows(db, roots.c.root, {row["root"] for row in known.values()})
+        new, changed = [], set()
+        for record, parent in woken:
+            if parent not in known:  # so a published event woke it
+                (first,) = self._log.stream(RUN + parent, last=1)
+                known[parent] = {"root": first.cause, "lineage": [first.agent]}
+                counts = _rows(db, roots.c.root, {first.cause}) | counts
+            root, lineage, agent = known[parent]["root"], known[parent]["lineage"], record.agent
+            count, number = counts.setdefault(root, {"root": root, "runs": 0, "agents": []}), 0
+            if agent in lineage or agent in count["agents"]:
+                number = count["runs"] + 1
+                count.update(runs=number, agents=_with(count["agents"], agent))
+                changed.add(root)
+            row = {"run": record.run, "root": root, "lineage": _with(lineage, agent)}
+            known[record.run] = row
+            new.append(row | {"number": number})
+        db.execute(caused.insert(), new)
+        if changed:
+            db.execute(roots.delete().where(roots.c.root.in_(changed)))
+            db.execute(roots.insert(), [counts[root] for root in changed])
+
+
+def _rows(
+    db: sa.Connection, key: sa.Column[Any], among: Collection[Any]
+) -> dict[Any, dict[str, Any]]:
+    found = db.execute(sa.select(key.table).where(key.in_(among))).mappings()
+    return {row[key.name]: dict(row) for row in found}
+
+
+def _with(agents: list[Any], agent: str | None) -> list[Any]:
+    return agents if agent in agents else [*agents, agent]

@@ -4,6 +4,7 @@ A model may repeat itself. And a retry from an earlier call discards calls that 
 """
 
 from contextlib import suppress
+from functools import lru_cache
 from json import dumps, loads
 from typing import Any
 
@@ -66,6 +67,11 @@ class RepeatGuard:
         return latest[1] + 1 if is_same and before.attachments == ending.attachments else 1
 
     # Tools
+
+    @property
+    def has_candidates(self) -> bool:
+        """Whether there is any call that a new one could repeat. Most runs have none."""
+        return bool(self._recording.retries or self._uncertain)
 
     def relate(self, call: str, start: ToolCalled, tool: Tool) -> dict[str, Any]:
         """The `repeats` and `key` of a call that is about to start."""
@@ -276,8 +282,12 @@ def _validated(start: ToolCalled, tool: Tool) -> object:
 
 
 def _identity(start: ToolCalled) -> tuple[str, str, str | None]:
-    """The same however the model spaced and ordered the arguments."""
-    arguments = start.arguments
+    return start.name, _canonical(start.arguments), start.bound
+
+
+@lru_cache(16)
+def _canonical(arguments: str) -> str:
+    """The same however the model spaced and ordered them."""
     with suppress(ValueError, RecursionError):
-        arguments = dumps(loads(arguments), sort_keys=True)
-    return start.name, arguments, start.bound
+        return dumps(loads(arguments), sort_keys=True)
+    return arguments

@@ -24,6 +24,7 @@ from ampere.runtime.results import Run, resolve_run
 from ampere.runtime.scheduling.consumer import AgentConsumer, agent_lock
 from ampere.runtime.scheduling.controls import Controls
 from ampere.runtime.scheduling.crashes import Isolation
+from ampere.runtime.scheduling.cycle_limit import CycleLimit
 from ampere.runtime.scheduling.deadlocks import DeadlockDetector
 from ampere.runtime.scheduling.ownership import Ownership
 from ampere.runtime.scheduling.scheduler import RunScheduler, Shared, fork_lock
@@ -55,7 +56,14 @@ class Engine:
         self.consumers: dict[str, AgentConsumer] = {}
         self.waiter = RunWaiter(bus, self.projector, self.consumers)
         ownership = Ownership(bus.log.locks, options.own_event, has_deps=options.deps is not None)
-        self._shared = Shared(bus, self.services, self.waiter.on_stop, Isolation(), ownership)
+        self._shared = Shared(
+            bus,
+            self.services,
+            self.waiter.on_stop,
+            Isolation(),
+            CycleLimit(bus, self.projector),
+            ownership,
+        )
         self._deadlocks = DeadlockDetector(
             bus, self.projector, options.executed, self._cancel_by_id
         )
@@ -278,7 +286,8 @@ class Engine:
             with suppress(StorageError):  # a checkpoint only saves the next start some reading
                 for consumer in self.consumers.values():
                     await consumer.save_checkpoint(closing=True)
-            await self._project()
+            if self.bus.log.location.path or self.bus.log.location.url:  # for the next opening
+                await self._project()
             self.bus.raise_failure()
 
     async def _stop_runs(self) -> None:

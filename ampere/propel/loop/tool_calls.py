@@ -176,7 +176,7 @@ class ToolExecutor:
         writer = self._journal.writer
         tool, arguments = self._validate(invocation, found)
         self._gate(tool, arguments)
-        if call not in self._journal.recording.entries:
+        if self._repeats.has_candidates and call not in self._journal.recording.entries:
             invocation = replace(
                 invocation, **self._repeats.relate(call, _start_of(invocation), tool)
             )

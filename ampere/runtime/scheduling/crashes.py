@@ -5,6 +5,7 @@ If it is cut off then too, it is the culprit, and is parked in the inbox.
 """
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Collection
 from typing import NamedTuple
@@ -22,6 +23,8 @@ from ampere.propel.people.surfaces import SURFACES, Choice
 from ampere.propel.phases import Outcome
 from ampere.propel.running_tools import RunningTools
 from ampere.propel.services import RunServices
+
+logger = logging.getLogger("ampere")
 
 _AT_REST = (builtin.RunStarted, builtin.RunWaiting, builtin.RunStopped, builtin.RunRetried)
 _QUESTION = ".0.crash"  # no call of the agent's has the number 0
@@ -76,8 +79,22 @@ def _innermost_open(recording: Recording) -> list[Entry]:
     return [recording.entries[c] for c in calls if not any(encloses(c, other) for other in calls)]
 
 
-def park(writer: RunWriter, times: int) -> str:
-    """Ask a person what to do with the run. Returns the question's title."""
+async def append_claim(
+    writer: RunWriter, crashes: Crashes, isolation: "Isolation", gives_up: Callable[[], bool]
+) -> None:
+    """Append `RunResumed`, once the run may execute."""
+    run = writer.recording
+    if crashes.is_culprit:
+        isolation.clear_suspects()
+    alone = await isolation.enter(
+        run, crashes.is_suspect, lambda: gives_up() or bool(run.cancel_reason)
+    )
+    writer.append(builtin.RunResumed(crashes=crashes.times or None, alone=alone or None))
+    if crashes.is_culprit:
+        _park(writer, crashes.times)
+
+
+def _park(writer: RunWriter, times: int) -> None:
     recording = writer.recording
     doing = [_describe(entry) for entry in _innermost_open(recording)]
     title = f"Parked: this run of {recording.started.agent} crashed or froze its process"
@@ -88,7 +105,7 @@ def park(writer: RunWriter, times: int) -> str:
     phase = next((phase for phase in reversed(PHASES) if phase in recording.entries), PHASES[0])
     surface = SURFACES.dump_python(Choice(title, _OPTIONS, details), mode="json")
     writer.append(builtin.QuestionAsked(surface=surface), f"{phase}{_QUESTION}{len(recording.own)}")
-    return title
+    logger.warning("%s (run %s); see `ampere inbox`", title, recording.id)
 
 
 def _describe(entry: Entry) -> str:

@@ -28,13 +28,13 @@ from ampere.errors import (
 from ampere.journal.call_ids import run_id_for
 from ampere.journal.recording import Recording
 from ampere.journal.writer import RunWriter
-from ampere.projections.cycles import Cycles, of_run
 from ampere.projections.otel.live import traced
 from ampere.projections.trace_builder import status_of
 from ampere.propel.services import RunServices
 from ampere.propel.spec import AgentSpec
 from ampere.relay.router import Chain
-from ampere.runtime.scheduling.crashes import Isolation, crashes_of, park
+from ampere.runtime.scheduling.crashes import Isolation, append_claim, crashes_of
+from ampere.runtime.scheduling.cycle_limit import CycleLimit
 from ampere.runtime.scheduling.execution import SUPERSEDED, Execution, commit
 from ampere.runtime.scheduling.ownership import Ownership
 
@@ -64,13 +64,19 @@ class Shared(NamedTuple):
     services: RunServices
     on_stop: Callable[[str, Recording | None], None]
     isolation: Isolation
+    cycle_limit: CycleLimit
     ownership: Ownership
 
 
 class RunScheduler:
     def __init__(self, spec: AgentSpec, shared: Shared) -> None:
         self.spec = spec
-        self._bus, self._services, self._on_stop, self._isolation, self.ownership = shared
+        self.ownership = shared.ownership
+        self._bus = shared.bus
+        self._services = shared.services
+        self._on_stop = shared.on_stop
+        self._isolation = shared.isolation
+        self._cycle_limit = shared.cycle_limit
         self.unclaimed: dict[str, Record] = {}  # triggers whose RunStarted is not yet stored
         self.stalled: dict[str, Stall] = {}
         self.forks: dict[str, Chain] = {}  # those this process holds the lock of
@@ -254,7 +260,7 @@ class RunScheduler:
                 ):
                     await asyncio.sleep(_SLOT_POLL_SECONDS)
                 with traced(writer):
-                    if not await self._fail_if_runaway(writer):
+                    if not await self._cycle_limit.fail_if_passed(writer):
                         await execution.run(writer, self.spec, services, behind)
                 stored = writer.recording
         except ConflictError:
@@ -332,44 +338,10 @@ class RunScheduler:
     async def _resume(self, writer: RunWriter, execution: Execution) -> RunWriter:
         run, most = writer.recording, self._services.limits.crashes
         crashes = crashes_of(run, self._bus.log, most, has_stalled=run.id in self._retries)
-        if crashes.is_culprit:
-            self._isolation.clear_suspects()
-        alone = await self._isolation.enter(
-            run, crashes.is_suspect, lambda: execution.is_called_off or bool(run.cancel_reason)
-        )
-        writer.append(builtin.RunResumed(crashes=crashes.times or None, alone=alone or None))
-        title = park(writer, crashes.times) if crashes.is_culprit else None
+        await append_claim(writer, crashes, self._isolation, lambda: execution.is_called_off)
         await commit(writer)
-        if title:
-            logger.warning("%s (run %s); see `ampere inbox`", title, run.id)
         await self._services.child_runs.wake_askers(run)
         return writer
-
-    async def _fail_if_runaway(self, writer: RunWriter) -> bool:
-        """Refuse a run that has not begun, if its event has caused too many through cycles."""
-        recording, limits = writer.recording, self._services.limits
-        trigger = recording.trigger
-        # An asked run is bounded by its asker. A shallow one cannot be in a cycle with others.
-        if trigger.to or recording.entries or recording.started.fork:
-            return False
-        if trigger.depth < 2 and not (trigger.depth and trigger.agent == self.spec.name):
-            return False
-        await commit(writer)
-        row = await self._services.projector.read(
-            lambda db: db.execute(of_run, {"id": recording.id}).first(), Cycles
-        )
-        if row is None or row.number <= limits.cycle_runs:
-            return False
-        reason = (
-            f"event {row.root} has caused {limits.cycle_runs:,} runs through cycles "
-            f"among {', '.join(row.lineage)} (Limits.cycle_runs)"
-        )
-        if row.number == limits.cycle_runs + 1:
-            logger.warning("%s, so no more of them start", reason)
-        writer.end(builtin.RunFailed(reason=reason, code=LimitError.code))
-        recording.own[-1].depth = limits.causal_depth + 1  # so that its failure wakes nobody
-        await commit(writer)
-        return True
 
     def _services_for(self, recording: Recording) -> RunServices:
         if origin := recording.started.expect(builtin.RunStarted).origin:
