@@ -93,7 +93,9 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     marked = metafunc.definition.get_closest_marker
     if (marked("contract") or metafunc.config.getoption("every_store")) and not marked("sqlite"):
-        metafunc.parametrize("store", ["sqlite", "postgres"], indirect=True)
+        is_slow = marked("contract") and marked("contract").kwargs.get("slow_on_postgres")
+        second = pytest.param("postgres", marks=[pytest.mark.slow] if is_slow else [])
+        metafunc.parametrize("store", ["sqlite", second], indirect=True)
 
 
 @pytest.fixture(autouse=True)

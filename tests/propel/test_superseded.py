@@ -8,7 +8,7 @@ from ampere import Agent, Perception, Runtime, tool
 from ampere.testing import ScriptedModel, ToolCall
 from tests.support.shop import Said, until
 
-pytestmark = pytest.mark.contract
+pytestmark = pytest.mark.contract(slow_on_postgres=True)
 
 
 class Desk(Agent[Said, str]):

@@ -12,7 +12,7 @@ from tests.runtime.test_retry import DOWN, HELLO, Began, Boss, Payer, Provider, 
 from tests.support.provider import Status
 from tests.support.shop import Said, assert_every_call_ends_once, planning, run_once
 
-pytestmark = pytest.mark.contract
+pytestmark = pytest.mark.contract(slow_on_postgres=True)
 
 
 class Patient(Payer):

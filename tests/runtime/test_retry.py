@@ -11,7 +11,7 @@ from ampere.surfaces import Confirmation
 from ampere.testing import ScriptedModel, ToolCall, replay
 from tests.support.shop import Said, assert_every_call_ends_once, planning, using
 
-pytestmark = pytest.mark.contract
+pytestmark = pytest.mark.contract(slow_on_postgres=True)
 
 HELLO = Said(text="refund my kettle")
 DOWN = ModelError("the provider is down", code="unavailable")

@@ -8,7 +8,7 @@ from ampere import Agent, Event, Limits, Plan, Runtime
 from ampere.events import RunFailed
 from ampere.surfaces import Confirmation
 
-pytestmark = pytest.mark.contract
+pytestmark = pytest.mark.contract(slow_on_postgres=True)
 
 
 class Posted(Event):

@@ -12,7 +12,7 @@ from ampere.events import RunCompleted
 from ampere.testing import ScriptedModel, ToolCall
 from tests.support.shop import Echo, Said, planning
 
-pytestmark = pytest.mark.contract
+pytestmark = pytest.mark.contract(slow_on_postgres=True)
 
 
 class Asked(Event):

@@ -46,6 +46,7 @@ def meaning(got):
     return got.run.output, said, [(c.name, c.arguments, c.result) for c in got.trace.tool_calls]
 
 
+@pytest.mark.slow
 async def test_however_a_server_cuts_numbers_or_names_its_chunks(way):
     async with way.runtime(talker(tools=[note, notes])) as runtime:
         for seed in range(20 if way.settings or way.name in ("gemini", "ollama") else 100):
