@@ -17,6 +17,9 @@ class LaptopChosen(Event):
 
 
 class Greeter(Agent[Hired, LaptopChosen]):
+    def key(self, trigger: Hired) -> str:
+        return trigger.name
+
     async def plan(self, ctx: Context[Hired], observation: Observation) -> Plan[LaptopChosen]:
         question = Choice(f"Which laptop for {ctx.trigger.name}?", ["light", "powerful"])
         answer = await ctx.ask_person(question, timeout=3 * 24 * 3600)

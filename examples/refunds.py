@@ -22,6 +22,9 @@ class RefundDecided(Event):
 class Clerk(Agent[RefundRequested, RefundDecided]):
     """Refund an order only if it arrived broken."""
 
+    def key(self, trigger: RefundRequested) -> str:
+        return trigger.order  # so that no order's words are recalled for another
+
     @tool(read_only=True)
     def look_up(self, order: str) -> str:
         """Fetch an order."""

@@ -60,6 +60,7 @@ class Clerk(Agent[Letter, Ticket]):
 
     settings = {"temperature": 0, "tool_choice": "required"}
     max_steps = 4
+    memory_mode = "shared"  # its letters name no sender, and `observe` keeps orders apart
     max_memories = 1
 
     @tool(read_only=True)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
 
+from ampere.bus.encoding.plain import brief
 from ampere.bus.events.builtin import Memory
 from ampere.memory.knowledge import entries, fact_word, is_current, terms, words_in
 from ampere.memory.text_index import Groups, index_in
@@ -17,6 +18,7 @@ _MOST_POSTINGS = 1500  # scored in one search, taken from the rarest words first
 _CANDIDATES = 25
 _TELLING_WORDS = 3  # with this many rare ones, the common ones add nothing
 _CHARACTERS_A_TOKEN = 4
+_SHORTEST_CLIP = 20  # characters
 _RECENCY = ((7, 1.0), (30, 0.7), (90, 0.4), (math.inf, 0.2))  # by age in days
 # A match on one of these alone says nothing about relevance.
 _COMMON = frozenset(
@@ -138,18 +140,32 @@ def _score(row: Any, relevance: float, query: Query, now: float) -> float:
 
 def _choose(ranked: Sequence[tuple[float, int, Any]], query: Query) -> tuple[Memory, ...]:
     """A lesson gets a second place, for another situation, only when every other has one."""
-    chosen: dict[int, tuple[float, Any]] = {}
+    chosen: dict[int, Memory] = {}
     lessons: set[str] = set()
-    room = query.most_tokens
+    room = query.most_tokens * _CHARACTERS_A_TOKEN
     for repeats_too in (False, True):
-        for score, position, row in ranked:
-            tokens = (len(row.situation) + len(row.lesson)) / _CHARACTERS_A_TOKEN
+        for index, (score, position, row) in enumerate(ranked):
             welcome = row.gist not in lessons or (repeats_too and not row.failure)
-            if len(chosen) < query.most and position not in chosen and welcome and tokens <= room:
-                chosen[position] = score, row
-                lessons.add(row.gist)
-                room -= tokens
-    return tuple(as_memory(row, round(score, 3)) for score, row in chosen.values())
+            if len(chosen) >= query.most or position in chosen or not welcome:
+                continue
+            memory = as_memory(row, round(score, 3))
+            if len(row.situation) + len(row.lesson) > room:
+                is_last = index == len(ranked) - 1 or len(chosen) == query.most - 1
+                if (share := int(room) // (1 if is_last else 2)) < _SHORTEST_CLIP:
+                    continue
+                memory = _clipped(memory, share)
+            chosen[position] = memory
+            lessons.add(row.gist)
+            room -= len(memory.situation) + len(memory.lesson)
+    return tuple(chosen.values())
+
+
+def _clipped(memory: Memory, characters: int) -> Memory:
+    """The lesson matters more, so its situation gets a third unless it leaves more."""
+    situation = brief(memory.situation, max(characters // 3, characters - len(memory.lesson)))
+    return replace(
+        memory, situation=situation, lesson=brief(memory.lesson, characters - len(situation))
+    )
 
 
 def as_memory(row: Any, score: float | None = None) -> Memory:

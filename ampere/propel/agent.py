@@ -69,6 +69,9 @@ class Agent(Generic[Trigger, Output]):
     teams: Sequence[str] = ()
     """Whose memory it also recalls, given the permission `knowledge_query:team:NAME`."""
 
+    memory_mode: Literal["shared", "off"] | None = None
+    """Whether runs with no key learn from one another on purpose, or nothing is remembered."""
+
     max_memories: int = 5
     max_memory_tokens: int = 1000
     max_history: int = 40

@@ -88,11 +88,12 @@ class Cycle:
             succeeded = outcome.error is None
             summary = outcome.error or clip(answer)
             seen, task = self.perception or Perception(""), journal.recording.trigger.type
+            is_forgetful = self._spec.memory_mode == "off"  # no entry is made without a situation
             journal.append_once(
                 builtin.OutcomeRecorded(
                     succeeded=succeeded,
                     summary=summary,
-                    situation=clip(seen.text),
+                    situation="" if is_forgetful else clip(seen.text),
                     task=task,
                     tags=tuple(seen.tags),
                 )

@@ -28,5 +28,6 @@ class RunServices:
     child_runs: ChildRuns
     fork_model: Chain = ()
     servers: McpServers = field(default_factory=McpServers)
+    warned: set[str] = field(default_factory=set)  # agents that share memory without saying so
     vault: Vault = field(default_factory=Vault)
     threads: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_TOOL_THREADS))

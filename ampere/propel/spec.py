@@ -28,7 +28,7 @@ logger = logging.getLogger("ampere")
 
 HOOKS = (*PHASES, "instructions", "accepts", "key", "confidence")
 # A released subclass may use one of these names for a tool or an attribute of its own.
-_LATER_SETTINGS = ("outage_seconds",)
+_LATER_SETTINGS = ("memory_mode", "outage_seconds")
 
 
 class AgentSpec:
@@ -49,6 +49,7 @@ class AgentSpec:
             if getattr(getattr(agent, hook), "__func__", None) is not getattr(Agent, hook)
         }
         self._check()
+        self.memory_mode = _memory_mode(agent)
         self.outage_seconds = _outage_seconds(agent)
         self.output = output_schema_of(output)
         self.models = checked_chain(agent.model)
@@ -82,6 +83,7 @@ class AgentSpec:
             needs=agent.needs,
             priority=agent.priority,
             max_steps=agent.max_steps,
+            memory_mode=self.memory_mode,
             outage_seconds=self.outage_seconds,
             supersedes=agent.overlap == "supersede",
             tools=self.tools,
@@ -173,6 +175,16 @@ class AgentSpec:
 def names_its_trigger(kind: type) -> bool:
     """False for a base class that leaves the trigger to its subclasses."""
     return all(map(_is_event, members((_type_arguments(kind) or [None])[0])))
+
+
+def _memory_mode(agent: Agent[Any, Any]) -> str | None:
+    mode: object = agent.memory_mode
+    if not isinstance(mode, str):
+        return None
+    if mode not in ("shared", "off"):
+        logger.warning('%s.memory_mode is neither "shared" nor "off", so it is ignored', agent.name)
+        return None
+    return mode
 
 
 def _outage_seconds(agent: Agent[Any, Any]) -> float:

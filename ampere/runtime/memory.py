@@ -38,6 +38,7 @@ class Provenance:
 
     `sources` has, for each of the last times it was learned, that run's trigger, the results it
     saw and the event that stored it. `note` is the id of its correction, or why it was retracted.
+    `twins` are the other current entries in its scope that have the same lesson.
     """
 
     memory: Memory
@@ -48,6 +49,7 @@ class Provenance:
     corrects: Sequence[str]
     sources: Sequence[Record]
     recalled_by: Sequence[Run]
+    twins: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -136,8 +138,9 @@ class Memories:
             read, Knowledge, Episodes, Runs, Questions
         )
         trail = await asyncio.to_thread(lambda: [r for e in events for r in self._evidence_for(e)])
+        twins = [twin.id for twin in await self._twins(row)]
         facts = row.task, row.tags, row.status, row.note
-        return Provenance(as_memory(row), *facts, corrects, trail, recalled_by)
+        return Provenance(as_memory(row), *facts, corrects, trail, recalled_by, twins)
 
     async def add(self, agent: str, lesson: Lesson, *, key: str | None = None) -> str:
         """Teach an agent something. Returns the entry's id."""
@@ -149,16 +152,28 @@ class Memories:
 
     async def correct(self, entry_id: str, lesson: str) -> str:
         """Replace an entry's lesson, and drop its facts. Returns the id of the new entry."""
+        if not lesson.strip():
+            raise UsageError("a correction cannot be blank; to remove the memory, retract it")
         old = await self._current(entry_id)
         new = Lesson(old.situation, lesson, tags=old.tags, scope=old.scope, corrects=old.id)
         return await self.add(old.agent, new, key=_private_key(old))
 
-    async def retract(self, entry_id: str, reason: str = "") -> None:
-        """It is never recalled again, and its history stays."""
+    async def retract(self, entry_id: str, reason: str = "", *, twins: bool = False) -> list[str]:
+        """It is never recalled again, and its history stays.
+
+        Returns the ids of its twins, which have the same lesson. With `twins`, they go too.
+        """
         old = await self._current(entry_id)
-        await self._append(
-            builtin.KnowledgeRetracted(entry=old.id, reason=reason), old.agent, _private_key(old)
-        )
+        alike = await self._twins(old)
+        for entry in [old, *alike] if twins else [old]:
+            retracted = builtin.KnowledgeRetracted(entry=entry.id, reason=reason)
+            await self._append(retracted, entry.agent, _private_key(entry))
+        return [twin.id for twin in alike]
+
+    async def _twins(self, entry: Any) -> Sequence[Any]:
+        query = entries.select().filter_by(space=entry.space, gist=entry.gist)
+        query = query.where(is_current, entries.c.id != entry.id).order_by(entries.c.position)
+        return await self._engine.projector.read(lambda db: db.execute(query).all(), Knowledge)
 
     async def _append(self, event: Builtin, agent: str, key: str | None) -> Record:
         stream = f"knowledge:{secrets.token_hex(10)}"

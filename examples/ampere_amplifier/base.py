@@ -17,6 +17,7 @@ URGENT, HIGH, NORMAL, LOW = 2, 1, 0, -1
 
 
 class Part(Agent[Trigger, Output]):
+    memory_mode = "shared"
     max_memories = 0
 
     async def perceive(self, ctx: Context[Trigger]) -> Perception:

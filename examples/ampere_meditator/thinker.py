@@ -45,6 +45,7 @@ SURVEY = ""  # stands for a component in the run that finds out what each may do
 class Seated(Agent[Trigger, Output]):
     """It has the name of its seat, and so its own grants, budget and lock."""
 
+    memory_mode = "shared"
     max_memories = max_history = 0
 
     def __init__(self, seat: Seat, spending: SpendTracker) -> None:

@@ -152,7 +152,9 @@ async def test_repeats_reinforce_an_entry_and_crowd_out_nothing():
 async def test_recall_keeps_within_its_token_budget():
     async with opened(helper(max_memory_tokens=30)) as runtime:
         await teach(runtime, Lesson("slow kettle", "long " * 100), Lesson("kettle", "short"))
-        assert await recalled(runtime, "slow kettle") == ["short"]
+        long, short = await recalled(runtime, "slow kettle")
+        assert (long[:10], long[-1], short) == ("long long ", "…", "short")
+        assert len("slow kettle" + long + "kettle" + short) <= 4 * 30
 
 
 async def test_an_old_entry_is_found_among_thousands_that_share_each_of_its_words():

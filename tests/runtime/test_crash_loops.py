@@ -2,12 +2,13 @@
 
 import asyncio
 import json
+from contextlib import ExitStack
 
 import pytest
 
 from ampere import Agent, Runtime, tool
 from ampere.testing import ScriptedModel, ToolCall
-from tests.support.shop import Said, ampere, until
+from tests.support.shop import Said, ampere, start, until
 
 APP = """
 import asyncio, os, time
@@ -52,6 +53,18 @@ async def reply(request):
     return ToolCall("parse") if request.step == 1 else "Read."
 
 model = ScriptedModel(reply)
+"""
+FREEZER = """
+class Cold(Event):
+    pass
+
+class Freezer(Agent[Cold, str]):
+    async def plan(self, ctx, observation):
+        async def block():
+            time.sleep(2.5)
+
+        await ctx.step(block, idempotent=True)
+        return Plan("thawed")
 """
 
 
@@ -133,3 +146,18 @@ async def test_any_number_of_orderly_restarts_parks_nothing(db):
     may_end.set()
     async with Runtime(db, **options) as runtime:
         assert (await runtime.run(Said(text="Go."), id="one")).output == "Done."
+
+
+@pytest.mark.slow
+async def test_a_run_that_workers_keep_taking_from_one_another_is_parked(url, tmp_path):
+    (tmp_path / "app.py").write_text(APP + FREEZER)
+    names = {}
+    exec(APP + FREEZER, names)
+    with ExitStack() as workers:
+        for _ in range(2):
+            worker = workers.enter_context(start("worker", "app.py", "--db", url, cwd=tmp_path))
+            workers.callback(worker.kill)
+            worker.stdout.readline()
+        async with Runtime(url, agents=[names["Freezer"]()], execute=False) as runtime:
+            run = await runtime.run(names["Cold"]())
+    assert run.waits_for == "person" and "froze" in run.questions[0].surface.title

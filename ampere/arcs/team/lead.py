@@ -45,6 +45,7 @@ class _ArcPlan(Plan[Report]):
 
 
 class Lead(Agent[Goal, Report]):
+    memory_mode = "shared"
     max_memories = 3
     max_history = 0
 

@@ -10,7 +10,16 @@ from ampere.cli.commands.history import AgentFilter
 from ampere.cli.output import render
 from ampere.cli.output.render import run_json
 from ampere.cli.output.terminal import say, say_json, show_table, styled
-from ampere.cli.session import DEFAULT_DB, MOST, ConfigFile, Db, Json, default_config, reading
+from ampere.cli.session import (
+    DEFAULT_DB,
+    MOST,
+    ConfigFile,
+    Db,
+    Json,
+    db_option,
+    default_config,
+    reading,
+)
 from ampere.runtime.memory import Provenance
 
 KeyFilter = Annotated[str | None, typer.Option(help="Only this key's.")]
@@ -106,11 +115,18 @@ async def retract(
     memory_id: MemoryId,
     reason: Annotated[str, typer.Option(help="Recorded with the retraction.")] = "",
     db: Db = DEFAULT_DB,
+    twins: Annotated[
+        bool, typer.Option("--twins", help="Also those with the same lesson.")
+    ] = False,
 ) -> None:
     """Keep a memory from being recalled again."""
     async with reading(db) as runtime:
-        await runtime.memory.retract(memory_id, reason)
-    say("Retracted.")
+        alike = await runtime.memory.retract(memory_id, reason, twins=twins)
+    others = render.count(len(alike), "twin")
+    say(f"Retracted, with {others}." if twins and alike else "Retracted.")
+    if alike and not twins:
+        say(f"Its lesson is still in {others}, learned in other situations. To retract those too:")
+        say((f"  ampere knowledge retract {alike[0]} --twins{db_option(db)}", "dim"))
 
 
 async def outcomes(

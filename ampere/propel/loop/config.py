@@ -26,6 +26,7 @@ class LoopConfig:
     needs: Needs | None
     priority: int
     max_steps: int | None
+    memory_mode: str | None
     outage_seconds: float
     supersedes: bool
     tools: Mapping[str, Tool]

@@ -1,7 +1,9 @@
 """Journalled reads and writes of memory. The gate decides which scopes a run may reach."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from ampere.bus.events import builtin
 from ampere.bus.events.messages import Message
@@ -18,6 +20,10 @@ from ampere.propel.phases import Lesson
 from ampere.propel.services import RunServices
 from ampere.relay.model import Caller
 from ampere.relay.prompts import Prompts
+
+logger = logging.getLogger("ampere")
+
+_WARNED: dict[object, set[str]] = {}
 
 
 class RunMemory:
@@ -40,6 +46,8 @@ class RunMemory:
 
     async def search(self, query: Query) -> Sequence[builtin.Memory]:
         journal, started = self._journal, self._started
+        if self._config.memory_mode == "off":
+            query = replace(query, most=0)
 
         async def read(call: str) -> builtin.KnowledgeRecalled:
             teams = (f"team:{team}" for team in self._config.teams)
@@ -53,10 +61,28 @@ class RunMemory:
             recalled, denied = await self._services.memory.search(query, spaces, caller)
             if denied:
                 journal.writer.append(denied.denial, call)
+            if started.key is None and self._config.memory_mode is None:
+                self._warn_of_sharing(recalled.memories)
             return recalled
 
         _, recalled = await journal.read(builtin.KnowledgeRecalled, read)
         return recalled.memories
+
+    def _warn_of_sharing(self, memories: Sequence[builtin.Memory]) -> None:
+        if not any(memory.scope == "agent" and memory.run for memory in memories):
+            return
+        log, name = self._journal.writer.bus.log, self._config.name
+        # By its place, since each call of `run_sync` opens the log anew.
+        place = log.location.path or log.location.url
+        warned = _WARNED.setdefault(place, set()) if place else self._services.warned
+        if name not in warned:
+            warned.add(name)
+            logger.warning(
+                "%s has no key, and has recalled another run's text into this one. Define `key` "
+                'to keep people apart, or set memory_mode = "off". If its runs are meant to '
+                'learn from one another, set memory_mode = "shared".',
+                name,
+            )
 
     async def history(self, most: int) -> Sequence[Message]:
         agent, key = self._started.agent or "", self._started.key
@@ -85,6 +111,8 @@ class RunMemory:
         """A lesson that the gate refuses is left unlearned, which does not fail the run."""
         journal, stored = self._journal, as_event(lesson, self._started.key, task)
         with suppress(ToolError), journal.call() as call:
+            if self._config.memory_mode == "off" and call not in journal.recording.entries:
+                return
             if not journal.find(call, stored) and (denial := self._gate(stored.scope)):
                 journal.writer.append(denial, call)
                 raise Denied(denial)

@@ -29,6 +29,5 @@ async def correct(site: Site, entry: str, lesson: str) -> object:
     return {"id": await site.runtime.memory.correct(entry, lesson)}
 
 
-async def retract(site: Site, entry: str, reason: str = "") -> object:
-    await site.runtime.memory.retract(entry, reason)
-    return {}
+async def retract(site: Site, entry: str, reason: str = "", twins: bool = False) -> object:
+    return {"twins": await site.runtime.memory.retract(entry, reason, twins=twins)}

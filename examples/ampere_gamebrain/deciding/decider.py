@@ -50,6 +50,7 @@ class Decider(Agent[DecisionWanted, Decided]):
     """Answers one world view with legal orders."""
 
     name = DECIDER
+    memory_mode = "shared"
     overlap = "parallel"
     max_concurrent = 1000
 

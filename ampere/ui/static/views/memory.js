@@ -66,7 +66,8 @@ function listing(memories) {
   );
 }
 
-function provenance(view, { memory, status, note, corrects, task, tags, sources, recalled_by }) {
+function provenance(view, entry) {
+  const { memory, status, note, corrects, task, tags, sources, recalled_by, twins } = entry;
   const isCurrent = status === "current";
   const source = (event) => {
     const { title, text, tone } = inWords(event, 240);
@@ -116,7 +117,7 @@ function provenance(view, { memory, status, note, corrects, task, tags, sources,
         h(
           ".actions",
           button("Correct", () => correct(view, memory)),
-          button("Retract", () => retract(view, memory)),
+          button("Retract", () => retract(view, memory, twins)),
         ),
     ),
     section(
@@ -140,14 +141,15 @@ function correct(view, memory) {
   });
 }
 
-function retract(view, memory) {
-  const reason = h("input");
-  const content = field(
-    "Reason (optional)",
-    reason,
-    "It is never recalled again, and its history stays.",
-  );
+function retract(view, memory, twins) {
+  const [reason, all] = [h("input"), h("input", { type: "checkbox" })];
+  const others = twins.length === 1 ? "the other entry" : `the ${twins.length} other entries`;
+  const content = [
+    field("Reason (optional)", reason, "It is never recalled again, and its history stays."),
+    twins.length > 0 &&
+      h("label.option", all, h("span", `Also retract ${others} with the same lesson`)),
+  ];
   dialog("Retract this memory", content, "Retract", () =>
-    view.post(`memory/${memory.id}/retract`, { reason: reason.value }),
+    view.post(`memory/${memory.id}/retract`, { reason: reason.value, twins: all.checked }),
   );
 }
