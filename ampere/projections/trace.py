@@ -139,6 +139,7 @@ class Trace(_Part):
     team: list[Share] = []
     code: str | None = None
     incomplete: bool = False
+    retries: int = 0
 
     _recording: Recording = PrivateAttr()
 

@@ -141,6 +141,7 @@ def build_trace(recording: Recording, caused: Sequence[str] = ()) -> Trace:
         started=first.time,
         seconds=(ended.time - first.time).total_seconds() if ended else None,
         resumes=recording.resumes,
+        retries=recording.retries,
         usage=Usage(),
         phases=builder.phases,
         caused=list(caused),

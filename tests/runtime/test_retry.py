@@ -91,6 +91,7 @@ async def test_a_retried_run_pays_once_wakes_others_and_is_remembered_as_a_succe
             await runtime.rebuild()
         trace = await runtime.trace(run.id)
         assert [call.status for call in trace.model_calls] == ["ok", "error", "error", "ok"]
+        assert trace.retries == 2
         await assert_every_call_ends_once(runtime, run.id)
         await runtime.export(run.id, tmp_path / "run.jsonl")
         assert (await runtime.fork(run.id, "execute.2")).output == run.output

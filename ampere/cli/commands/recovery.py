@@ -41,7 +41,7 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 async def retry(
     app: AppName,
-    ids: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="Runs' ids.")] = None,
+    ids: Annotated[list[str] | None, typer.Argument(metavar="RUN", help="Runs' ids.")] = None,
     failed: Annotated[bool, typer.Option("--failed", help="Every failed run of APP.")] = False,
     agents: Annotated[list[str] | None, typer.Option("--agent", help="Only this agent's.")] = None,
     since: Annotated[

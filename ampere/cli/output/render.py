@@ -179,8 +179,9 @@ def source_line(record: Record) -> Text:
 def trace_tree(trace: Trace, caused: dict[str, Trace]) -> Tree:
     """`caused` holds the traces of the descendants to draw in full."""
     is_erased = any(call.erased for call in trace.model_calls)
-    resumed = f"resumed {trace.resumes}×" * bool(trace.resumes)  # noqa: RUF001
-    facts = aside("erased" if is_erased else usage(trace.usage), seconds(trace.seconds), resumed)
+    times = {"resumed": trace.resumes, "retried": trace.retries}
+    again = [f"{how} {number}×" for how, number in times.items() if number]  # noqa: RUF001
+    facts = aside("erased" if is_erased else usage(trace.usage), seconds(trace.seconds), *again)
     name = (trace.agent, "bold"), f" {trace.id} ", status(trace.status)
     tree = Tree(styled(*name, facts), guide_style="dim")
     fields = "(erased)" if trace.trigger.erased else brief(trace.trigger.data)
