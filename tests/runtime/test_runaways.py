@@ -28,7 +28,8 @@ class Member(Agent[Posted | RunFailed, Posted]):
         return Plan(Posted(by=self.name))
 
 
-@pytest.mark.parametrize(("members", "before_any_cycle"), [(2, 4), (4, 40)])
+# At most one run for each path that visits no member twice is left uncounted.
+@pytest.mark.parametrize(("members", "before_any_cycle"), [(2, 4), (4, 64)])
 async def test_one_event_causes_only_so_many_runs_through_cycles(members, before_any_cycle, db):
     options = {"agents": [Member(f"M{n}") for n in range(members)], "limits": Limits(cycle_runs=10)}
     async with Runtime(db, **options) as runtime:
