@@ -189,7 +189,9 @@ async def audit() -> tuple[Counter[str], Counter[str]]:
         "retries": sum(record.type == "ampere.RunRetried" for record in records),
         "repeats put to a person": asked["again"],
         "runs parked": asked["crash"],
-        "unfinished calls made again": sum(len(moments) - 1 for moments in calls.values()),
+        "failed or unfinished calls made again": sum(
+            len(moments) - 1 for moments in calls.values()
+        ),
         "unknown outcomes put to a person": asked["unknown"],
     }
     completed = sum(run.status == "completed" for run in runs)
