@@ -3,13 +3,13 @@ import os
 import pytest
 
 from ampere.config import Budget
-from tests.relay.providers.ways import WAYS, Way, mocked
+from tests.relay.providers.ways import WAYS, Way, as_params, mocked
 
 # Read now, since each test starts with the keys taken out of its environment.
 KEYS = {name: os.environ.get(form.variables[1]) for name, (form, _) in WAYS.items()}
 
 
-@pytest.fixture(params=WAYS)
+@pytest.fixture(params=as_params(WAYS))
 def way(request, monkeypatch, tmp_path_factory):
     if not request.config.getoption("live"):
         with mocked(request.param, monkeypatch) as found:

@@ -32,7 +32,12 @@ streamed_and_whole = pytest.mark.parametrize("streamed", [False, True], ids=["wh
 def only(*formats):
     """Runs a test on the ways that speak these formats."""
     names = [name for name in WAYS if name.partition("-")[0] in formats]
-    return pytest.mark.parametrize("way", names, indirect=True)
+    return pytest.mark.parametrize("way", as_params(names), indirect=True)
+
+
+def as_params(names):
+    """A format's second turn, through litellm, goes with the slow tests."""
+    return [pytest.param(name, marks=[pytest.mark.slow] * ("-" in name)) for name in names]
 
 
 class Talker(Agent[Said, str]):

@@ -135,7 +135,9 @@ class Recorder(PostgresApplicationRecorder):
 
     def scrub(self) -> bool:
         """Leave no old rows in the table's file. The server's own WAL is beyond our reach."""
-        self._retry_until_connected(lambda db: db.execute(f"VACUUM FULL {TABLE}"))
+        # The planner's statistics keep samples of the projections that have been dropped.
+        # The server passes over that table, with a warning, unless this user owns the database.
+        self._retry_until_connected(lambda db: db.execute(f"VACUUM FULL {TABLE}, pg_statistic"))
         return True
 
     # Reading
