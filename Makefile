@@ -13,7 +13,7 @@ test: compiled
 	$(BIN)/pytest -m "not slow and not samples" --numprocesses $(WORKERS) --dist worksteal
 
 test-slow: compiled
-	$(BIN)/pytest -m slow --numprocesses 2 --dist worksteal
+	$(BIN)/pytest -m "slow and not samples" --numprocesses 2 --dist worksteal
 
 test-samples: compiled
 	SAMPLES=$(or $(SAMPLES),$(error name the data's folder: SAMPLES=FOLDER)) $(BIN)/pytest -m samples --numprocesses $(WORKERS)
