@@ -28,6 +28,8 @@ class Asked(Event):
 class Scholar(Agent[Asked, None]):
     """Learns whatever is in `deps`, and calls no model."""
 
+    memory_mode = "shared"
+
     async def plan(self, ctx, observation):
         return Plan()
 

@@ -3,7 +3,7 @@
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -13,8 +13,9 @@ from ampere.bus.encoding.record import Record
 from ampere.bus.events import builtin
 from ampere.journal.call_ids import derive_id
 from ampere.journal.recording import OUTCOME
-from ampere.memory.text_index import index_in, keep_beside
+from ampere.memory import text_index
 from ampere.projections.base import Projection
+from ampere.retrieval.terms import terms_in
 
 _metadata = sa.MetaData()
 
@@ -23,6 +24,7 @@ entries = sa.Table(
     _metadata,
     sa.Column("position", sa.Integer, primary_key=True),
     sa.Column("space", sa.Text, index=True),  # who may recall it: see `space_of`
+    sa.Column("slot", sa.BigInteger, index=True),  # consecutive within a space
     sa.Column("gist", sa.Text),  # the same for entries with the same lesson
     sa.Column("status", sa.Text),
     sa.Column("id", sa.Text, index=True),
@@ -43,6 +45,14 @@ entries = sa.Table(
     sa.Column("overruled", sa.Boolean),  # amended by a person, so no run can learn it again
     sa.Column("note", sa.Text),  # the id of its correction, or why it was retracted
 )
+# A space's entries have the `size` slots from `first` on.
+spaces = sa.Table(
+    "ampere_knowledge_spaces",
+    _metadata,
+    sa.Column("space", sa.Text, primary_key=True),
+    sa.Column("first", sa.BigInteger),
+    sa.Column("size", sa.Integer),
+)
 # Each event that stored or reinforced an entry.
 sources = sa.Table(
     "ampere_knowledge_sources",
@@ -56,28 +66,26 @@ vectors = sa.Table(
     _metadata,
     sa.Column("entry", sa.Text, primary_key=True),
     sa.Column("model", sa.Text, primary_key=True),
+    sa.Column("position", sa.BigInteger, index=True),
     sa.Column("vector", sa.LargeBinary),
 )
-keep_beside(entries)
+text_index.keep_beside(entries)
 
 is_current = entries.c.status == "current"
 
 _known = sa.select(
     entries.c.fingerprint, entries.c.id, entries.c.status, entries.c.overruled
 ).where(entries.c.fingerprint.in_(sa.bindparam("among", expanding=True)))
+sizes = spaces.select().where(spaces.c.space.in_(sa.bindparam("among", expanding=True)))
+_grow = spaces.update().where(spaces.c.space == sa.bindparam("grown"))
 _this = entries.c.id == sa.bindparam("entry")
 _reinforce = entries.update().where(_this).values(times=entries.c.times + 1)
 _weaken = entries.update().where(_this).values(times=entries.c.times - 1)
 _retire = entries.update().where(_this, is_current, entries.c.times == 0)
 _amend = entries.update().where(_this, is_current, entries.c.space == sa.bindparam("within"))
 
-_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
 _MOST_INDEXED = 20_000
-
-
-def words_in(text: str) -> list[str]:
-    """Chinese and Japanese have no spaces, so each of their characters counts as a word."""
-    return _WORD.findall(text.lower())
+SLOTS = 2**27  # for the entries of one space
 
 
 def space_of(scope: str, agent: str | None, key: str | None) -> str:
@@ -86,17 +94,19 @@ def space_of(scope: str, agent: str | None, key: str | None) -> str:
     return derive_id(scope, *(part or "" for part in owner))
 
 
-def terms(space: str, words: Iterable[str]) -> list[str]:
-    """Each space has its own terms, so its size and its words have no bearing on another's search.
-
-    Digits leave the stemmer's rules as they are.
-    """
-    prefix = f"{zlib.crc32(space.encode()):010}"
-    return [prefix + word for word in words]
+def in_space(slot: int, terms: Iterable[str]) -> list[str]:
+    """Each space has its own terms, so its size and words have no bearing on another's search."""
+    prefix = f"{slot // SLOTS}x"
+    return [prefix + term for term in dict.fromkeys(terms)]
 
 
-def fact_word(subject: str) -> str:
+def fact_term(subject: str) -> str:
     return f"0fact{zlib.crc32(subject.casefold().encode())}"
+
+
+def terms_of(entry: Mapping[str, Any]) -> list[str]:
+    text = " ".join([*entry["tags"], entry["situation"], entry["lesson"]])
+    return [*terms_in(text[:_MOST_INDEXED]), *map(fact_term, entry["facts"])]
 
 
 class Knowledge(Projection):
@@ -108,16 +118,21 @@ class Knowledge(Projection):
         builtin.KnowledgeEmbedded,
         builtin.RunRetried,
     )
-    version = 3
+    version = 4
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         readable = (record for record in records if record.payload is not None)
-        for is_plain, alike in groupby(readable, _only_adds):
+        embedded, others = list[Record](), list[Record]()
+        for record in readable:
+            (embedded if record.is_a(builtin.KnowledgeEmbedded) else others).append(record)
+        for is_plain, alike in groupby(others, _only_adds):
             if is_plain:
                 _store(db, [row for record in alike if (row := _row(record))])
             else:
                 for record in alike:
                     self.apply(db, record)
+        if embedded:
+            _store_vectors(db, embedded)
 
     def apply(self, db: sa.Connection, record: Record) -> None:
         match record.event:
@@ -135,9 +150,19 @@ class Knowledge(Projection):
                 db.execute(entries.update().where(_this, is_current), change)
             case builtin.RunRetried(discarded=discarded) if OUTCOME in discarded:
                 _withdraw(db, record.stream)
-            case builtin.KnowledgeEmbedded(entry=entry, model=model, vector=vector):
-                db.execute(vectors.delete().filter_by(entry=entry, model=model))
-                db.execute(vectors.insert(), {"entry": entry, "model": model, "vector": vector})
+
+
+def _store_vectors(db: sa.Connection, records: Sequence[Record]) -> None:
+    """Two processes may have embedded one entry, and the first one's vector stays."""
+    rows = {}
+    for record in reversed(records):
+        event = record.expect(builtin.KnowledgeEmbedded)
+        rows[event.entry, event.model] = dict(event, position=record.position)
+    known = sa.select(vectors.c.entry, vectors.c.model)
+    for entry, model in db.execute(known.where(vectors.c.entry.in_([e for e, _ in rows]))):
+        rows.pop((entry, model), None)
+    if rows:
+        db.execute(vectors.insert(), list(rows.values()))
 
 
 def _withdraw(db: sa.Connection, stream: str) -> None:
@@ -212,14 +237,24 @@ def _store(db: sa.Connection, rows: list[dict[str, Any]]) -> list[str]:
             new.append(row)
         learned.append({"entry": entry, "event": row["event"], "position": row["position"]})
     if new:
+        _give_slots(db, new)
         db.execute(entries.insert(), new)
-        index_in(db).add(db, {row["position"]: _terms_of(row) for row in new})
+        text_index.add(db, {row["slot"]: in_space(row["slot"], terms_of(row)) for row in new})
     if again:
         db.execute(_reinforce, again)
     db.execute(sources.insert(), learned)
     return [source["entry"] for source in learned]
 
 
-def _terms_of(row: dict[str, Any]) -> list[str]:
-    text = " ".join([*row["tags"], row["situation"], row["lesson"]])[:_MOST_INDEXED]
-    return terms(row["space"], [*words_in(text), *map(fact_word, row["facts"])])
+def _give_slots(db: sa.Connection, rows: list[dict[str, Any]]) -> None:
+    found = db.execute(sizes, {"among": list({row["space"] for row in rows})})
+    known = {s.space: {"grown": s.space, "first": s.first, "size": s.size} for s in found}
+    new: dict[str, dict[str, Any]] = {}
+    for row in rows:
+        empty = {"space": row["space"], "first": row["position"] * SLOTS, "size": 0}
+        space = known.get(row["space"]) or new.setdefault(row["space"], empty)
+        row["slot"] = space["first"] + space["size"]
+        space["size"] += 1
+    for statement, changed in ((_grow, known), (spaces.insert(), new)):
+        if changed:
+            db.execute(statement, list(changed.values()))

@@ -1,35 +1,36 @@
 """Finds and ranks entries. The work is bounded, however many entries there are."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
 from ampere.bus.encoding.plain import brief
 from ampere.bus.events.builtin import Memory
-from ampere.memory.knowledge import entries, fact_word, is_current, terms, words_in
-from ampere.memory.text_index import Groups, index_in
+from ampere.memory import text_index
+from ampere.memory.held import Held
+from ampere.memory.knowledge import entries, fact_term, in_space, is_current, sizes, terms_of
+from ampere.retrieval import ranking
+from ampere.retrieval.terms import query_terms
 
-_MOST_WORDS = 32
-_MOST_POSTINGS = 1500  # scored in one search, taken from the rarest words first
+if TYPE_CHECKING:
+    from ampere.memory.vectors.matrices import Cosines
+
+_MOST_SUBJECTS = 32
+_MOST_POSTINGS = 3000  # scored in one search, taken from the rarest terms first
+_MOST_ROWS = 1500
 _CANDIDATES = 25
-_TELLING_WORDS = 3  # with this many rare ones, the common ones add nothing
+_TELLING_TERMS = 3  # with this many rare ones, the common ones find nothing more
 _CHARACTERS_A_TOKEN = 4
 _SHORTEST_CLIP = 20  # characters
 _RECENCY = ((7, 1.0), (30, 0.7), (90, 0.4), (math.inf, 0.2))  # by age in days
-# A match on one of these alone says nothing about relevance.
-_COMMON = frozenset(
-    words_in(
-        "a an and are as at be but by can do for from has have how i in is it me my of on or so "
-        "that the this to was we what when which who will with you your"
-    )
-)
 
 _rows = entries.select().where(
-    entries.c.position.in_(sa.bindparam("among", expanding=True)), is_current
+    entries.c.slot.in_(sa.bindparam("among", expanding=True)), is_current
 )
 
 
@@ -43,11 +44,11 @@ class Query:
     subjects: Collection[str] = ()
     most: int = 5
     most_tokens: float = math.inf
+    held: Held | None = None
 
     @cached_property
-    def words(self) -> list[str]:
-        words = dict.fromkeys(words_in(" ".join([*self.tags, self.text[:10_000]])))
-        return [word for word in words if word not in _COMMON][:_MOST_WORDS]
+    def terms(self) -> list[str]:
+        return query_terms(" ".join([*self.tags, self.text]))
 
 
 def search(
@@ -55,78 +56,80 @@ def search(
     query: Query,
     spaces: Collection[str],
     now: float,
-    similar: Mapping[int, float] | None = None,
+    cosines: "Cosines | None" = None,
 ) -> tuple[Memory, ...]:
-    """`similar` maps the entries nearest in meaning, by position, to their cosines."""
-    words = [*query.words, *map(fact_word, [*query.subjects][:_MOST_WORDS])]
-    counts = _counts(db, words, spaces)
-    hits = _hits(db, counts, max(_CANDIDATES, query.most))
-    if not (hits or similar):
+    if not (used := db.execute(sizes, {"among": list(spaces)}).all()):
         return ()
-    best = max(hits.values(), default=0) or 1
-    weights = dict.fromkeys(words, math.log(2 * _MOST_POSTINGS))
-    for (_, word), count in counts.items():
-        weights[word] = min(weights[word], math.log(2 * _MOST_POSTINGS / count))
-    scored = []
-    for row in db.execute(_rows, {"among": [*hits, *(similar or ())]}):
-        relevance = (hits.get(row.position, 0) / best + _coverage(row, weights)) / 2
-        if similar is not None:
-            relevance = 0.25 * relevance + 0.75 * similar.get(row.position, 0)
-        if row.space in spaces:  # the prefixes of two spaces' terms may collide
-            scored.append((_score(row, relevance, query, now), row.position, row))
+    terms = [*query.terms, *{*map(fact_term, [*query.subjects][:_MOST_SUBJECTS])}]
+    found = zip(terms, _find(db, used, [[t] for t in terms], _MOST_POSTINGS + 1), strict=True)
+    having = {term: slots for term, slots in found if slots or term in query.terms}
+    weights = ranking.weights_of(having, sum(space.size for space in used))
+    rare, common = _split(having)
+    words = ranking.by_words(
+        ((weights[term], having[term]) for term in rare), cosines.nearest if cosines else ()
+    )
+    likely = dict(words)
+    if common and len(rare) < _TELLING_TERMS:  # they can still be rare together
+        groups = [[*rare[-1:], *common], common]
+        groups += ([term] for term in common if len(words) < _CANDIDATES + query.most)
+        for group, slots in zip(groups, _find(db, used, groups, _MOST_ROWS, True), strict=True):
+            share = sum(weights[term] for term in group if term in common)
+            likely |= {s: max(likely.get(s, 0), words.get(s, 0) + share) for s in slots}
+
+    def fused(words: Mapping[int, float]) -> Mapping[int, float]:
+        return ranking.with_meaning(words, cosines) if cosines else words
+
+    if not (rows := list(_candidates(db, fused(likely), query))):
+        return ()
+    # A turn that the prompt holds is only a mark to beat, and not worth reading closely.
+    read = {
+        r.slot: terms_of(r._mapping) for r in rows if not (query.held and query.held.has_turn(r))
+    }
+    usual = sum(map(len, read.values())) / (len(read) or 1)
+    exact = {row.slot: likely[row.slot] for row in rows} | {
+        slot: words.get(slot, 0)
+        + sum(weights[term] for term in common if term in its)
+        + ranking.for_frequency(weights, its, usual)
+        for slot, its in read.items()
+    }
+    relevance = fused(exact)
+    best = max(relevance.values()) or 1
+    if query.held:
+        rows = query.held.worth_a_place(rows, relevance)
+    scored = [(_score(r, relevance[r.slot] / best, query, now), r.position, r) for r in rows]
     return _choose(sorted(scored, reverse=True), query)
 
 
-def _counts(
-    db: sa.Connection, words: Sequence[str], spaces: Collection[str]
-) -> dict[tuple[str, str], int]:
-    """How many entries of each space have each word, counting no further than is useful."""
-    pairs = [(space, word) for space in spaces for word in words]
-    asked = [term for space in spaces for term in terms(space, words)]
-    found = index_in(db).count(db, asked, _MOST_POSTINGS + 1)
-    return {pair: count for pair, count in zip(pairs, found, strict=True) if count}
+def _find(
+    db: sa.Connection,
+    spaces: Sequence[Any],
+    groups: Sequence[Sequence[str]],
+    most: int,
+    newest: bool = False,
+) -> list[list[int]]:
+    asked = [in_space(space.first, group) for group in groups for space in spaces]
+    found = iter(text_index.find(db, asked, most, newest=newest))
+    return [[slot for _ in spaces for slot in next(found)] for _ in groups]
 
 
-def _hits(db: sa.Connection, counts: dict[tuple[str, str], int], limit: int) -> dict[int, float]:
-    rare: dict[str, int] = {}
-    common: dict[str, list[str]] = {}
-    postings = 0
-    for (space, word), count in sorted(counts.items(), key=lambda item: item[1]):
-        postings += count
-        (term,) = terms(space, [word])
-        if postings <= _MOST_POSTINGS:
-            rare[term] = count
-        else:
-            common.setdefault(space, []).append(term)
-
-    def find(groups: Groups, rarity: Sequence[int] | None = None) -> dict[int, float]:
-        """The first matches, and the first of each lesson, however often another is repeated."""
-        rows: Sequence[Any] = ()
-        lessons: dict[str, Any] = {}
-        # Fetching rows is the slow part, so look further only if the first ones are too alike.
-        for among in (2 * limit, _MOST_POSTINGS) if groups else ():
-            rows = index_in(db).find(db, groups, rarity, among)
-            for row in rows:
-                lessons.setdefault(row.gist, row)
-            if len(lessons) >= limit or len(rows) < limit:
-                break
-        return {row.position: row.score for row in (*rows[:limit], *[*lessons.values()][:limit])}
-
-    hits = find([[term] for term in rare], [*rare.values()])
-    # Words too common to score can still be rare together.
-    if len(rare) < _TELLING_WORDS:
-        hits = find([*common.values()]) | hits
-    if len(hits) < limit:
-        hits = find([[term] for any_of in common.values() for term in any_of]) | hits
-    return hits
+def _split(having: Mapping[str, Sequence[int]]) -> tuple[list[str], list[str]]:
+    """The terms whose every match can be scored, and those too common for that."""
+    found = sorted(filter(having.get, having), key=lambda term: len(having[term]))
+    rare = sum(n <= _MOST_POSTINGS for n in accumulate(len(having[term]) for term in found))
+    return found[:rare], found[rare:]
 
 
-def _coverage(row: Any, weights: Mapping[str, float]) -> float:
-    """How much of the query the entry holds, taking five letters for a word's stem."""
-    text = " ".join([row.situation, row.lesson, *row.tags]).lower()
-    subjects = set(map(fact_word, row.facts))
-    found = (weight for word, weight in weights.items() if word[:5] in text or word in subjects)
-    return sum(found) / (sum(weights.values()) or 1)
+def _candidates(db: sa.Connection, scores: Mapping[int, float], query: Query) -> Iterator[Any]:
+    """The best entries. Fetching them is the slow part, so it goes on only if they are alike."""
+    ranked = sorted(scores, key=lambda slot: (scores[slot], slot), reverse=True)
+    wanted = max(_CANDIDATES, query.most)
+    start, stop, lessons = 0, 2 * wanted, set[str]()
+    while start < min(len(ranked), max(_MOST_ROWS, 2 * wanted)) and len(lessons) < wanted:
+        for row in db.execute(_rows, {"among": ranked[start:stop]}):
+            if not (query.held and query.held.has_turn(row)):
+                lessons.add(row.gist)
+            yield row
+        start, stop = stop, stop * 6
 
 
 def _score(row: Any, relevance: float, query: Query, now: float) -> float:
@@ -139,8 +142,11 @@ def _score(row: Any, relevance: float, query: Query, now: float) -> float:
 
 
 def _choose(ranked: Sequence[tuple[float, int, Any]], query: Query) -> tuple[Memory, ...]:
-    """A lesson gets a second place, for another situation, only when every other has one."""
-    chosen: dict[int, Memory] = {}
+    """A lesson gets a second place, for another situation, only when every other has one.
+
+    One that the prompt holds keeps its place, or each turn would add five worse ones.
+    """
+    chosen: dict[int, Memory | None] = {}
     lessons: set[str] = set()
     room = query.most_tokens * _CHARACTERS_A_TOKEN
     for repeats_too in (False, True):
@@ -149,6 +155,10 @@ def _choose(ranked: Sequence[tuple[float, int, Any]], query: Query) -> tuple[Mem
             if len(chosen) >= query.most or position in chosen or not welcome:
                 continue
             memory = as_memory(row, round(score, 3))
+            if query.held and query.held.has_memory(row):
+                chosen[position] = None
+                lessons.add(row.gist)
+                continue
             if len(row.situation) + len(row.lesson) > room:
                 is_last = index == len(ranked) - 1 or len(chosen) == query.most - 1
                 if (share := int(room) // (1 if is_last else 2)) < _SHORTEST_CLIP:
@@ -157,7 +167,7 @@ def _choose(ranked: Sequence[tuple[float, int, Any]], query: Query) -> tuple[Mem
             chosen[position] = memory
             lessons.add(row.gist)
             room -= len(memory.situation) + len(memory.lesson)
-    return tuple(chosen.values())
+    return tuple(filter(None, chosen.values()))
 
 
 def _clipped(memory: Memory, characters: int) -> Memory:

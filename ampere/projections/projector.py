@@ -47,7 +47,7 @@ class Projector:
         for projection in projections:
             self._register(projection)
         self._positions: dict[type[Projection], int] = {}
-        self._generation = 0
+        self.generation = 0  # it changes when tables are emptied, and then a query is run again
         self._reported: set[type[Projection]] = set()
         is_shared = log.location.url is not None
         self._store: Store = (
@@ -129,10 +129,10 @@ class Projector:
             for read in reads:
                 with _noting_failure(read), self._store.failures():
                     read.result = None if read.error else read.query(db)
-            known, self._generation = self._generation, self._store.generation(db)
-        if known != self._generation:  # another process has emptied the tables
+            known, self.generation = self.generation, self._store.generation(db)
+        if known != self.generation:  # another process has emptied the tables
             self._positions.clear()
-        return known == self._generation
+        return known == self.generation
 
     async def rows(self, kind: type[Projection], statement: sa.Executable) -> list[dict[str, Any]]:
         return await self.read(lambda db: [*map(dict, db.execute(statement).mappings())], kind)

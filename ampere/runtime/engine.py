@@ -69,6 +69,7 @@ class Engine:
         )
         self.consumers |= {spec.name: self._consumer_for(spec) for spec in options.specs}
         self.executed = [each for each in self.consumers.values() if each.name in options.executed]
+        self.embeds = bool(self.executed)  # a process that only reads must spend nothing
         self._background: list[asyncio.Task[None]] = []
         self._projected = 0
         self._polled = 0
@@ -97,6 +98,7 @@ class Engine:
         self._repeat(self._project, self._project_every)
         if self.executed:
             self._repeat(self._deadlocks.check, _DEADLOCK_SECONDS)
+        self._repeat(self._embed, _UPKEEP_SECONDS)
 
     def _repeat(self, action: Callable[[], Awaitable[object]], seconds: float) -> None:
         self._background.append(asyncio.create_task(_repeat(action, seconds)))
@@ -124,6 +126,10 @@ class Engine:
         if self.executed and self._projected < self.bus.position:
             self._projected = self.bus.position
             await self.projector.catch_up_all()
+
+    async def _embed(self) -> None:
+        if self.embeds:
+            await self.services.memory.embedder.catch_up_if_due()
 
     # Finding runs and agents
 
@@ -236,6 +242,8 @@ class Engine:
                 continue
             elif not await self._is_busy_in_other_process():
                 break
+        if self.embeds:
+            await self.services.memory.embedder.catch_up()
         await self.services.relay.drain()
         self.bus.raise_failure()
         for consumer in self.consumers.values():
@@ -281,6 +289,7 @@ class Engine:
             parts.callback(self.waiter.notify_all)
             for task in self._background:
                 task.cancel()
+            self.services.memory.passages.close()
             await self._stop_runs()
             await self.services.relay.drain()
             with suppress(StorageError):  # a checkpoint only saves the next start some reading

@@ -147,6 +147,7 @@ class Memories:
         if lesson.corrects:
             lesson = replace(lesson, corrects=(await self._current(lesson.corrects)).id)
         record = await self._append(as_event(lesson, key, None), agent, key)
+        self._engine.embeds = True
         newest = sa.select(sources.c.entry).where(sources.c.event == record.id)
         return str(await self._engine.projector.read(lambda db: db.scalar(newest), Knowledge))
 

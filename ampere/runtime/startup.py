@@ -13,7 +13,7 @@ from ampere.memory.episodes import Episodes
 from ampere.memory.history import History
 from ampere.memory.knowledge import Knowledge
 from ampere.memory.recall import MemorySearch
-from ampere.memory.vector_search import VectorSearch
+from ampere.memory.vectors.embedder import Embedder
 from ampere.plugins.permissions.grants import GRANTS, Grants
 from ampere.projections.base import Projection
 from ampere.projections.cycles import Cycles
@@ -72,7 +72,7 @@ def _services(
         lambda: options.configuration.current,
         budgets,
     )
-    memory = MemorySearch(projector, VectorSearch(bus, projector, relay), bus.now)
+    memory = MemorySearch(projector, Embedder(bus, projector, relay), bus.now)
     parts = grants, projector, relay, memory, ChildRunManager(engine)
     return RunServices(limits, options.deps, *parts, options.only_model)
 

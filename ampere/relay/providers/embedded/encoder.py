@@ -22,6 +22,7 @@ except ImportError:
 
 _FILES = ["tokenizer.json", "onnx/model.onnx"]
 _MOST_TOKENS = 256
+_BATCH = 16
 
 
 async def open_model(name: str) -> "Encoder":
@@ -37,17 +38,26 @@ class Encoder:
         return await asyncio.to_thread(self._embed, texts)
 
     def _embed(self, texts: Sequence[str]) -> Embedded:
-        vectors, tokens = [], 0
-        for encoded in map(self._tokenizer.encode, texts):
-            known = {
-                "input_ids": encoded.ids,
-                "attention_mask": encoded.attention_mask,
-                "token_type_ids": encoded.type_ids,
-            }
-            inputs = {i.name: numpy.array([known[i.name]]) for i in self._session.get_inputs()}
-            vectors.append(self._session.run(None, inputs)[0][0].mean(axis=0).tolist())
-            tokens += len(encoded.ids)
-        return Embedded(vectors, tokens, 0.0)
+        """Texts of like length share a batch, so that little of it is padding."""
+        encoded = self._tokenizer.encode_batch(list(texts))
+        order = sorted(range(len(texts)), key=lambda index: len(encoded[index]))
+        tokens, vectors = sum(map(len, encoded)), dict[int, list[float]]()
+        for start in range(0, len(order), _BATCH):
+            batch = order[start : start + _BATCH]
+            vectors.update(zip(batch, self._run([encoded[index] for index in batch]), strict=True))
+        return Embedded([vectors[index] for index in range(len(texts))], tokens, 0.0)
+
+    def _run(self, batch: Sequence[Any]) -> list[list[float]]:
+        for encoded in batch:
+            encoded.pad(len(batch[-1]))
+        fields = {"input_ids": "ids", "token_type_ids": "type_ids"}
+        inputs = {
+            i.name: numpy.array([getattr(encoded, fields.get(i.name, i.name)) for encoded in batch])
+            for i in self._session.get_inputs()
+        }
+        mask = numpy.array([encoded.attention_mask for encoded in batch], "f4")[:, :, None]
+        means = (self._session.run(None, inputs)[0] * mask).sum(axis=1) / mask.sum(axis=1)
+        return list(means.tolist())
 
 
 @cache
