@@ -4,7 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow test-samples test-live compiled lint installs bench bench-wire bench-ui bench-amplifier bench-meditator bench-gamebrain bench-teams bench-fleet chaos supervision recall kills
+.PHONY: demo test test-slow test-samples test-live compiled lint installs bench bench-wire bench-ui bench-amplifier bench-meditator bench-gamebrain bench-teams bench-fleet chaos supervision recall context kills
 
 demo: $(VENV)/.local
 	$(BIN)/ampere demo
@@ -70,6 +70,9 @@ supervision: $(VENV)/.dev
 
 recall: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.recall
+
+context: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.context $(or $(SAMPLES),$(error name the data's folder: SAMPLES=FOLDER))
 
 kills: $(VENV)/.local
 	$(BIN)/python -m benchmarks.kills

@@ -25,6 +25,7 @@ from ampere.plugins.tools.decorator import tool
 from ampere.projections.trace import ToolUse
 from ampere.propel.agent import Agent
 from ampere.propel.context import Context
+from ampere.propel.loop.compaction import Summarize
 from ampere.propel.phases import Lesson, Observation, Outcome, Perception, Plan, Recollection
 from ampere.propel.sparks.spark import Spark
 from ampere.runtime.results import Question, Run
@@ -59,6 +60,7 @@ __all__ = [
     "Runtime",
     "Spark",
     "StorageError",
+    "Summarize",
     "SyncRuntime",
     "Text",
     "Thinking",

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ampere import Agent, Context, Event, Lesson, Plan, Runtime
 from ampere.config import Config
+from tests.support.postgres import Cluster
 
 ENTRIES = 100_000
 A_RUN = 1000
@@ -45,7 +46,7 @@ async def recall(runtime: Runtime, text: str) -> tuple[float, list[str]]:
     return phase.seconds, [memory["lesson"] for memory in phase.calls[0].data["memories"]]
 
 
-async def speed(db: Path) -> None:
+async def speed(db: Path | str, embeddings: str | None) -> None:
     """Words follow Zipf's law, as in real text, with no stop words left out to ease the search."""
     source = random.Random(0)
     words = ["".join(source.choices("bcdfghklmnprtvaeiou", k=7)) for _ in range(VOCABULARY)]
@@ -55,11 +56,13 @@ async def speed(db: Path) -> None:
         return source.choices(words, cum_weights=weights, k=count)
 
     lessons = [Lesson(" ".join(draw(15)), " ".join(draw(15))) for _ in range(ENTRIES)]
+    config = Config(embeddings=embeddings)
     unlearned, seconds, found = list(lessons), [], 0
-    async with Runtime(db, agents=[Scholar()], deps=unlearned) as runtime:
+    async with Runtime(db, agents=[Scholar()], deps=unlearned, config=config) as runtime:
         while unlearned:
             await runtime.run(Asked(text=""))
-        await recall(runtime, words[0])  # indexes the last of them
+        await runtime.idle()  # which embeds them
+        first, _ = await recall(runtime, words[0])  # indexes the last of them, and loads vectors
         for target in source.sample(lessons, QUERIES):
             query = [*source.sample(target.situation.split(), 8), *draw(4)]
             took, recalled = await recall(runtime, " ".join(query))
@@ -67,7 +70,8 @@ async def speed(db: Path) -> None:
             found += target.lesson in recalled
     cuts = statistics.quantiles(seconds, n=100)
     print(
-        f"Among {ENTRIES:,} entries: median {cuts[49] * 1000:.1f} ms, p95 {cuts[94] * 1000:.1f} ms;"
+        f"  Among {ENTRIES:,} entries, {embeddings or 'words alone'}: the first {first:.1f} s,"
+        f" median {cuts[49] * 1000:.1f} ms, p95 {cuts[94] * 1000:.1f} ms;"
         f" {found / QUERIES:.0%} of {QUERIES} queries found their entry"
     )
 
@@ -85,7 +89,13 @@ async def quality(embeddings: str | None) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(prefix="ampere-benchmark-") as folder:
-        asyncio.run(speed(Path(folder, "ampere.db")))
     for model in (None, MINILM):
         asyncio.run(quality(model))
+    with tempfile.TemporaryDirectory(prefix="ampere-benchmark-") as folder, Cluster() as server:
+        for number, model in enumerate((None, MINILM)):
+            for store, db in (
+                ("SQLite", f"{folder}/{number}"),
+                ("PostgreSQL", server.new_database()),
+            ):
+                print(store)
+                asyncio.run(speed(db, model))

@@ -12,8 +12,8 @@ from tests.support.shop import ROOT
 PUBLIC = {
     "ampere": """Agent AmpereError Attachment Context DivergenceError Event Lesson LimitError Limits
         Memory Message ModelError NotFoundError Observation Outcome Partial Perception Plan
-        Question Recollection Record Reply Run Runtime Spark StorageError SyncRuntime Text Thinking
-        ToolError ToolRequest ToolUse Usage UsageError run_sync tool""",
+        Question Recollection Record Reply Run Runtime Spark StorageError Summarize SyncRuntime
+        Text Thinking ToolError ToolRequest ToolUse Usage UsageError run_sync tool""",
     "ampere.arcs": """Arc Assignment Board BoardChanged BoardTools Breakdown Goal Grade Meeting
         Probe Report Role Ticket TicketAssigned TicketMoved TicketOpened Turn Verdict""",
     "ampere.cli": """DEFAULT_DB ConfigFile Db Json ModelName command complain existing say say_json
@@ -25,8 +25,8 @@ PUBLIC = {
         RunRetried RunStarted RunWaiting TextOutput TextStreamed ToolCalled ToolFinished
         UnknownEvent""",
     "ampere.models": "Model ModelReply ModelRequest",
-    "ampere.plugins": """Fetch FileRead FileWrite Files KnowledgeQuery LinkAccess Manifest Mcp
-        McpServer ModelAccess NativeAction NetworkDomain Permission Plugin Terminal""",
+    "ampere.plugins": """Documents Fetch FileRead FileWrite Files KnowledgeQuery LinkAccess
+        Manifest Mcp McpServer ModelAccess NativeAction NetworkDomain Permission Plugin Terminal""",
     "ampere.projections": "AgentCall Denial EventNote ModelCall PersonCall Projection Trace",
     "ampere.surfaces": """Answer Card Choice Confirmation DateTimeField Form NumberField Option
         SecretField SelectionField Slot TextField ToggleField""",

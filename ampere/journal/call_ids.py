@@ -12,6 +12,7 @@ from typing import Literal, cast, get_args
 Phase = Literal["perceive", "recall", "observe", "plan", "execute", "learn"]
 PHASES: tuple[Phase, ...] = get_args(Phase)
 OUTPUT = "output"
+SUMMARY = ".summary"  # is in the id of a model call that compaction makes
 REQUEST = ".request"  # ends the id of the event that another agent is asked with
 
 

@@ -3,16 +3,26 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic_core import to_json
 
 from ampere.bus.encoding.record import CONTROL, RUN, Record
 from ampere.bus.encoding.registry import Registry
 from ampere.bus.events import builtin
-from ampere.bus.events.messages import Message
+from ampere.bus.events.messages import Message, with_text_files
 from ampere.bus.storage.log import Log
 from ampere.errors import StorageError, UsageError
-from ampere.journal.call_ids import PHASES, REQUEST, encloses, is_independent, phase_of, run_id_for
+from ampere.journal.call_ids import (
+    PHASES,
+    REQUEST,
+    SUMMARY,
+    encloses,
+    is_independent,
+    phase_of,
+    run_id_for,
+)
+from ampere.journal.conversation import Conversation
 
 # Ampere's own patches, each with the edition that brought it. `propel/editions.py` says more.
 EDITIONS = {
@@ -20,6 +30,7 @@ EDITIONS = {
     "ampere.partial_tools": 2,
     "ampere.repeats": 2,
     "ampere.superseded": 2,
+    "ampere.context": 3,
 }
 EDITION = max(EDITIONS.values())  # that new runs record
 OUTCOME = "learn.1"  # the call that records how a run went
@@ -44,6 +55,19 @@ class Entry:
     end: Record | None
     notes: list[Record]
     is_about_failure: bool = False  # Learn made it, for a failure that has since been retried
+    _conversation: Conversation | None = None
+
+    @property
+    def conversation(self) -> Conversation | None:
+        """The turns that this call recalled. The first time, it reads the log."""
+        event = self.start.event if self.start.is_a(builtin.HistoryRecalled) else None
+        if self._conversation is None and getattr(event, "turns", None) is not None:
+            self._conversation = Conversation.recalled_by(self.start)
+        return self._conversation
+
+    @conversation.setter
+    def conversation(self, read: Conversation) -> None:
+        self._conversation = read
 
     @property
     def finished(self) -> bool:
@@ -77,7 +101,7 @@ class Entry:
             case builtin.ModelReplied(message=message):
                 return (message,)
             case builtin.HistoryRecalled(messages=messages):
-                return messages
+                return self.conversation.messages if self.conversation else messages
             case builtin.ToolFinished(status=status, result=result, attachments=attachments) as end:
                 text = result if isinstance(result, str) else to_json(result).decode()
                 text = text if status == "ok" else f"Error: {text}"
@@ -241,7 +265,7 @@ class Recording:
         entry = self.entries.get(record.call)
         if record.type in STARTS:
             self.entries[record.call] = Entry(record, None, [])
-            if record.type == builtin.ModelCalled.__wire_name__:
+            if record.type == builtin.ModelCalled.__wire_name__ and SUMMARY not in record.call:
                 self._steps.add(record.call)
         elif entry and record.type in ENDS:
             entry.end = record
@@ -306,13 +330,25 @@ class Recording:
             chain.append(self.entries[base].start.expect(builtin.ModelCalled))
         messages: list[Message] = []
         for called in reversed(chain):
-            messages[called.kept :] = [
-                item if isinstance(item, Message) else self.entries[item[0]].messages[item[1]]
-                for item in called.added
-            ]
-        if trimmed and chain[0].trim:
-            messages = chain[0].trim.apply(messages)
+            messages[called.kept :] = [m for item in called.added for m in self._messages_in(item)]
+        if trimmed:
+            messages = list(map(with_text_files, messages))
+            messages = chain[0].trim.apply(messages) if chain[0].trim else messages
         return next(called.setup for called in chain if called.setup), messages
+
+    def _messages_in(self, added: Any) -> Sequence[Message]:
+        match added:
+            case (call, start, *stop):
+                return self.entries[call].messages[start : stop[0] if stop else start + 1]
+            case builtin.Quote(before, field):
+                return [Message("user", before + (self.trigger.data or {}).get(field, "(erased)"))]
+        assert isinstance(added, Message)
+        return [added]
+
+    def earlier_turns(self) -> list[Record]:
+        """Those of other runs, which its prompts refer to. It blocks."""
+        recalled = filter(None, (entry.conversation for entry in self.entries.values()))
+        return [turn for conversation in recalled for turn in conversation.records]
 
 
 def verdict_cause(asked: Record) -> str | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from ampere.bus.encoding.plain import brief
 from ampere.bus.encoding.record import Record
 from ampere.bus.events import builtin
 from ampere.journal.recording import OUTCOME
@@ -34,8 +35,13 @@ recalls = sa.Table(
 
 class Episodes(Projection):
     metadata = _metadata
-    handles = (builtin.OutcomeRecorded, builtin.KnowledgeRecalled, builtin.RunRetried)
-    version = 2
+    handles = (
+        builtin.OutcomeRecorded,
+        builtin.HistoryExtended,
+        builtin.KnowledgeRecalled,
+        builtin.RunRetried,
+    )
+    version = 3
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         ended: list[dict[str, Any]] = []
@@ -46,6 +52,15 @@ class Episodes(Projection):
                     where = {n: getattr(record, n) for n in ("position", "run", "agent", "key")}
                     what = outcome.model_dump(include={"succeeded", "situation", "summary"})
                     ended.append(where | what | {"time": record.time.isoformat()})
+                case builtin.HistoryExtended(is_outcome=True, messages=(asked, *_, answer)):
+                    texts = {
+                        "situation": brief(asked.text, 500),
+                        "summary": brief(answer.text, 500),
+                    }
+                    if row := next((row for row in ended[::-1] if row["run"] == record.run), None):
+                        row |= texts
+                    else:
+                        db.execute(outcomes.update().where(outcomes.c.run == record.run), texts)
                 case builtin.RunRetried(discarded=discarded) if OUTCOME in discarded:
                     ended = [row for row in ended if row["run"] != record.run]
                     db.execute(outcomes.delete().where(outcomes.c.run == record.run))

@@ -1,7 +1,8 @@
 """The conversation that an agent's runs with one key share."""
 
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
 
@@ -9,10 +10,20 @@ from ampere.bus.encoding.record import Record
 from ampere.bus.events.builtin import HistoryExtended, RunRetried
 from ampere.bus.events.messages import Message
 from ampere.bus.storage.log import Log
+from ampere.journal.conversation import (
+    MOST_CHARACTERS,
+    USUAL_WINDOW,
+    Conversation,
+    characters_in,
+    turn_in,
+    window,
+)
 from ampere.journal.recording import OUTCOME
 from ampere.projections.base import Projection
 
-MOST_CHARACTERS = 200_000
+UNLIMITED = sys.maxsize  # as `max_history`
+
+_PAGE = 128
 
 turns = sa.Table(
     "ampere_turns",
@@ -22,6 +33,13 @@ turns = sa.Table(
     sa.Column("key", sa.Text),
     sa.Column("run", sa.Text),
     sa.Index("ampere_turns_by_key", "agent", "key", "position"),
+)
+_latest = (
+    sa.select(turns.c.position)
+    .filter_by(agent=sa.bindparam("agent"), key=sa.bindparam("key"))
+    .where(turns.c.position < sa.bindparam("before"))
+    .order_by(turns.c.position.desc())
+    .limit(_PAGE)
 )
 
 
@@ -40,19 +58,54 @@ class History(Projection):
             db.execute(turns.delete().filter_by(**row))
 
 
+def latest_turns(
+    db: sa.Connection, log: Log, agent: str, key: str, through: float = math.inf
+) -> Iterator[Record]:
+    """The last first."""
+    before = min(through + 1, 2**62)
+    while found := db.scalars(_latest, {"agent": agent, "key": key, "before": before}).all():
+        yield from reversed(log.at(found))
+        if len(found) < _PAGE:
+            return
+        before = found[-1]
+
+
 def read_history(
     db: sa.Connection, log: Log, agent: str, key: str, most: int | None
 ) -> Sequence[Message]:
-    """The whole conversation, or its last `most` messages at most."""
-    theirs = sa.select(turns.c.position).where(turns.c.agent == agent, turns.c.key == key)
+    """What was said in the whole conversation, or in its last `most` messages at most."""
     found: list[Sequence[Message]] = []
-    for position in db.scalars(theirs.order_by(turns.c.position.desc()).limit(most)).all():
+    for record in latest_turns(db, log, agent, key):
         if most is not None and sum(map(len, found)) >= most:
             break
-        (record,) = log.read(position - 1, position)
-        found.append(record.event.messages if isinstance(record.event, HistoryExtended) else ())
+        found.append(turn_in(record).messages)
     messages = [message for turn in reversed(found) for message in turn]
     return messages if most is None else window(messages, most)
+
+
+def read_conversation(
+    db: sa.Connection, log: Log, agent: str, key: str, limit: int | None
+) -> Conversation:
+    """It reads back only as far as the window, or the latest compaction, reaches."""
+    found: list[Record] = []
+    wanted = math.inf if limit is None else limit
+    is_compacted, messages, characters = False, 0, 0
+    for record in latest_turns(db, log, agent, key) if wanted else ():
+        if messages >= wanted or (not is_compacted and characters > 2 * MOST_CHARACTERS):
+            break
+        turn = turn_in(record)
+        if limit is None and turn.compaction and not is_compacted:
+            is_compacted, wanted = True, messages + (turn.compaction.task or math.inf)
+        found.append(record)
+        is_windowed = limit is not None and record.run and len(turn.messages) > USUAL_WINDOW
+        messages += 2 if is_windowed else len(turn.sent or turn.messages)
+        characters += sum(map(characters_in, turn.messages))
+    else:
+        return Conversation(found[::-1], None, limit)
+    if limit is not None:
+        return Conversation(found[::-1], None, limit)
+    first = sa.select(sa.func.min(turns.c.position)).filter_by(agent=agent, key=key)
+    return Conversation(found[::-1], log.at([db.scalar(first) or 0])[0])
 
 
 def read_superseded(db: sa.Connection, log: Log, started: Record, most: int) -> Sequence[Message]:
@@ -67,32 +120,18 @@ def read_superseded(db: sa.Connection, log: Log, started: Record, most: int) -> 
         if row.position < since:
             break
         (record,) = log.read(row.position - 1, row.position)
-        messages[:0] = record.event.messages if isinstance(record.event, HistoryExtended) else ()
+        messages[:0] = turn_in(record).messages
         since = min(since, log.stream(record.stream, last=1)[0].position)
     return window(messages, most)
 
 
-def window(messages: Sequence[Message], most: int) -> tuple[Message, ...]:
-    """The longest ending within the bounds that opens with a user's message.
-
-    No user's message falls between a call and its results, so those stay or go together.
-    """
-    start, characters = len(messages), 0
-    for index in reversed(range(max(0, len(messages) - most), len(messages))):
-        message = messages[index]
-        characters += len(message.text) + sum(len(call.arguments) for call in message.calls)
-        if characters > MOST_CHARACTERS:
-            break
-        if message.role == "user":
-            start = index
-    return tuple(messages[start:])
-
-
 def turn(
-    asked: Message, tool_use: Sequence[Message], answer: str, most: int
+    asked: Message, tool_use: Sequence[Message], answer: str, most: int | None
 ) -> tuple[Message, ...]:
     """One run's part of a conversation, cut down if it would not fit a window by itself."""
     half = MOST_CHARACTERS // 2
     first = Message("user", asked.text[:half], asked.attachments)
     last = Message("assistant", answer[:half])
+    if most is None:
+        return first, *tool_use, last
     return window([first, *tool_use, last], most) or (first, last)

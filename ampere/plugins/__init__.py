@@ -1,8 +1,9 @@
-"""Plugins, the three built-in ones, MCP servers, and the closed set of permissions."""
+"""Plugins, the built-in ones, MCP servers, and the closed set of permissions."""
 
 from ampere.plugins.builtin.fetch import Fetch
 from ampere.plugins.builtin.files import Files
 from ampere.plugins.builtin.terminal import Terminal
+from ampere.plugins.documents.plugin import Documents
 from ampere.plugins.mcp.plugin import Mcp
 from ampere.plugins.permissions.kinds import (
     FileRead,
@@ -18,6 +19,7 @@ from ampere.plugins.permissions.kinds import (
 from ampere.plugins.plugin import Manifest, Plugin
 
 __all__ = [
+    "Documents",
     "Fetch",
     "FileRead",
     "FileWrite",

@@ -36,6 +36,7 @@ runs = sa.Table(
     sa.Column("reason", sa.Text),
     sa.Column("code", sa.Text),
     sa.Column("incomplete", sa.Boolean),
+    sa.Column("citations", sa.JSON),
     sa.Column("waits_for", sa.Text),
     sa.Column("output", sa.Text),
     sa.Column("controls", sa.Integer),
@@ -70,7 +71,7 @@ class Runs(Projection):
         builtin.Control,
     )
     forks = True
-    version = 4
+    version = 5
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         changes = (_change(record, record.data or {}) for record in records)
@@ -115,10 +116,11 @@ def _change(record: Record, data: dict[str, Any]) -> tuple[sa.Executable, dict[s
 
 
 def verdict_of(last: Record | None) -> dict[str, Any]:
-    """`code` and `incomplete`, from the record that ended a run, erased or not."""
+    """`code`, `incomplete` and `citations`, from the record that ended a run, erased or not."""
     data = (last and last.data) or {}
     failed = last and last.is_a(builtin.RunFailed)
     return {
         "code": data.get("code", "unknown") if failed else None,
         "incomplete": data.get("incomplete", False),
+        "citations": data.get("citations", ()),
     }

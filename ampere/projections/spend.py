@@ -14,7 +14,7 @@ from ampere.bus.events import builtin
 from ampere.projections.base import Projection
 
 _KEYS = ("hour", "agent", "model")
-SUMS = ("calls", "input_tokens", "output_tokens", "dollars", "unpriced")
+SUMS = ("calls", "input_tokens", "output_tokens", "dollars", "unpriced", "cached_tokens")
 
 _metadata = sa.MetaData()
 
@@ -43,7 +43,10 @@ USES = (builtin.ModelReplied, builtin.ModelFailed, builtin.ModelRetried, builtin
 
 @dataclass(frozen=True)
 class Spend:
-    """One day in UTC. `dollars` leaves out the `unpriced` calls, whose cost is unknown."""
+    """One day in UTC. `dollars` leaves out the `unpriced` calls, whose cost is unknown.
+
+    `cached_tokens` are those of the input that came from the provider's cache.
+    """
 
     day: str
     agent: str
@@ -53,13 +56,14 @@ class Spend:
     output_tokens: int
     dollars: float
     unpriced: int
+    cached_tokens: int = 0
 
 
 class Spending(Projection):
     metadata = _metadata
     handles = (*USES, builtin.KeyForgotten)
     forks = True
-    version = 2
+    version = 3
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         rows = list(_rows(records))
@@ -81,7 +85,8 @@ def _summed(rows: Iterable[dict[str, Any]], keys: Sequence[str]) -> list[dict[st
     for row in rows:
         groups[tuple(row[key] for key in keys)].append(row)
     return [
-        dict(zip(keys, group, strict=True)) | {name: sum(r[name] for r in alike) for name in SUMS}
+        dict(zip(keys, group, strict=True))
+        | {name: sum(r.get(name, 0) for r in alike) for name in SUMS}
         for group, alike in groups.items()
     ]
 
@@ -100,6 +105,7 @@ def _rows(records: Sequence[Record]) -> Iterator[dict[str, Any]]:
                 "calls": 1,
                 "input_tokens": usage["input_tokens"],
                 "output_tokens": usage["output_tokens"],
+                "cached_tokens": usage.get("cached_tokens", 0),
                 "dollars": usage.get("cost", 0.0),
                 "unpriced": int("cost" not in usage),
             }

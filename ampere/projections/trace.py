@@ -5,8 +5,9 @@ from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
-from ampere.bus.events.builtin import Amount, Origin, Setup, ToolStatus
-from ampere.bus.events.messages import Citation, Message, Trim, Usage
+from ampere.bus.events.builtin import Amount, Origin, Passage, Setup, ToolStatus
+from ampere.bus.events.messages import Citation, Message, Usage
+from ampere.bus.events.trims import Trim
 from ampere.journal.recording import Recording
 from ampere.projections.runs import Status
 
@@ -31,6 +32,7 @@ class ModelCall(_Call):
     offered: list[str] = []
     sparks: list[str] = []
     trim: Trim | None = None
+    private: bool = False  # a summary, whose text is no part of the answer
     reserved: Amount | None = None
     queued: float | None = None
     status: Literal["ok", "error", "interrupted", "unfinished"] = "unfinished"
@@ -140,6 +142,7 @@ class Trace(_Part):
     code: str | None = None
     incomplete: bool = False
     retries: int = 0
+    citations: list[Passage] = []
 
     _recording: Recording = PrivateAttr()
 

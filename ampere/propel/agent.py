@@ -4,8 +4,10 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Generic, Literal, TypeVar
 
 from ampere.bus.events.base import Event
+from ampere.memory.history import UNLIMITED
 from ampere.plugins.plugin import Plugin
 from ampere.propel.context import Context
+from ampere.propel.loop.compaction import Summarize
 from ampere.propel.phases import (
     Lesson,
     Observation,
@@ -74,7 +76,12 @@ class Agent(Generic[Trigger, Output]):
 
     max_memories: int = 5
     max_memory_tokens: int = 1000
-    max_history: int = 40
+    max_history: int = UNLIMITED
+    """Set it to send only the last messages. By default the conversation is kept whole."""
+
+    compaction: Summarize | None = None
+    """What becomes of messages that no longer fit. By default they are cut, with no model call."""
+
     escalate_below: float | None = None
     """A person reviews any output whose `confidence` is lower than this."""
 
@@ -109,7 +116,10 @@ class Agent(Generic[Trigger, Output]):
     async def recall(self, ctx: Context[Trigger], perception: Perception) -> Recollection:
         """Fetch this key's history, and what was learned in similar situations."""
         memories = await ctx.recall(
-            perception, limit=self.max_memories, max_tokens=self.max_memory_tokens
+            perception,
+            limit=self.max_memories,
+            max_tokens=self.max_memory_tokens,
+            besides_history=self.max_history,
         )
         return Recollection(memories, await ctx.history(self.max_history))
 

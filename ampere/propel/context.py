@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, Generic, TypedDict, Unpack, cast, overload
 
 import sqlalchemy as sa
@@ -244,24 +245,31 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         tags: Sequence[str] = (),
         limit: int = 5,
         max_tokens: float = math.inf,
+        besides_history: int | None = 0,
     ) -> list[Memory]:
         """Search the memory that this run may read.
 
         Given a `Perception`, its tags, its facts and the type of the trigger count too.
+        With `besides_history`, it leaves out what `history` holds when it is given that limit.
         """
+        present: Mapping[str, Any] = {}
         if isinstance(text, Perception):
             words, task = text.text if text.query is None else text.query, type(self._event)
-            subjects = facts.present_facts(self._event, text)
+            present = facts.present_facts(self._event, text)
             query = Query(
-                words, [*text.tags, *tags], task.__wire_name__, subjects, limit, max_tokens
+                words, [*text.tags, *tags], task.__wire_name__, present, limit, max_tokens
             )
         else:
             query = Query(text, tags, most=limit, most_tokens=max_tokens)
-        return list(await self._loop.memory.search(query))
+        held = partial(self._loop.history.held, besides_history, present)
+        return list(await self._loop.memory.search(query, held))
 
-    async def history(self, limit: int = 40) -> list[Message]:
-        """The last `limit` messages, at most, of the agent's conversation with this run's key."""
-        return list(await self._loop.memory.history(limit))
+    async def history(self, limit: int | None = 40) -> list[Message]:
+        """The last `limit` messages, at most, of the agent's conversation with this run's key.
+
+        With `None`, it is the whole conversation, as it was last sent.
+        """
+        return list(await self._loop.history.recall(limit))
 
     async def check_facts(self, memories: Sequence[Memory], perception: Perception) -> list[str]:
         """Record each fact of these memories that no longer holds, and return a note on each."""
@@ -269,6 +277,9 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
             return []
         found = facts.contradictions(memories, facts.present_facts(self._event, perception))
         return [facts.as_note(self._journal.append_once(each)) for each in found]
+
+    async def cosines(self, query: str, texts: Sequence[str]) -> Sequence[float] | None:
+        return await self._loop.memory.cosines(query, texts)
 
     # Sparks and permissions
 

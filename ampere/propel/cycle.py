@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -15,9 +16,11 @@ from ampere.journal.halts import Halt
 from ampere.journal.journal import Journal
 from ampere.memory.history import turn
 from ampere.propel.context import Context
+from ampere.propel.editions import history_limit
 from ampere.propel.escalation import review
 from ampere.propel.loop.agent_loop import AgentLoop
 from ampere.propel.loop.tool_runner import being_cancelled
+from ampere.propel.loop.turns import turn_event
 from ampere.propel.phases import (
     Lesson,
     Observation,
@@ -44,6 +47,7 @@ class Cycle:
         self._loop = AgentLoop(spec.loop_config(), journal, services, Context)
         self._ctx: Context = self._loop.context
         self.perception: Perception | None = None
+        self._recalled: Sequence[builtin.Memory] = ()
 
     async def run(self) -> Outcome[Any]:
         """A failure skips ahead to Learn."""
@@ -70,6 +74,7 @@ class Cycle:
     async def _reach_output(self) -> Any:
         self.perception = perception = await self._phase("perceive", Perception)
         recollection = await self._phase("recall", Recollection, perception)
+        self._recalled = recollection.memories
         observation = await self._phase("observe", Observation, perception, recollection)
         plan = await self._phase("plan", Plan, observation)
         with self._journal.phase("execute"):
@@ -82,30 +87,42 @@ class Cycle:
         return output
 
     async def _learn(self, outcome: Outcome[Any]) -> None:
-        journal, most = self._journal, self._spec.agent.max_history
+        journal = self._journal
         answer = "" if outcome.output is None else as_text(outcome.output)
         with journal.phase("learn"):
             succeeded = outcome.error is None
-            summary = outcome.error or clip(answer)
             seen, task = self.perception or Perception(""), journal.recording.trigger.type
+            has_turn = succeeded and self.perception is not None and self._started.key is not None
             is_forgetful = self._spec.memory_mode == "off"  # no entry is made without a situation
+            in_turn = has_turn and bool(answer) and not is_forgetful
+            in_turn = in_turn and journal.patched("ampere.context")
             journal.append_once(
                 builtin.OutcomeRecorded(
                     succeeded=succeeded,
-                    summary=summary,
-                    situation="" if is_forgetful else clip(seen.text),
+                    summary="" if in_turn else outcome.error or clip(answer),
+                    situation="" if in_turn or is_forgetful else clip(seen.text),
                     task=task,
                     tags=tuple(seen.tags),
                 )
             )
-            if succeeded and self.perception and self._started.key is not None:
-                asked = Message("user", self.perception.text, self.perception.attachments)
-                messages = turn(asked, self._loop.tool_messages, answer or "Done.", most)
-                journal.append_once(builtin.HistoryExtended(messages=messages))
+            if has_turn:
+                event = self._turn(seen, outcome.output, answer or "Done.")
+                journal.append_once(event.model_copy(update={"is_outcome": in_turn or None}))
             lessons = await self._hook("learn", outcome) or ()
             for lesson in [lessons] if isinstance(lessons, Lesson) else lessons:
                 _expect("learn", lesson, (Lesson,))
                 self._loop.memory.learn(lesson, task)
+
+    def _turn(self, seen: Perception, output: object, answer: str) -> builtin.HistoryExtended:
+        loop = self._loop
+        most = history_limit(self._journal.recording, self._spec.agent.max_history)
+        said = turn(Message("user", seen.text, seen.attachments), loop.tool_messages, answer, most)
+        if not self._journal.patched("ampere.context"):
+            return builtin.HistoryExtended(messages=said)
+        is_whole = most != 0 and len(said) == len(loop.tool_messages) + 2
+        exchange = loop.models.exchange if is_whole else None
+        conversation, limits = loop.models.compactor.conversation, loop.services.limits
+        return turn_event(said, seen.text, output, exchange, conversation, self._recalled, limits)
 
     async def _phase(self, name: str, returns: type[T], *arguments: object) -> T:
         with self._journal.phase(name):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import timedelta
 from inspect import iscoroutinefunction
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 from ampere.bus.events.base import Event
 from ampere.bus.events.builtin import PermissionDenied
@@ -18,6 +18,7 @@ from ampere.plugins.mcp.plugin import Mcp
 from ampere.plugins.plugin import BrokenPlugin, Plugin, load, tools_of
 from ampere.plugins.tools.tool import Tool, marked_methods, tool_for
 from ampere.propel.agent import Agent
+from ampere.propel.loop.compaction import Summarize
 from ampere.propel.loop.config import LoopConfig
 from ampere.propel.sparks.spark import Spark
 from ampere.relay.budgets.budget import Budget
@@ -28,7 +29,7 @@ logger = logging.getLogger("ampere")
 
 HOOKS = (*PHASES, "instructions", "accepts", "key", "confidence")
 # A released subclass may use one of these names for a tool or an attribute of its own.
-_LATER_SETTINGS = ("memory_mode", "outage_seconds")
+_LATER_SETTINGS = ("compaction", "memory_mode", "outage_seconds")
 
 
 class AgentSpec:
@@ -83,6 +84,7 @@ class AgentSpec:
             needs=agent.needs,
             priority=agent.priority,
             max_steps=agent.max_steps,
+            compaction=agent.compaction if isinstance(agent.compaction, Summarize) else None,
             memory_mode=self.memory_mode,
             outage_seconds=self.outage_seconds,
             supersedes=agent.overlap == "supersede",
@@ -141,6 +143,8 @@ class AgentSpec:
                 f"{name} sets escalate_below, so its output needs a `confidence` field, "
                 "or the agent a `confidence` method"
             )
+        if cast(object, agent.compaction) is Summarize:
+            raise UsageError(f"{name}.compaction must be an instance: write Summarize()")
         for hook in ("key", "accepts"):
             if iscoroutinefunction(getattr(agent, hook)):
                 raise UsageError(f"{name}.{hook} cannot be async")

@@ -10,6 +10,8 @@ from ampere.journal.call_ids import phase_of
 from ampere.journal.recording import OUTCOME, Entry
 from ampere.journal.writer import RunWriter
 from ampere.memory.history import turn
+from ampere.propel.editions import history_limit
+from ampere.propel.loop.turns import within_limits
 from ampere.propel.phases import Perception
 
 
@@ -25,8 +27,9 @@ def append_turn(writer: RunWriter, perception: Perception | None, most: int) -> 
         perception = perception or Perception.of(recording.trigger.event)
         asked = Message("user", perception.text, perception.attachments)
         summary = _summary([*recording.discarded, *entries])
-        messages = turn(asked, _tool_use(entries), summary, most)
-        writer.append(builtin.HistoryExtended(messages=messages))
+        messages = turn(asked, _tool_use(entries), summary, history_limit(recording, most))
+        event = builtin.HistoryExtended(messages=messages)
+        writer.append(within_limits(event, writer.bus.codec.limits))
 
 
 def _tool_use(entries: list[Entry]) -> list[Message]:

@@ -35,6 +35,7 @@ class ModelRequest:
 
     `output.schema` is the JSON schema of a typed answer, and `None` for text. `enforce_output` says
     that the last answer did not fit it, so that this one should be held to it, and call no tool.
+    `continues` says that a later request is likely to begin with this one, which is worth caching.
     """
 
     instructions: str
@@ -46,6 +47,7 @@ class ModelRequest:
     agent: str
     step: int
     enforce_output: bool = False
+    continues: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,12 +7,14 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from ampere.bus.encoding.record import Record
 from ampere.bus.events.attachment import AttachmentMap
-from ampere.bus.events.builtin import Setup
+from ampere.bus.events.builtin import Quote, Setup
 from ampere.bus.events.messages import Message
 
 _MESSAGES = TypeAdapter(Message)
 _dump = _MESSAGES.serializer.to_json
+_SHORTEST_QUOTE = 100  # characters
 _SETUPS = TypeAdapter(Setup)
 
 
@@ -33,7 +35,8 @@ class Prompt:
 class Prompts:
     """One run's latest prompt in each scope, and where its messages are already recorded."""
 
-    def __init__(self) -> None:
+    def __init__(self, trigger: Record) -> None:
+        self._trigger = trigger
         self._latest: dict[str, Prompt] = {}
         self._sources: dict[int, tuple[Message, tuple[str, int]]] = {}
         self._setup: tuple[Setup, str] | None = None
@@ -44,7 +47,7 @@ class Prompts:
 
     def base_of(self, call: str) -> Prompt | None:
         # Never another branch's, which a fork may not share.
-        return self._latest.get(_scope(call)) or self._latest.get("")
+        return self._latest.get(scope_of(call)) or self._latest.get("")
 
     def compose(self, call: str, messages: Sequence[Message]) -> Prompt:
         messages = list(messages)
@@ -55,9 +58,34 @@ class Prompts:
             digests.append(_hash(digests[-1] + _dump(message, context=AttachmentMap())))
         return Prompt(call, messages, digests, base.call if base else None, kept)
 
-    def added(self, prompt: Prompt) -> list[Message | tuple[str, int]]:
-        new = prompt.messages[prompt.kept :]
-        return [self._sources.get(id(message), (None, message))[1] for message in new]
+    def added(self, prompt: Prompt) -> list[Any]:
+        """As `ModelCalled.added` has them."""
+        added: list[Any] = []
+        for message in prompt.messages[prompt.kept :]:
+            _, place = self._sources.get(id(message), (None, None))
+            match place, added[-1] if added else None:
+                case None, _:
+                    added.append(self._as_quote(message) or message)
+                case (call, index), (before, start, *stop) if (
+                    before,
+                    *(stop or [start + 1]),
+                ) == place:
+                    added[-1] = call, start, index + 1
+                case _:
+                    added.append(place)
+        return added
+
+    def _as_quote(self, message: Message) -> Quote | None:
+        text = message.text
+        if len(text) >= _SHORTEST_QUOTE and message == Message("user", text):
+            for field, value in (self._trigger.data or {}).items():
+                if (
+                    isinstance(value, str)
+                    and len(value) >= _SHORTEST_QUOTE
+                    and text.endswith(value)
+                ):
+                    return Quote(text.removesuffix(value), field)
+        return None
 
     def digest_setup(self, setup: Setup) -> str:
         if self._setup is None or self._setup[0] is not setup:
@@ -65,7 +93,7 @@ class Prompts:
         return self._setup[1]
 
     def build_on(self, prompt: Prompt) -> None:
-        self._latest[_scope(prompt.call)] = prompt
+        self._latest[scope_of(prompt.call)] = prompt
 
 
 def as_data(setup: Setup, messages: Sequence[Message]) -> dict[str, Any]:
@@ -80,7 +108,7 @@ def _messages_as_data(messages: Sequence[Message]) -> list[Any]:
     ]
 
 
-def _scope(call: str) -> str:
+def scope_of(call: str) -> str:
     """The branch or tool that a call is in. All phases share the outermost scope, ""."""
     return call.rpartition(".")[0] if call.count(".") > 1 else ""
 

@@ -23,6 +23,7 @@ from ampere.relay.model import Caller, Model, ModelReply, ModelRequest, name_of
 from ampere.relay.output_schema import output_schema_of
 from ampere.relay.providers.registry import Providers
 from ampere.relay.router import Chain, RouteQuery, Router
+from ampere.relay.trimming import Fitter
 
 _EMBEDDING_SECONDS = 30  # Recall can do without them
 
@@ -49,11 +50,11 @@ class Relay:
         )
 
     async def complete(
-        self, request: ModelRequest, query: RouteQuery, caller: Caller, log: CallLog
+        self, fitter: Fitter, query: RouteQuery, caller: Caller, log: CallLog
     ) -> ModelReply:
         """A whole reply from the first model that gives one. Raises `ModelError` if none does."""
-        choices = await self._router.choose(query, request)
-        dispatch = Dispatch(self._providers, self._admission, self._limits, request, log)
+        choices = await self._router.choose(query, fitter.request)
+        dispatch = Dispatch(self._providers, self._admission, self._limits, fitter, log)
         return await dispatch.run(choices, caller)
 
     async def embed(
@@ -74,7 +75,7 @@ class Relay:
             )
             call = EmbeddingCall(model, encoder, choice.settings)
             try:
-                dispatch = Dispatch(self._providers, self._admission, limits, request, call)
+                dispatch = Dispatch(self._providers, self._admission, limits, Fitter(request), call)
                 await dispatch.run([replace(choice.for_embedding(), model=call)], caller)
             finally:
                 for usage in call.billed:

@@ -3,12 +3,14 @@
 import asyncio
 import io
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 from pydantic_core import to_json
 
 from ampere.bus.events.attachment import Attachment
-from ampere.bus.events.messages import CORRECTION, Message, Trim
+from ampere.bus.events.messages import CORRECTION, Message, with_text_files
+from ampere.bus.events.trims import Trim
 from ampere.relay.model import ModelRequest
 
 # Each provider has its own tokenizer. One that finds a request too long after all says so.
@@ -22,7 +24,7 @@ _SHORTEST_CLIP = 200
 
 
 def estimate(request: ModelRequest) -> int:
-    return _fixed_tokens(request) + sum(map(_tokens, request.messages))
+    return _fixed_tokens(request) + sum(map(tokens_of, request.messages))
 
 
 def tokens_in(*texts: str) -> int:
@@ -54,13 +56,29 @@ def _pages(pdf: Attachment) -> int:
         return 0
 
 
-def plan(request: ModelRequest, room: int) -> Trim | None:
+class Fitter:
+    """Cuts a request down for each model that is tried. This one does so as before edition 3."""
+
+    def __init__(self, request: ModelRequest) -> None:
+        self.request = request
+
+    async def fit(self, room: int | None) -> tuple[ModelRequest, Trim | None]:
+        request = self.request
+        trim = _plan(request, room) if room else None
+        return replace(request, messages=trim.apply(request.messages)) if trim else request, trim
+
+    def simplify(self) -> bool:
+        """A model has refused the request. Returns whether it will now be a plainer one."""
+        return False
+
+
+def _plan(request: ModelRequest, room: int) -> Trim | None:
     """Drop the oldest turns of history, then the oldest tool calls, then clip long texts.
 
     The task and the latest exchange always stay, and a call and its results go together.
     """
     messages = request.messages
-    sizes = list(accumulate(map(_tokens, messages), initial=0))
+    sizes = list(accumulate(map(tokens_of, messages), initial=0))
     room -= _fixed_tokens(request)
     if sizes[-1] <= room:
         return None
@@ -85,7 +103,7 @@ def _clip(messages: Sequence[Message], room: int) -> int | None:
 
     def size() -> float:
         return sum(
-            _tokens(m)
+            tokens_of(m)
             - len(m.text.encode()) / _BYTES_A_TOKEN * max(0, 1 - clip / len(m.text or " "))
             for m in messages
         )
@@ -95,7 +113,8 @@ def _clip(messages: Sequence[Message], room: int) -> int | None:
     return clip if clip < longest else None
 
 
-def _tokens(message: Message) -> int:
+def tokens_of(message: Message) -> int:
+    message = with_text_files(message)
     files = _TYPICAL_ATTACHMENT_TOKENS * len(message.attachments)
     return round(_bytes(message) / _BYTES_A_TOKEN) + _FRAMING_TOKENS + files
 

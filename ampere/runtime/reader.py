@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from datetime import date, datetime
 from os import PathLike
 from pathlib import Path
@@ -13,7 +14,8 @@ from ampere.bus.encoding.record import CONTROL, RUN, Record
 from ampere.bus.events.base import Event
 from ampere.bus.events.messages import Message
 from ampere.bus.subscription import Subscription
-from ampere.errors import UsageError
+from ampere.errors import StorageError, UsageError
+from ampere.journal.recording import Recording
 from ampere.memory.history import History, read_history
 from ampere.projections.base import Projection
 from ampere.projections.questions import Questions
@@ -25,6 +27,12 @@ from ampere.runtime.engine import POLL_SECONDS, Engine
 from ampere.runtime.history.export import export_run, write_export
 from ampere.runtime.memory import Memories
 from ampere.runtime.results import Question, Run, read_questions, read_run
+
+
+def _fetch_turns(recording: Recording) -> None:
+    """A trace may outlive its runtime. If a turn is damaged, only reading the prompt fails."""
+    with suppress(StorageError):
+        recording.earlier_turns()
 
 
 class Reader:
@@ -64,6 +72,7 @@ class Reader:
         trace = await asyncio.to_thread(
             build_trace, recording, await self._engine.runs_caused_by(recording.id)
         )
+        await asyncio.to_thread(_fetch_turns, recording)
         if recording.asks:
             trace.team = await asyncio.to_thread(
                 shares, recording.team(self._engine.bus.log.stream)

@@ -10,7 +10,7 @@ from typing_extensions import TypeVar
 
 from ampere.bus.encoding.record import RUN, Record
 from ampere.bus.events.base import UnknownEvent
-from ampere.bus.events.builtin import RunStarted, TextOutput, WaitsFor
+from ampere.bus.events.builtin import Passage, RunStarted, TextOutput, WaitsFor
 from ampere.bus.storage.log import Log
 from ampere.errors import NotFoundError, StorageError, UsageError
 from ampere.journal.call_ids import OUTPUT
@@ -42,6 +42,7 @@ class Run(Generic[Output_co]):
 
     `questions` are its own, and those of the runs that it waits for. `code` says for programs why
     it failed. An `incomplete` run's answer was cut off at the `max_tokens` that its agent set.
+    `citations` are the passages of documents that its answer rests on.
     """
 
     id: str
@@ -57,6 +58,7 @@ class Run(Generic[Output_co]):
     questions: Sequence[Question] = ()
     code: str | None = None
     incomplete: bool = False
+    citations: Sequence[Passage] = ()
 
 
 one_run = runs.select().where(runs.c.id == sa.bindparam("id"))
@@ -78,12 +80,15 @@ def read_run(db: sa.Connection, log: Log, row: Any) -> Run:
         _questions_behind(db, row) if row.status in UNFINISHED else (),
         row.code,
         bool(row.incomplete),
+        _passages(row.citations),
     )
 
 
 def ended_run(recording: Recording) -> Run:
     first, output = recording.started, recording.entries.get(OUTPUT)
     started, (status, reason) = first.expect(RunStarted), status_of(recording)
+    verdict = verdict_of(recording.ended)
+    verdict["citations"] = _passages(verdict["citations"])
     return Run(
         recording.id,
         first.agent or "",
@@ -94,8 +99,12 @@ def ended_run(recording: Recording) -> Run:
         first.time,
         started.origin.run if started.origin else None,
         reason,
-        **verdict_of(recording.ended),
+        **verdict,
     )
+
+
+def _passages(stored: Any) -> tuple[Passage, ...]:
+    return tuple(Passage(**passage) for passage in stored or ())
 
 
 def _output(record: Record | None) -> Any:

@@ -116,6 +116,8 @@ class _StreamBuilder:
 
     def _stored(self, record: Record, run: str, agent: str) -> Iterator[StreamItem]:
         match self._trace.feed(record):
+            case ModelCall(private=True):
+                pass
             case ModelCall(call=call, status="unfinished"):
                 self._closed.discard(call)
                 self._note_schema(record)

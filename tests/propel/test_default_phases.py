@@ -57,7 +57,7 @@ async def test_the_default_phases_can_be_copied_into_a_users_agent():
     assert (output, calls, prompts) == await two_runs(Clerk(), script())
     *history, asked = prompts[2]
     assert [message.role for message in history] == ["user", "assistant", "tool", "assistant"]
-    assert "We will send another. (used look_up)" in asked.text
+    assert "We will send another" not in asked.text  # the history has it
     assert "Memory has city as Oslo, but now it is Bergen." in asked.text
 
 

@@ -242,7 +242,8 @@ async def test_an_over_long_prompt_is_trimmed_and_that_is_recorded(provider, con
         trace = await runtime.trace(run.id)
         assert run.output == (await runtime.replay(run.id)).output == "done"
     sent = provider.requests[-1]["messages"]
-    assert sent[0]["content"].startswith("the task") and sent[-1]["role"] == "tool"
+    asked = [message["content"][:8] for message in sent if message["role"] == "user"]
+    assert (asked, sent[-1]["role"]) == (["old old ", "the task"], "tool")
     assert sum(len(message.get("content") or "") for message in sent) < 4 * context
     assert trace.model_calls[-1].trim.dropped >= 9
     recorded = trace.prompt(trace.model_calls[-1].call)[1]

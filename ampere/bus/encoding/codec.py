@@ -30,6 +30,7 @@ class Codec:
         self.keys = ApiKeys()
         # Set by whoever holds the records: the log, or an exported file.
         self.read_stream: Callable[[str], list[Record]] = lambda _: []
+        self.read_record: Callable[[str], Record | None] = lambda _: None
 
     def to_record(
         self,

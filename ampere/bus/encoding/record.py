@@ -2,7 +2,7 @@
 
 import builtins
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Protocol, TypeVar
@@ -36,6 +36,9 @@ class Decoder(Protocol):
     def registry(self) -> Mapping[str, type[Event]]: ...
 
     def decode(self, name: str, version: int, payload: bytes | None) -> Event: ...
+
+    @property
+    def read_record(self) -> "Callable[[str], Record | None]": ...
 
 
 @dataclass(slots=True, eq=False)
@@ -95,6 +98,12 @@ class Record:
     def attachments(self) -> list[str]:
         """The hashes of the attachments that the payload mentions."""
         return [digest.decode() for digest in _HASH.findall(self.payload or b"")]
+
+    def linked(self, event_id: str) -> "Record":
+        """Another record of the same log or exported file, which this one names. It blocks."""
+        if record := self._codec.read_record(event_id):
+            return record
+        raise StorageError(f"event {event_id} is missing, and {self.id} needs it")
 
     def is_a(self, parents: builtins.type[Event] | tuple[builtins.type[Event], ...]) -> bool:
         """Like `isinstance(self.event, parents)`, without decoding."""

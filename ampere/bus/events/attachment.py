@@ -1,8 +1,10 @@
-"""Images and documents that travel with events and tool results."""
+"""Images, documents and text files that travel with events and tool results."""
 
 import base64
 import hashlib
+import io
 import mimetypes
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,26 +17,45 @@ from pydantic_core import core_schema
 
 from ampere.errors import UsageError
 
+_TEXT = re.compile(
+    r"text/|application/([\w.-]+\+)?(x-)?(csv|json|jsonl|ndjson|xml|yaml|toml|sql|sh|javascript)(;|$)"
+)
+# What a system calls these varies: Windows has a .csv for Excel's own format, and .ts for video.
+_TEXT_TYPES = {".csv": "text/csv", ".md": "text/markdown", ".rs": "text/plain", ".ts": "text/plain"}
+
 
 @dataclass(frozen=True)
 class Attachment:
-    """An image or a PDF. The log stores its bytes once, however often it is mentioned."""
+    """An image, a PDF or a text file. The log stores its bytes once, however often it is named."""
 
     data: bytes = field(repr=False)
     media_type: str
     name: str = ""
 
     def __post_init__(self) -> None:
-        if not (self.media_type.startswith("image/") or self.media_type == "application/pdf"):
-            raise UsageError(
-                f"{self.name or 'an attachment'} must be an image or a PDF, not {self.media_type}"
-            )
+        name = self.name or "an attachment"
+        if self.is_text:
+            try:
+                if "\0" in self.text:
+                    raise UnicodeError
+            except UnicodeError:
+                raise UsageError(f"{name} is not UTF-8 text; save it as UTF-8") from None
+        elif not (self.media_type.startswith("image/") or self.media_type == "application/pdf"):
+            raise UsageError(f"{name} must be an image, a PDF or text, not {self.media_type}")
 
     @classmethod
     def from_path(cls, path: str | PathLike[str]) -> "Attachment":
         file = Path(path)
-        media_type = mimetypes.guess_type(file)[0] or "application/octet-stream"
-        return cls(file.read_bytes(), media_type, file.name)
+        guessed = _TEXT_TYPES.get(file.suffix.lower()) or mimetypes.guess_type(file)[0]
+        return cls(file.read_bytes(), guessed or "text/plain", file.name)
+
+    @property
+    def is_text(self) -> bool:
+        return bool(_TEXT.match(self.media_type))
+
+    @cached_property
+    def text(self) -> str:
+        return io.TextIOWrapper(io.BytesIO(self.data), "utf-8-sig").read()
 
     @cached_property
     def sha256(self) -> str:

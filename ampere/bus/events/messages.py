@@ -1,6 +1,6 @@
 """A conversation with a model, in no provider's format."""
 
-from collections.abc import Sequence
+import json
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -31,30 +31,18 @@ class Message:
     opaque: dict[str, Any] | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Trim:
-    """Keeps the messages from `first` to `task` and from `resume` on, `clip` characters of each."""
-
-    first: int
-    task: int
-    resume: int
-    clip: int | None = None
-
-    @property
-    def dropped(self) -> int:
-        return self.first + self.resume - self.task - 1
-
-    def apply(self, messages: Sequence[Message]) -> list[Message]:
-        kept = [*messages[self.first : self.task + 1], *messages[self.resume :]]
-        for index, message in enumerate(kept):
-            text = message.text
-            if self.clip and len(text) > self.clip:
-                half, gap = self.clip // 2, f"[{len(text) - self.clip} characters left out]"
-                text = f"{text[:half]}\n{gap}\n{text[-half:]}"
-            if index == self.task - self.first and (skipped := self.resume - self.task - 1):
-                text += f"\n\n[The next {skipped} messages are left out, for lack of room.]"
-            kept[index] = replace(message, text=text)
-        return kept
+def with_text_files(message: Message) -> Message:
+    """Text files go in the message's text, which every model reads and which can be shortened."""
+    if not (message.attachments and any(file.is_text for file in message.attachments)):
+        return message
+    texts = (
+        f"<file name={json.dumps(file.name, ensure_ascii=False)}>\n{file.text}\n</file>"
+        for file in message.attachments
+        if file.is_text
+    )
+    others = tuple(file for file in message.attachments if not file.is_text)
+    text = "\n\n".join(filter(None, [message.text, *texts]))
+    return replace(message, text=text, attachments=others)
 
 
 @dataclass(frozen=True, slots=True)

@@ -52,7 +52,7 @@ class Log:
             self._reader = (
                 sqlite.Recorder(location.path, _READERS) if location.path else self._writer
             )
-        codec.read_stream = self.stream
+        codec.read_stream, codec.read_record = self.stream, self.get
         try:
             with self._failures("open"):
                 if location.url:
@@ -112,6 +112,11 @@ class Log:
         with self._failures("read"):
             rows = self._reader.select_after(after, limit, through, types)
             return [self._to_record(row) for row in rows]
+
+    def at(self, positions: Sequence[int]) -> list[Record]:
+        """In the order of the log."""
+        with self._failures("read"):
+            return [self._to_record(row) for row in self._reader.select_at(positions)]
 
     def stream(self, name: str, first: int = 1, last: int = 2**31 - 1) -> list[Record]:
         with self._failures("read"):

@@ -81,6 +81,10 @@ class Recorder(SQLiteApplicationRecorder):
         where = f"rowid>? AND rowid<=?{among} ORDER BY rowid LIMIT ?"
         return self._select(where, after, last, *types, limit)
 
+    def select_at(self, positions: Sequence[int]) -> Sequence[Notification]:
+        marks = ",".join("?" * len(positions))
+        return self._select(f"rowid IN ({marks}) ORDER BY rowid", *positions)
+
     def select_last(self, stream: str) -> Sequence[Notification]:
         return self._select("originator_id=? ORDER BY originator_version DESC LIMIT 1", stream)
 

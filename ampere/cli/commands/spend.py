@@ -45,14 +45,21 @@ async def spend(
         return
     if len(groups) > 1:
         groups.append((["total", *[""] * len(keys[1:])], _sum(spent)))
-    rows = [(*names, *(f"{sums[n]:,}" for n in SUMS[:3]), _cost(sums)) for names, sums in groups]
-    show_table((*keys, "calls", "tokens in", "tokens out", "cost"), rows, "Nothing is spent.")
+    rows = [(*names, *_figures(sums)) for names, sums in groups]
+    columns = *keys, "calls", "tokens in", "cached", "tokens out", "cost"
+    show_table(columns, rows, "Nothing is spent.")
     for budget, used in budgets:
         say(("budget ", "dim"), str(budget), (": used ", "dim"), str(used))
 
 
 def _sum(rows: list[Spend]) -> dict[str, Any]:
     return {name: round(sum(getattr(row, name) for row in rows), 12) for name in SUMS}
+
+
+def _figures(sums: dict[str, Any]) -> list[str]:
+    calls, read, written = (f"{sums[name]:,}" for name in SUMS[:3])
+    cached = render.share(sums["cached_tokens"], sums["input_tokens"])
+    return [calls, read, cached, written, _cost(sums)]
 
 
 def _cost(sums: dict[str, Any]) -> str:

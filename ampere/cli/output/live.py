@@ -10,7 +10,7 @@ from ampere.bus.encoding.plain import brief
 from ampere.bus.encoding.record import RUN, Record
 from ampere.bus.events import builtin
 from ampere.bus.events.base import Event
-from ampere.cli.output.render import call_line, status
+from ampere.cli.output.render import call_line, citation_line, status
 from ampere.cli.output.team_progress import board_line, member_line
 from ampere.cli.output.terminal import say, styled
 from ampere.journal.call_ids import OUTPUT
@@ -88,6 +88,9 @@ class _View:
             del self._runs[run]
 
     def _print(self, record: Record, run: str, call: Call | None) -> None:
+        if record.payload and record.is_a(builtin.RunCompleted):
+            for passage in record.expect(builtin.RunCompleted).citations or ():
+                say(_margin(record), citation_line(passage))
         if line := self._call_line(run, call) if call else _life_line(record):
             self.end_line()
             is_news = record.is_a((builtin.RunStarted, builtin.RunResumed))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pydantic_core import to_jsonable_python
 from rich.text import Text
 from rich.tree import Tree
 
@@ -57,10 +58,24 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def share(part: int, whole: int) -> str:
+    return f"{part / (whole or 1):.0%}"
+
+
+def citation_line(passage: builtin.Passage) -> Text:
+    place = [passage.file, passage.heading or "", f"page {passage.page}" * bool(passage.page)]
+    found = f"found at {passage.call}" if passage.call else f"found in run {passage.run}"
+    facts = aside(f"“{brief(passage.text, 80)}”", found, "inferred" * bool(passage.inferred))
+    return styled(("cites ", "blue"), f"[{passage.id}] {_DOT.join(filter(None, place))}", facts)
+
+
 def usage(used: Usage) -> str:
     tokens = f"{used.input_tokens:,} → {used.output_tokens:,} tokens"
-    parts = {"cached": used.cached_tokens, "reasoning": used.reasoning_tokens}
-    if among := ", ".join(f"{number:,} {kind}" for kind, number in parts.items() if number):
+    parts = {
+        f"cached, {share(used.cached_tokens, used.input_tokens)}": used.cached_tokens,
+        "reasoning": used.reasoning_tokens,
+    }
+    if among := "; ".join(f"{number:,} {kind}" for kind, number in parts.items() if number):
         tokens += f" ({among})"
     return _DOT.join([tokens, cost(used.cost), f"{used.watts:.2f} watts"])
 
@@ -105,7 +120,10 @@ def _model_line(call: ModelCall, with_text: bool) -> Text:
     did = [f"asks for {', '.join(call.requested)}"] if call.requested else []
     if call.text and with_text:
         did.append(brief(call.text))
-    line = styled(("model ", "magenta"), " ".join(did) or "answers" * (call.status == "ok"))
+    line = styled(
+        ("summary " if call.private else "model ", "magenta"),
+        " ".join(did) or "answers" * (call.status == "ok"),
+    )
     if call.status != "ok":
         line = styled(
             line,
@@ -117,6 +135,10 @@ def _model_line(call: ModelCall, with_text: bool) -> Text:
     if trim := call.trim:
         facts.append(f"{count(trim.dropped, 'message')} trimmed" * bool(trim.dropped))
         facts.append(f"texts clipped to {trim.clip} characters" * bool(trim.clip))
+        is_stubbed = bool(trim.stubbed and trim.stubbed > trim.resume and not trim.clip)
+        is_only_clipped = not (trim.dropped or trim.clip or is_stubbed)
+        facts += ["old results shortened" * is_stubbed, "long results shortened" * is_only_clipped]
+        facts.append("with a summary" * bool(trim.summary))
     facts.append(f"queued {seconds(call.queued)}" * bool(call.queued))
     if held := call.reserved:
         facts.append(
@@ -156,7 +178,8 @@ def _note_line(note: EventNote) -> Text:
         return styled(("outcome ", "blue"), "success" if data["succeeded"] else "failure")
     if "messages" in data and note.type.startswith("ampere.History"):
         verb = "recalls " if note.type == builtin.HistoryRecalled.__wire_name__ else "keeps "
-        return styled((verb, "blue"), f"{len(data['messages'])} messages of history")
+        size, how = data.get("size", len(data["messages"])), "compacted" * ("compaction" in data)
+        return styled((verb, "blue"), f"{size} messages of history", aside(how))
     return styled((f"{note.type.removeprefix('ampere.')} ", "bold"), brief(data))
 
 
@@ -219,6 +242,8 @@ def trace_tree(trace: Trace, caused: dict[str, Trace]) -> Tree:
         tree.add(styled(status(trace.status), f": {trace.reason}"))
     elif trace.output is not None:
         tree.add(styled(("output ", "green"), brief(trace.output, 400)))
+    for passage in trace.citations:
+        tree.add(citation_line(passage))
     if trace.team:
         total = sum((share.usage for share in trace.team), Usage())
         team = tree.add(styled(("team", "bold"), aside(usage(total))))
@@ -239,4 +264,5 @@ def run_json(run: Run) -> dict[str, Any]:
     elif isinstance(output, Event):
         output = output.model_dump(mode="json", context=AttachmentMap())
     flaws = {name: value for name in ("code", "incomplete") if (value := getattr(run, name))}
-    return {"id": run.id, "status": run.status, "output": output, **flaws}
+    cited = {"citations": to_jsonable_python(run.citations)} if run.citations else {}
+    return {"id": run.id, "status": run.status, "output": output, **flaws, **cited}

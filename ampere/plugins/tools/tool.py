@@ -4,7 +4,15 @@ import copy
 import inspect
 import re
 import typing
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterable, Iterator
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from types import GenericAlias, SimpleNamespace
@@ -46,6 +54,10 @@ class ToolContext:
 
     async def require(self, permission: Permission) -> None:
         """Inside a tool: record a denial and raise `ToolError`, unless the gate allows this."""
+        raise NotImplementedError
+
+    async def cosines(self, query: str, texts: Sequence[str]) -> Sequence[float] | None:
+        """For `Documents`: how near each text is in meaning, if an embedding model can say."""
         raise NotImplementedError
 
 

@@ -11,6 +11,7 @@ from ampere.journal.journal import Journal
 from ampere.propel.child_runs import ChildRunCaller
 from ampere.propel.editions import output_in
 from ampere.propel.loop.config import LoopConfig
+from ampere.propel.loop.history import RunHistory
 from ampere.propel.loop.memory import RunMemory
 from ampere.propel.loop.model_calls import ModelCaller, ModelCallOptions
 from ampere.propel.loop.tool_calls import ToolExecutor, ToolInvocation
@@ -41,7 +42,9 @@ class AgentLoop:
         self.repeats = RepeatGuard(journal, self.questions, running)
         self.child_runs = ChildRunCaller(journal, services.child_runs, running, self.repeats)
         self.models = ModelCaller(config, journal, services, self.toolset)
-        self.memory = RunMemory(config, journal, services, self.toolset, self.models.prompts)
+        self.memory = RunMemory(config, journal, services, self.toolset)
+        self.history = RunHistory(config, journal, services, self.memory, self.models)
+        self.toolset.reread = self.history.reread
         self.context = make_context(self)
         self.tools = ToolExecutor(
             journal, services, self.questions, self.toolset, running, self.repeats, self.context

@@ -1,7 +1,7 @@
 """Appends what the relay does with one model call to the run's stream."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from typing import Any
@@ -18,32 +18,36 @@ _LONGEST_PAUSE_SECONDS = 60
 
 
 class RunCallLog(CallLog):
-    """`prompt` has the fields of `ModelCalled` that are the same for every model."""
+    """`prompt` gives the fields of `ModelCalled` that say what is being sent."""
 
     def __init__(
         self,
         writer: RunWriter,
         call: str,
-        prompt: dict[str, Any],
+        prompt: Callable[[], dict[str, Any]],
         withheld: Sequence[builtin.PermissionDenied],
         outage_seconds: float,
+        *,
+        private: bool,
     ) -> None:
         self._writer = writer
         self._call = call
         self._prompt = prompt
         self._withheld = withheld
         self._outage_seconds = outage_seconds
+        self._private = private
 
     @property
     def is_watched(self) -> bool:
-        return self._writer.has_readers
+        return self._writer.has_readers and not self._private
 
     def check_running(self) -> None:
         self._writer.check_running(self._call)
 
     def append_start(self, **attempt: Any) -> None:
-        withheld, self._withheld = self._withheld, ()
-        for event in (builtin.ModelCalled(**self._prompt, **attempt), *withheld):
+        called = builtin.ModelCalled(**self._prompt(), **attempt, private=self._private or None)
+        withheld, self._withheld = self._withheld if called.setup else (), ()
+        for event in (called, *withheld):
             self._writer.append(event, self._call)
 
     async def commit(self) -> None:

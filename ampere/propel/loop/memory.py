@@ -1,15 +1,14 @@
 """Journalled reads and writes of memory. The gate decides which scopes a run may reach."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from ampere.bus.events import builtin
-from ampere.bus.events.messages import Message
 from ampere.errors import ToolError, UsageError
 from ampere.journal.journal import Journal
-from ampere.memory.history import History, read_history, read_superseded
+from ampere.memory.held import Held
 from ampere.memory.knowledge import space_of
 from ampere.memory.search import Query
 from ampere.plugins.permissions.gate import Denied
@@ -19,7 +18,6 @@ from ampere.propel.loop.toolset import Toolset
 from ampere.propel.phases import Lesson
 from ampere.propel.services import RunServices
 from ampere.relay.model import Caller
-from ampere.relay.prompts import Prompts
 
 logger = logging.getLogger("ampere")
 
@@ -35,30 +33,38 @@ class RunMemory:
         journal: Journal,
         services: RunServices,
         toolset: Toolset,
-        prompts: Prompts,
     ) -> None:
         self._config = config
         self._journal = journal
         self._services = services
         self._toolset = toolset
-        self._prompts = prompts
         self._started = journal.recording.started
 
-    async def search(self, query: Query) -> Sequence[builtin.Memory]:
+    def spaces(self) -> tuple[list[str], list[builtin.PermissionDenied]]:
+        """Those that this run may read, and why not the rest."""
+        started, spaces, denials = self._started, [], []
+        teams = (f"team:{team}" for team in self._config.teams)
+        scopes = ["agent", *["key"] * bool(started.key), *teams]
+        for scope in scopes if self._config.memory_mode != "off" else ():
+            if denial := self._gate(scope):
+                denials.append(denial)
+            else:
+                spaces.append(space_of(scope, started.agent, started.key))
+        return spaces, denials
+
+    async def search(
+        self, query: Query, held: Callable[[], Awaitable[Held | None]] | None = None
+    ) -> Sequence[builtin.Memory]:
         journal, started = self._journal, self._started
         if self._config.memory_mode == "off":
             query = replace(query, most=0)
 
         async def read(call: str) -> builtin.KnowledgeRecalled:
-            teams = (f"team:{team}" for team in self._config.teams)
-            scopes, spaces = ["agent", *["key"] * bool(started.key), *teams], []
-            for scope in scopes if query.most else ():
-                if denial := self._gate(scope):
-                    journal.writer.append(denial, call)
-                else:
-                    spaces.append(space_of(scope, started.agent, started.key))
-            caller = Caller(self._config.name, started.run, journal.recording.askers)
-            recalled, denied = await self._services.memory.search(query, spaces, caller)
+            spaces, denials = self.spaces() if query.most else ([], [])
+            for denial in denials:
+                journal.writer.append(denial, call)
+            asked = replace(query, held=await held()) if held and spaces else query
+            recalled, denied = await self._services.memory.search(asked, spaces, self._caller)
             if denied:
                 journal.writer.append(denied.denial, call)
             if started.key is None and self._config.memory_mode is None:
@@ -67,6 +73,14 @@ class RunMemory:
 
         _, recalled = await journal.read(builtin.KnowledgeRecalled, read)
         return recalled.memories
+
+    async def cosines(self, query: str, texts: Sequence[str]) -> Sequence[float] | None:
+        """It is not journalled, and so is only for a tool's own code."""
+        return await self._services.memory.passages.cosines(query, texts, self._caller)
+
+    @property
+    def _caller(self) -> Caller:
+        return Caller(self._config.name, self._started.run, self._journal.recording.askers)
 
     def _warn_of_sharing(self, memories: Sequence[builtin.Memory]) -> None:
         if not any(memory.scope == "agent" and memory.run for memory in memories):
@@ -83,29 +97,6 @@ class RunMemory:
                 'learn from one another, set memory_mode = "shared".',
                 name,
             )
-
-    async def history(self, most: int) -> Sequence[Message]:
-        agent, key = self._started.agent or "", self._started.key
-        if key is None and not (
-            self._config.supersedes and self._journal.patched("ampere.superseded")
-        ):
-            return ()
-
-        async def read(_: str) -> builtin.HistoryRecalled:
-            log = self._journal.writer.bus.log
-            found = await self._services.projector.read(
-                lambda db: (
-                    read_superseded(db, log, self._started, most)
-                    if key is None
-                    else read_history(db, log, agent, key, most)
-                ),
-                History,
-            )
-            return builtin.HistoryRecalled(messages=tuple(found))
-
-        call, recalled = await self._journal.read(builtin.HistoryRecalled, read)
-        self._prompts.recorded_at(call, recalled.messages)
-        return recalled.messages
 
     def learn(self, lesson: Lesson, task: str) -> None:
         """A lesson that the gate refuses is left unlearned, which does not fail the run."""

@@ -1,27 +1,34 @@
 """Journalled model calls: serve the recorded reply, or else build a request for the relay."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from ampere.bus.events import builtin
-from ampere.bus.events.messages import Message, ToolSchema
+from ampere.bus.events.messages import Message, ToolSchema, with_text_files
 from ampere.errors import LimitError, ModelError
-from ampere.journal.call_ids import phase_of
+from ampere.journal.call_ids import SUMMARY, phase_of
 from ampere.journal.compare import diff
 from ampere.journal.journal import Journal
+from ampere.memory.rereading import REREAD
 from ampere.propel.loop.call_log import RunCallLog
+from ampere.propel.loop.compaction import Compactor
 from ampere.propel.loop.config import LoopConfig
+from ampere.propel.loop.fitting import CompactingFitter
 from ampere.propel.loop.toolset import Toolset
+from ampere.propel.loop.turns import Exchange
 from ampere.propel.services import RunServices
 from ampere.propel.sparks.spark import prompt_of
 from ampere.relay.catalogue import Needs
-from ampere.relay.model import Caller, ModelRequest
-from ampere.relay.output_schema import OutputSchema
-from ampere.relay.prompts import Prompt, Prompts, as_data
+from ampere.relay.model import REPLY_LIMITS, Caller, ModelRequest, checked_chain
+from ampere.relay.output_schema import OutputSchema, output_schema_of
+from ampere.relay.prompts import Prompt, Prompts, as_data, scope_of
 from ampere.relay.router import Chain, RouteQuery, portable
+from ampere.relay.trimming import Fitter
+
+_OF_THE_ANSWER = (*REPLY_LIMITS, "response_format", "stop", "tool_choice", "tools")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,13 +43,16 @@ class ModelCallOptions:
     needs: Needs | None
     model: Chain = ()
     enforce_output: bool = False
+    private: bool = False
 
 
 class ModelCaller:
     def __init__(
         self, config: LoopConfig, journal: Journal, services: RunServices, toolset: Toolset
     ) -> None:
-        self.prompts = Prompts()
+        self.prompts = Prompts(journal.recording.trigger)
+        self.compactor = Compactor(journal, config.compaction, self._summarise)
+        self.exchange: Exchange | None = None
         self._config = config
         self._journal = journal
         self._services = services
@@ -50,6 +60,7 @@ class ModelCaller:
         self._max_steps = config.max_steps or services.limits.steps
         self._recorded: dict[str, builtin.Setup] = {}
         self._last_setup: tuple[object, builtin.Setup] | None = None
+        self._with_rereader: tuple[builtin.Setup, builtin.Setup] | None = None
 
     @property
     def step_limit_reached(self) -> str | None:
@@ -75,11 +86,38 @@ class ModelCaller:
         if isinstance(entry.end.event, builtin.ModelFailed):
             raise ModelError(entry.end.event.error, code=entry.end.event.code or "model")
         called = entry.start.expect(builtin.ModelCalled)
+        trim = None
         if called.digest == prompt.digest:  # they differ if edited code has reworded the prompt
+            if called.trim and called.trim.opening is not None:
+                self.compactor.note(prompt, trim := called.trim)
             prompt.setup_digest = called.setup_digest
             self.prompts.build_on(prompt)
         self.prompts.recorded_at(call, said := entry.messages)
+        if options.tools:
+            self.compactor.prompts[scope_of(call)] = prompt.messages
+            if journal.scope_id in ("plan", "execute"):
+                self.exchange = Exchange(prompt.messages, said[0], trim, options.output)
         return said[0]
+
+    async def _summarise(self, instructions: str, text: str) -> str:
+        async def given() -> str:
+            return instructions
+
+        config = self._config
+        model = checked_chain(config.compaction.model) if config.compaction else ()
+        # What is meant for the answer, such as its length or its tools, is not for a summary.
+        settings = {k: v for k, v in config.settings.items() if k not in _OF_THE_ANSWER}
+        options = ModelCallOptions(
+            given,
+            False,
+            output_schema_of(str),
+            {} if model else settings,
+            [*config.tags, "summary"],
+            None if model else config.needs,
+            model,
+            private=True,
+        )
+        return (await self.call([Message("user", text)], options)).text
 
     async def _setup(
         self,
@@ -91,7 +129,8 @@ class ModelCaller:
     ) -> builtin.Setup:
         with self._journal.inside(f"{call}.instructions"):
             instructions = await options.instructions()
-        if (sparks := self._toolset.sparks) or from_servers:
+        sparks = () if SUMMARY in call else self._toolset.sparks
+        if sparks or from_servers:
             parts = [instructions, *prompt_of(sparks, phase_of(call)), from_servers]
             instructions = "\n\n".join(filter(None, parts))
         made_of = options, instructions, tools, withheld, sparks
@@ -130,7 +169,7 @@ class ModelCaller:
         setup = await self._setup(call, options, tools, withheld, self._toolset.instructions(tools))
         request = ModelRequest(
             setup.instructions,
-            prompt.messages,
+            [with_text_files(m) if m.attachments else m for m in prompt.messages],
             setup.tools,
             options.output,
             options.settings,
@@ -138,23 +177,48 @@ class ModelCaller:
             self._config.name,
             self._step_for(call),
             options.enforce_output,
+            bool(tools) or (options.tools and self.compactor.has_whole_conversation),
         )
-        base, setup_digest = self.prompts.base_of(call), self.prompts.digest_setup(setup)
-        unchanged = base is not None and base.setup_digest == setup_digest
-        start = {
-            "step": request.step,
-            "base": prompt.base,
-            "kept": prompt.kept,
-            "added": self.prompts.added(prompt),
-            "setup": None if unchanged else setup,
-            "digest": prompt.digest,
-            "setup_digest": setup_digest,
-        }
+        fitter = self._fitter(request, prompt, setup, options)
+        base = self.prompts.base_of(call)
+
+        def start() -> dict[str, Any]:
+            sent = getattr(fitter, "setup", None) or setup
+            digest = self.prompts.digest_setup(sent)
+            return {
+                "step": request.step,
+                "base": prompt.base,
+                "kept": prompt.kept,
+                "added": self.prompts.added(prompt),
+                "setup": None if base and base.setup_digest == digest else sent,
+                "digest": prompt.digest,
+                "setup_digest": digest,
+            }
+
         caller = Caller(request.agent, request.run, writer.recording.askers, self._config.priority)
         log = RunCallLog(
-            writer, call, start, () if unchanged else denials, self._config.outage_seconds
+            writer, call, start, denials, self._config.outage_seconds, private=options.private
         )
-        await self._services.relay.complete(request, self._route_query(call, options), caller, log)
+        await self._services.relay.complete(fitter, self._route_query(call, options), caller, log)
+
+    def _fitter(
+        self, request: ModelRequest, prompt: Prompt, setup: builtin.Setup, options: ModelCallOptions
+    ) -> Fitter:
+        def with_rereader() -> builtin.Setup:
+            if self._with_rereader is None or self._with_rereader[0] is not setup:
+                self._with_rereader = setup, replace(setup, tools=(*setup.tools, REREAD))
+            return self._with_rereader[1]
+
+        if not self._journal.patched("ampere.context"):
+            return Fitter(request)
+        may_offer = options.tools and REREAD.name not in self._config.tools
+        return CompactingFitter(
+            request,
+            prompt,
+            self.compactor,
+            with_rereader if may_offer else None,
+            is_summary=SUMMARY in prompt.call,
+        )
 
     def _route_query(self, call: str, options: ModelCallOptions) -> RouteQuery:
         sparks, fork = self._toolset.sparks, self._services.fork_model
@@ -176,6 +240,8 @@ class ModelCaller:
             if entry.end is None:
                 self._journal.writer.append(called.abandoned("the process stopped"), call)
             return called.step
+        if SUMMARY in call:  # it is part of a step
+            return max(1, recording.steps)
         if reason := self.step_limit_reached:
             raise LimitError(reason)
         return recording.reserve_step(call)

@@ -1,16 +1,17 @@
 """Which tools one run can reach, and what the gate says of each."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ampere.bus.events.builtin import PermissionDenied, Setup
 from ampere.bus.events.messages import ToolSchema
 from ampere.errors import ToolError
 from ampere.journal.journal import Journal
+from ampere.memory.rereading import REREAD
 from ampere.plugins.mcp.plugin import Mcp
 from ampere.plugins.permissions.gate import Denied, gate, narrowed
 from ampere.plugins.permissions.kinds import Derived, Permission
-from ampere.plugins.tools.tool import Step, Tool
+from ampere.plugins.tools.tool import Policy, SchemaTool, Step, Tool
 from ampere.propel.editions import schema_in
 from ampere.propel.loop.config import LoopConfig
 from ampere.propel.services import RunServices
@@ -25,6 +26,7 @@ class Toolset:
         self._journal = journal
         self._services = services
         self.own = config.tools
+        self.reread: Callable[..., Any] | None = None  # set by whoever can reread the conversation
 
     @property
     def sparks(self) -> Sequence[Spark]:
@@ -54,7 +56,7 @@ class Toolset:
             for schema in (*own, *filter(self._is_remote, recorded.tools))
             if schema.name not in recorded.withheld
             and all(spark.bounds.allow_tool(schema.name) for spark in self.sparks)
-        )
+        ) + tuple(schema for schema in recorded.tools if self._is_rereader(schema.name))
 
     def instructions(self, offered: Sequence[ToolSchema]) -> str:
         """What MCP servers say of their tools, for those that have any on offer."""
@@ -71,12 +73,15 @@ class Toolset:
 
     def may_have(self, name: str) -> bool:
         """Without asking any server."""
-        return name in self._config.tools or any(s.owns(name) for s in self._config.servers)
+        is_own = name in self._config.tools or self._is_rereader(name)
+        return is_own or any(server.owns(name) for server in self._config.servers)
 
     async def find(self, name: str) -> Tool | None:
         """Raises `Denied` if the tool's server is not allowed, or cannot be reached."""
         if tool := self._config.tools.get(name):
             return tool
+        if self.reread and self._is_rereader(name):
+            return SchemaTool(self.reread, REREAD, Policy(read_only=True))
         for server in self._config.servers:
             if server.owns(name) and (tool := (await self._tools_of(server)).get(name)):
                 return tool
@@ -84,7 +89,8 @@ class Toolset:
 
     def check(self, tool: Tool, arguments: dict[str, Any] | None = None) -> PermissionDenied | None:
         """Without arguments, whether any call of the tool could be allowed."""
-        for spark in () if isinstance(tool, Step) else self.sparks:
+        # The rereader shows a model only what it has been sent before.
+        for spark in () if isinstance(tool, Step) or tool.schema is REREAD else self.sparks:
             if not spark.bounds.allow_tool(tool.name):
                 return narrowed(tool.name, spark.bounds)
         required = tool.policy.requires if arguments is None else tool.required(arguments)
@@ -107,7 +113,11 @@ class Toolset:
         except ToolError as error:
             raise Denied(PermissionDenied(target=name, reason="error", detail=str(error))) from None
 
+    def _is_rereader(self, name: str) -> bool:
+        is_free = name == REREAD.name and name not in self._config.tools
+        return is_free and self._journal.patched("ampere.context")
+
     def _is_remote(self, schema: ToolSchema) -> bool:
-        if schema.name in self._config.tools:
+        if schema.name in self._config.tools or self._is_rereader(schema.name):
             return False
         return any(server.owns(schema.name) for server in self._config.servers)

@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from ampere.bus.events import builtin
-from ampere.bus.events.messages import Trim, Usage
+from ampere.bus.events.messages import Usage
+from ampere.bus.events.trims import Trim
 from ampere.errors import AmpereError, LimitError, ModelError, UsageError
 from ampere.limits import Limits
 from ampere.plugins.permissions.gate import Denied
@@ -15,7 +16,7 @@ from ampere.relay import trimming
 from ampere.relay.calls.admission import Admission
 from ampere.relay.calls.attempt import Attempt
 from ampere.relay.calls.call_log import CallLog
-from ampere.relay.model import Caller, ModelReply, ModelRequest
+from ampere.relay.model import Caller, ModelReply
 from ampere.relay.providers.registry import Providers
 from ampere.relay.router import Choice
 
@@ -30,26 +31,27 @@ class Dispatch:
         providers: Providers,
         admission: Admission,
         limits: Limits,
-        request: ModelRequest,
+        fitter: trimming.Fitter,
         log: CallLog,
     ) -> None:
         self._providers = providers
         self._admission = admission
         self._limits = limits
-        self._request = request
+        self._fitter = fitter
         self._log = log
         self._started: Attempt | None = None  # it stays open until the next one is admitted
         self._failures: dict[str, AmpereError] = {}
 
     async def run(self, choices: Sequence[Choice], caller: Caller) -> ModelReply:
         queue = deque((choice, choice.info.context_tokens, 0) for choice in choices)
+        too_long: set[tuple[str, Trim | None]] = set()
         while queue:
             choice, room, again = queue.popleft()
-            trim = trimming.plan(self._request, room) if room else None
-            request = self._request
-            if trim or choice.settings is not request.settings:
-                messages = trim.apply(request.messages) if trim else request.messages
-                request = replace(request, messages=messages, settings=choice.settings)
+            request, trim = await self._fitter.fit(room)
+            if (choice.name, trim) in too_long:
+                continue
+            if choice.settings is not request.settings:
+                request = replace(request, settings=choice.settings)
             attempt = Attempt(
                 self._providers, self._admission, self._limits, self._log, choice, request, caller
             )
@@ -61,9 +63,10 @@ class Dispatch:
             except (ModelError, LimitError, UsageError) as error:
                 self._failures[choice.name] = error
                 if error.code == "too_long" and again < _MOST_HALVINGS:
-                    room = trimming.estimate(request) // 2
-                    if trimming.plan(self._request, room) != trim:
-                        queue.appendleft((choice, room, again + 1))
+                    too_long.add((choice.name, trim))
+                    queue.appendleft((choice, trimming.estimate(request) // 2, again + 1))
+                elif error.code == "rejected" and self._fitter.simplify():
+                    queue.appendleft((choice, room, again))
                 elif attempt.needs_another_reservation and again < self._limits.model_retries:
                     queue.appendleft((choice, room, again + 1))
         failure = _overall(list(self._failures.values()))

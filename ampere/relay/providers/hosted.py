@@ -17,7 +17,7 @@ from ampere.relay.model import (
     OnText,
     reply_limit,
 )
-from ampere.relay.providers import claude
+from ampere.relay.providers import caching, claude
 from ampere.relay.providers.clients import direct
 from ampere.relay.providers.clients.direct import DirectClient, Endpoint
 from ampere.relay.providers.failures import check_for_error
@@ -191,6 +191,7 @@ class HostedModel:
         prefix: str | None,
     ) -> ModelReply:
         body = self._body(wire, form, streamed=on_text is not None)
+        caching.mark(body, request, self._target)
         if endpoint:
             events = self._direct.post(endpoint, form.PATH, body)
         else:

@@ -44,6 +44,9 @@ class _Line(BaseModel, defer_build=True):
 def export_run(log: Log, run_id: str) -> str:
     recording = Recording.load(log, run_id)
     records = [recording.trigger, *(r for run in recording.team(log.stream) for r in run.records)]
+    turns = {r.id: r for run in recording.team(log.stream) for r in run.earlier_turns()}
+    known = {record.id for record in records}
+    records += [turn for turn in turns.values() if turn.id not in known]
     hashes = dict.fromkeys(digest for record in records for digest in record.attachments)
     records += [record for digest in hashes for record in log.stream(ATTACHMENT + digest)]
     header = _Header(ampere="run", format=FORMAT, run=run_id, events=len(records))
@@ -70,6 +73,7 @@ def read_export(path: str | PathLike[str], codec: Codec) -> Recording:
         records.append(Record(stream, seq, payload=payload, _codec=codec, **envelope))
         streams[stream].append(records[-1])
     codec.read_stream = streams.__getitem__
+    codec.read_record = {record.id: record for record in records}.get
     own = streams[RUN + header.run]
     if not own:
         raise UsageError(f"{path} holds no event of run {header.run}")

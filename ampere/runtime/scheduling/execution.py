@@ -12,8 +12,9 @@ from ampere.journal.journal import Journal
 from ampere.journal.recording import Recording
 from ampere.journal.writer import RunWriter
 from ampere.propel import superseded
+from ampere.propel.citations import SEARCH, citations_of
 from ampere.propel.cycle import Cycle, as_event
-from ampere.propel.phases import Outcome
+from ampere.propel.phases import Outcome, as_text
 from ampere.propel.services import RunServices
 from ampere.propel.spec import AgentSpec
 from ampere.runtime.scheduling.crashes import failure_if_parked
@@ -49,7 +50,7 @@ class Execution:
                 self._task = asyncio.create_task(self._run_phases(spec, self._journal, services))
                 self._task.add_done_callback(lambda _: self._over.set())
                 await self._over.wait()
-                await self._append_outcome(writer, self._task)
+                await self._append_outcome(writer, spec, self._task)
         if self._cancel_reason and not recording.ended:
             if self._cancel_reason.startswith(SUPERSEDED):
                 await self._append_turn(writer, spec, services, self._cancel_reason)
@@ -80,7 +81,9 @@ class Execution:
         writer.abandon(reason)
         superseded.append_turn(writer, perception, spec.agent.max_history)
 
-    async def _append_outcome(self, writer: RunWriter, cycle: asyncio.Task[Outcome[Any]]) -> None:
+    async def _append_outcome(
+        self, writer: RunWriter, spec: AgentSpec, cycle: asyncio.Task[Outcome[Any]]
+    ) -> None:
         match Stopped() if cycle.cancelled() or not cycle.done() else cycle.exception():
             case None if (error := cycle.result().error) is not None:
                 writer.end(builtin.RunFailed(reason=error, code=cycle.result().code or "error"))
@@ -88,7 +91,12 @@ class Execution:
                 event = as_event(cycle.result().output)
                 output = writer.append(event, OUTPUT).id if event else None
                 incomplete = writer.recording.is_incomplete or None
-                writer.end(builtin.RunCompleted(output=output, incomplete=incomplete))
+                cited = None
+                if event and SEARCH in spec.tools:
+                    cited = citations_of(as_text(cycle.result().output), writer.recording) or None
+                writer.end(
+                    builtin.RunCompleted(output=output, incomplete=incomplete, citations=cited)
+                )
             case Suspended() as suspended:
                 _append_waiting(writer, suspended.waits_for, str(suspended))
             case Diverged(error=error):

@@ -12,7 +12,7 @@ from ampere.projections.spend import SUMS, Spending, run_spend
 from ampere.runtime.history.retry import failed_runs, start_retry
 from ampere.ui.api.site import Count, Position, Site, Words
 
-_INTERNAL = ("output", "controls", "queued", "queues", "slots", "wait", "due")
+_INTERNAL = ("citations", "output", "controls", "queued", "queues", "slots", "wait", "due")
 _LISTED = sa.select(
     *(column for column in runs.c if column.name not in _INTERNAL),
     *summaries.c["given", "result", "ended"],

@@ -99,7 +99,7 @@ const WORDS = {
   OutcomeRecorded: (d) => ["outcome", d.succeeded ? "success" : "failure", "memory"],
   HistoryRecalled: (d) => [
     "recalls",
-    `${count(d.messages.length, "message")} of history`,
+    `${count(d.size ?? d.messages.length, "message")} of history`,
     "memory",
   ],
   HistoryExtended: (d) => ["keeps", `${count(d.messages.length, "message")} of history`, "memory"],

@@ -73,9 +73,46 @@ class KnowledgeContradicted(Builtin):
     present: Any = None
 
 
+@dataclass(frozen=True, slots=True)
+class Compaction:
+    """A conversation's `Trim`, with messages counted back from its end. No `task` is no gap."""
+
+    task: int | None = None
+    resume: int = 0
+    stubbed: int | None = None
+    results: int | None = None
+    clip: int | None = None
+    summary: str | None = None
+
+
 class HistoryExtended(Builtin):
+    """`messages` are what was said. If a model had them otherwise, `sent` is how, by index.
+
+    `recalled` are the memories that were added to the request, and `after` is what the run had as
+    `HistoryRecalled.turns`. `compaction` is how the conversation up to here is sent from now on.
+    """
+
     messages: tuple[Message, ...]
+    sent: tuple[int | Message, ...] | None = None
+    recalled: tuple[str, ...] | None = None
+    after: tuple[str, ...] | None = None
+    compaction: Compaction | None = None
+    abridged: bool | None = None  # it was too large, and its run's record has the rest
+    is_outcome: bool | None = None  # the run's `OutcomeRecorded` leaves its texts to this
 
 
 class HistoryRecalled(Builtin):
-    messages: tuple[Message, ...]
+    """`size` messages, from the last `count` turns and the `opening` one.
+
+    Those are `turns`, by their ids, and what the first of them came after.
+    A run before edition 3, or with no key, has a copy of its `messages` instead.
+    """
+
+    messages: tuple[Message, ...] = ()
+    size: int | None = None
+    turns: tuple[str, ...] | None = None
+    count: int | None = None
+    opening: str | None = None
+    limit: int | None = None
+    plain: tuple[str, ...] | None = None  # turns whose recalled memories no longer hold
+    compaction: Compaction | None = None

@@ -8,7 +8,8 @@ from pydantic import BeforeValidator
 from ampere.bus.events.base import Builtin
 from ampere.bus.events.builtin.budgets import Amount
 from ampere.bus.events.builtin.calls import CallEnded, CallNote, CallStarted
-from ampere.bus.events.messages import Citation, Message, ToolSchema, Trim, Usage
+from ampere.bus.events.messages import Citation, Message, ToolSchema, Usage
+from ampere.bus.events.trims import Trim
 
 SUPPLIED = "supplied"  # stands for the model where a fork was given the reply
 
@@ -28,6 +29,14 @@ class Setup:
     settings: dict[str, Any]
     output: dict[str, Any] | None = None
     sparks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Quote:
+    """A user's message that ends with a field of the run's trigger."""
+
+    before: str
+    field: str
 
 
 class TextEmbedded(Builtin):
@@ -67,7 +76,7 @@ class ModelFailed(CallEnded):
 class ModelCalled(CallStarted):
     """The prompt is the first `kept` messages of the call `base`, then `added`.
 
-    An added message that the run has already recorded is given as (call, index).
+    Messages that the run has already recorded are given as (call, index) or (call, start, stop).
     `setup` is absent when it equals that of `base`. `trim` is how it was cut down to be sent.
     """
 
@@ -76,13 +85,14 @@ class ModelCalled(CallStarted):
     step: int
     base: str | None = None
     kept: int
-    added: list[Message | tuple[str, int]]
+    added: list[Message | tuple[str, int] | tuple[str, int, int] | Quote]
     setup: Setup | None = None
     digest: str
     setup_digest: str
     trim: Trim | None = None
     reserved: Amount | None = None
     queued: float | None = None  # seconds, for the provider's limits
+    private: bool | None = None  # its reply is not streamed
 
     def abandoned(self, reason: str) -> CallEnded:
         return ModelFailed(error=reason, model=self.model, usage=Usage(cost=None), interrupted=True)

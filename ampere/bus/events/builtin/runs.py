@@ -61,9 +61,28 @@ class RunEnded(Builtin):
     pass
 
 
+@dataclass(frozen=True, slots=True)
+class Passage:
+    """A piece of a document, under a `heading` or on a `page`.
+
+    As a citation, it was found by `call` in `run`. One that is `inferred` shares the answer's
+    words, but the answer does not name it.
+    """
+
+    id: str
+    file: str
+    text: str
+    heading: str | None = None
+    page: int | None = None
+    run: str | None = None
+    call: str | None = None
+    inferred: bool | None = None
+
+
 class RunCompleted(RunEnded):
     output: str | None = None  # the id of the output event
     incomplete: bool | None = None
+    citations: tuple[Passage, ...] | None = None
 
 
 class RunFailed(RunEnded):

@@ -158,6 +158,10 @@ class Recorder(PostgresApplicationRecorder):
         where = "originator_id = %s AND originator_version BETWEEN %s AND %s"
         return self._select(f"{where} ORDER BY originator_version", _named(stream), first, last)
 
+    def select_at(self, positions: Sequence[int]) -> Sequence[Notification]:
+        where = "notification_id = ANY(%s::bigint[]) ORDER BY notification_id"
+        return self._select(where, list(positions))
+
     def select_last(self, stream: str) -> Sequence[Notification]:
         where = "originator_id = %s ORDER BY originator_version DESC LIMIT 1"
         return self._select(where, _named(stream))

@@ -24,6 +24,10 @@ export function cost(sum) {
 
 export const tokens = (usage) => `${number(usage.input_tokens)} → ${number(usage.output_tokens)}`;
 
+// The share of the input that came from the provider's cache.
+export const cached = ({ cached_tokens = 0, input_tokens }) =>
+  `${Math.round((100 * cached_tokens) / (input_tokens || 1))}%`;
+
 const CLOCK = new Intl.DateTimeFormat([], { timeStyle: "medium", hourCycle: "h23" });
 const DATE = new Intl.DateTimeFormat([], {
   dateStyle: "medium",

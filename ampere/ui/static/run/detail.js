@@ -5,6 +5,7 @@ import { button } from "../kit/forms.js";
 import { attachmentsIn, badge, block, facts, runLink, section } from "../kit/widgets.js";
 import { changeGrant } from "../views/grants.js";
 import { builtin, denial, inWords } from "../wording.js";
+import { isSearch, passage } from "./passages.js";
 import { promptOf } from "./prompt.js";
 import { lengthOf } from "./timeline.js";
 
@@ -54,7 +55,9 @@ function model(view, { start, end, notes, call }, { timeline, texts }) {
       "Why this model": route,
       Step: step,
       Tokens: usage && format.tokens(usage),
-      Cached: usage?.cached_tokens ? format.count(usage.cached_tokens, "token") : null,
+      Cached: usage?.cached_tokens
+        ? `${format.count(usage.cached_tokens, "token")}, ${format.cached(usage)} of the input`
+        : null,
       Reasoning: usage?.reasoning_tokens ? format.count(usage.reasoning_tokens, "token") : null,
       Cost: usage && format.dollars(usage.cost),
       Finish: finish,
@@ -63,6 +66,7 @@ function model(view, { start, end, notes, call }, { timeline, texts }) {
         reserved &&
         `${format.count(reserved.tokens, "token")}, ${format.dollars(reserved.dollars)}`,
       Trimmed: trim && "to fit the model's context",
+      Purpose: start.data.private && "a summary of earlier messages",
       Retried: notes.map((note) => note.data?.error).join("; "),
     }),
     thinking && section("Thinking", block(thinking)),
@@ -81,10 +85,16 @@ function model(view, { start, end, notes, call }, { timeline, texts }) {
 
 function tool(_, { start, end }) {
   const { status, result, supplied, attachments } = end?.data ?? {};
+  const shown = isSearch(start.data.name, result)
+    ? [
+        result.passages.length ? result.passages.map(passage) : h("p.muted", "Nothing matches."),
+        result.skipped?.map((why) => h("p.toned.warn", `Skipped ${why}`)),
+      ]
+    : status && block(result);
   return [
     section("Arguments", block(start.data.arguments)),
     status
-      ? section(status === "ok" ? "Result" : status, block(result), attachmentsIn(attachments))
+      ? section(status === "ok" ? "Result" : status, shown, attachmentsIn(attachments))
       : h("p.muted", "It has not finished."),
     supplied &&
       h("p.muted", "A person or a fork supplied this result, in place of the tool's own."),
@@ -126,7 +136,7 @@ function other(view, { start, end }) {
       ? `words, and ${embeddings}`
       : "words";
   return [
-    facts({ "Looked for": format.brief(query, 400), By: how }),
+    facts({ "Looked for": query && format.brief(query, 400), By: how }),
     section("Found", memories.length ? memories.map(recalled) : h("p.muted", "Nothing.")),
   ];
 }

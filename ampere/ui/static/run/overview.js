@@ -4,6 +4,7 @@ import { brief } from "../kit/format.js";
 import { badge, runLink, section } from "../kit/widgets.js";
 import { builtin } from "../wording.js";
 import { payload, recalled, stored, withheld } from "./detail.js";
+import { passage } from "./passages.js";
 
 const MOST_LISTED = 10;
 
@@ -28,6 +29,7 @@ export function overview(view, { timeline, trigger, texts, relatives, stepped })
     timeline.status !== "running" &&
     timeline.events.findLast((event) => builtin(event)?.startsWith("Run")).data?.reason;
   const compareWith = (a, b) => h("a", { href: `#/compare/${a}/${b}` }, "compare");
+  const cited = all("RunCompleted").at(-1)?.data.citations;
   const ticket = all("TasksPlanned")[0]?.data.item;
   const origin = first.data?.origin;
   const relative = (run) =>
@@ -80,6 +82,7 @@ export function overview(view, { timeline, trigger, texts, relatives, stepped })
         thinking.map(({ call }) => h("p.prose.typing", { "data-typed": call }, texts.get(call))),
       ),
     timeline.output && section("Output", payload(timeline.output), cut(timeline.output)),
+    cited && section("Cited", h(".stack", cited.map(passage))),
     reason &&
       section(
         timeline.status,

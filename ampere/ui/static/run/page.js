@@ -268,6 +268,7 @@ class RunPage {
       "Model calls": own("model"),
       "Tool calls": own("tool"),
       Tokens: erased ? "erased" : format.tokens(usage),
+      "Input from the cache": usage.cached_tokens > 0 && format.cached(usage),
       [own("agent") === "0" ? "Cost" : "Cost, without its team"]: erased
         ? "erased"
         : format.cost(usage),

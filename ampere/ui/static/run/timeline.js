@@ -38,7 +38,7 @@ export class Timeline {
   events = [];
   touched = []; // the row of each event
   status = "running";
-  usage = { calls: 0, input_tokens: 0, output_tokens: 0, dollars: 0, unpriced: 0 };
+  usage = { calls: 0, input_tokens: 0, cached_tokens: 0, output_tokens: 0, dollars: 0, unpriced: 0 };
   output = null;
   erased = false;
   // Working time, without waits for a person or a process, beside which all else is a sliver.
@@ -144,10 +144,11 @@ export class Timeline {
     this.#open.delete(row.call);
   }
 
-  #count({ input_tokens, output_tokens, cost }) {
+  #count({ input_tokens, cached_tokens = 0, output_tokens, cost }) {
     const used = {
       calls: 1,
       input_tokens,
+      cached_tokens,
       output_tokens,
       dollars: cost ?? 0,
       unpriced: Number(cost === undefined),

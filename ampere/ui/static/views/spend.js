@@ -24,7 +24,7 @@ const GROUPS = { agent: { title: "By agent" }, model: { title: "By model" } };
 const MOST_SERIES = 6;
 
 function total(rows) {
-  const names = ["calls", "input_tokens", "output_tokens", "dollars", "unpriced"];
+  const names = ["calls", "input_tokens", "cached_tokens", "output_tokens", "dollars", "unpriced"];
   return Object.fromEntries(
     names.map((name) => [name, rows.reduce((sum, row) => sum + row[name], 0)]),
   );
@@ -113,7 +113,9 @@ export default function (view) {
       const own = total(group);
       return [
         name,
-        ...[own.calls, own.input_tokens, own.output_tokens].map(format.number),
+        ...[own.calls, own.input_tokens].map(format.number),
+        format.cached(own),
+        format.number(own.output_tokens),
         format.cost(own),
       ];
     };
@@ -124,6 +126,7 @@ export default function (view) {
           Cost: format.cost(sum),
           "Answered calls": format.number(sum.calls),
           Tokens: format.tokens(sum),
+          "Input from the cache": sum.cached_tokens > 0 && format.cached(sum),
           "Calls with no known price": sum.unpriced > 0 && format.number(sum.unpriced),
         }),
       ),
@@ -133,6 +136,7 @@ export default function (view) {
           by === "agent" ? "Agent" : "Model",
           "Answered calls|number",
           "Tokens in|number",
+          "Cached|number",
           "Tokens out|number",
           "Cost|number",
         ],

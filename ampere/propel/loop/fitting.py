@@ -1,0 +1,64 @@
+"""One model call's request, as it is cut for each model that the relay tries."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from ampere.bus.events.builtin import Setup
+from ampere.bus.events.trims import Trim
+from ampere.propel.loop.compaction import Compactor
+from ampere.relay import trimming
+from ampere.relay.model import ModelRequest
+from ampere.relay.prompts import Prompt
+from ampere.relay.trimming import Fitter
+
+
+class CompactingFitter(Fitter):
+    """`with_rereader` is the setup to use once something is left out, if a tool may be offered."""
+
+    def __init__(
+        self,
+        request: ModelRequest,
+        prompt: Prompt,
+        compactor: Compactor,
+        with_rereader: Callable[[], Setup] | None,
+        *,
+        is_summary: bool,
+    ) -> None:
+        super().__init__(request)
+        self.setup: Setup | None = None  # if it is not the call's own
+        self._prompt = prompt
+        self._compactor = compactor
+        self._with_rereader = with_rereader
+        self._is_summary = is_summary
+        self._trim = compactor.earlier_trim(prompt)
+
+    async def fit(self, room: int | None) -> tuple[ModelRequest, Trim | None]:
+        whole, trim = self.request, self._trim
+        request = self._cut(
+            trim, trim or self._compactor.continues_compacted(self._prompt.messages)
+        )
+        if room and trimming.estimate(request) > room:
+            left = room - trimming.estimate(replace(self._cut(None, True), messages=()))
+            trim = await self._compactor.compact(
+                self._prompt.call, whole.messages, left, trim, may_summarize=not self._is_summary
+            )
+            if trim.apply(whole.messages) != list(request.messages):
+                self._trim = trim
+            trim = self._trim
+            request = self._cut(trim, trim or request.tools is not whole.tools)
+        return request, trim
+
+    def simplify(self) -> bool:
+        """The agent may have no tools because its model takes none."""
+        if self.setup is None or self.request.tools:
+            return False
+        self._with_rereader = None
+        return True
+
+    def _cut(self, trim: Trim | None, is_incomplete: Any) -> ModelRequest:
+        request = self.request
+        self.setup = self._with_rereader() if is_incomplete and self._with_rereader else None
+        if self.setup:
+            request = replace(request, tools=self.setup.tools)
+        return replace(request, messages=trim.apply(request.messages)) if trim else request
