@@ -10,15 +10,20 @@ import random
 import statistics
 import tempfile
 from pathlib import Path
+from unittest import mock
+
+import numpy
 
 from ampere import Agent, Context, Event, Lesson, Plan, Runtime
 from ampere.config import Config
+from ampere.relay.model import Embedded
+from ampere.relay.providers.embedded.encoder import Encoder
+from ampere.relay.providers.embedded.hub import fetch
 from tests.support.postgres import Cluster
 
 ENTRIES = 100_000
 A_RUN = 1000
 QUERIES = 500
-VOCABULARY = 30_000
 MINILM = "local/Xenova/all-MiniLM-L6-v2"
 
 
@@ -46,11 +51,26 @@ async def recall(runtime: Runtime, text: str) -> tuple[float, list[str]]:
     return phase.seconds, [memory["lesson"] for memory in phase.calls[0].data["memories"]]
 
 
+def english_words() -> list[str]:
+    """Those of the embedding model, which is slower on made-up words."""
+    file = fetch(MINILM.removeprefix("local/"), ["tokenizer.json"]) / "tokenizer.json"
+    known = json.loads(file.read_bytes())["model"]["vocab"]
+    return [word for word in known if word.isascii() and word.isalpha() and len(word) > 3]
+
+
+def embed_a_sample(encoder: Encoder, texts: list[str], embed=Encoder._embed) -> Embedded:  # noqa: SLF001
+    """Embedding all would take an hour. The time to search does not depend on what they mean."""
+    (real,) = embed(encoder, texts[:1]).vectors
+    noise = numpy.random.default_rng(0).normal(0, numpy.std(real), (len(texts), len(real)))
+    return Embedded((noise + real).tolist(), 0, 0.0)
+
+
 async def speed(db: Path | str, embeddings: str | None) -> None:
     """Words follow Zipf's law, as in real text, with no stop words left out to ease the search."""
     source = random.Random(0)
-    words = ["".join(source.choices("bcdfghklmnprtvaeiou", k=7)) for _ in range(VOCABULARY)]
-    weights = list(itertools.accumulate(1 / rank for rank in range(1, VOCABULARY + 1)))
+    words = english_words()
+    source.shuffle(words)
+    weights = list(itertools.accumulate(1 / rank for rank in range(1, len(words) + 1)))
 
     def draw(count: int) -> list[str]:
         return source.choices(words, cum_weights=weights, k=count)
@@ -59,9 +79,10 @@ async def speed(db: Path | str, embeddings: str | None) -> None:
     config = Config(embeddings=embeddings)
     unlearned, seconds, found = list(lessons), [], 0
     async with Runtime(db, agents=[Scholar()], deps=unlearned, config=config) as runtime:
-        while unlearned:
-            await runtime.run(Asked(text=""))
-        await runtime.idle()  # which embeds them
+        with mock.patch.object(Encoder, "_embed", embed_a_sample):
+            while unlearned:
+                await runtime.run(Asked(text=""))
+            await runtime.idle()
         first, _ = await recall(runtime, words[0])  # indexes the last of them, and loads vectors
         for target in source.sample(lessons, QUERIES):
             query = [*source.sample(target.situation.split(), 8), *draw(4)]
@@ -72,7 +93,8 @@ async def speed(db: Path | str, embeddings: str | None) -> None:
     print(
         f"  Among {ENTRIES:,} entries, {embeddings or 'words alone'}: the first {first:.1f} s,"
         f" median {cuts[49] * 1000:.1f} ms, p95 {cuts[94] * 1000:.1f} ms;"
-        f" {found / QUERIES:.0%} of {QUERIES} queries found their entry"
+        + f" {found / QUERIES:.0%} of {QUERIES} queries found their entry"
+        * (not embeddings)
     )
 
 

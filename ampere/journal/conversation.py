@@ -11,14 +11,14 @@ from functools import cached_property
 from ampere.bus.encoding.record import Record
 from ampere.bus.events.builtin import Compaction, HistoryExtended, HistoryRecalled
 from ampere.bus.events.messages import Message, with_text_files
-from ampere.bus.events.trims import Trim
+from ampere.bus.events.trims import GAP, Trim
 
 MOST_CHARACTERS = 200_000
 USUAL_WINDOW = 40
 
 
 class Conversation:
-    """`turns` are the latest ones, and `opening` is the first if it is not among them.
+    """`turns` are the latest ones, and `opening` the first ones, if there is a gap between.
 
     With a `limit` it is a window on the last messages. Otherwise the latest compaction holds,
     unless one is given. Turns that are `plain` lose what Recall had added to them.
@@ -27,7 +27,7 @@ class Conversation:
     def __init__(
         self,
         turns: Sequence[Record],
-        opening: Record | None = None,
+        opening: Sequence[Record] = (),
         limit: int | None = None,
         plain: Collection[str] = (),
         compaction: Compaction | None = None,
@@ -37,9 +37,11 @@ class Conversation:
         self.limit = limit
         self.plain = plain
         self._given = compaction
-        self.records = [opening, *turns] if opening else list(turns)
+        self.records = [*opening, *turns]
         self.sent = {record.id: self._as_sent(record) for record in self.records}
-        self._whole = [message for messages in self.sent.values() for message in messages]
+        parts = list(self.sent.values())
+        parts.insert(len(opening), [Message("assistant", GAP)] * bool(opening))
+        self._whole = [message for messages in parts for message in messages]
 
     @classmethod
     def recalled_by(cls, record: Record) -> "Conversation":
@@ -49,7 +51,7 @@ class Conversation:
         while ids and len(turns) < count:
             turns[:0] = map(record.linked, ids[len(turns) - count :])
             ids = turn_in(turns[0]).after
-        opening = record.linked(recalled.opening) if recalled.opening else None
+        opening = list(map(record.linked, recalled.opening or ()))
         return cls(turns, opening, recalled.limit, recalled.plain or (), recalled.compaction)
 
     def as_event(self) -> HistoryRecalled:
@@ -57,7 +59,7 @@ class Conversation:
             size=len(self.messages),
             turns=self.links,
             count=len(self.turns),
-            opening=self.opening.id if self.opening else None,
+            opening=tuple(turn.id for turn in self.opening) or None,
             limit=self.limit,
             plain=tuple(self.plain) or None,
             compaction=self._given,
@@ -90,6 +92,12 @@ class Conversation:
     @property
     def is_compacted(self) -> bool:
         return self._trim[0] is not None
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether the log has more of it than a model is sent."""
+        is_abridged = self.limit is None and any(turn_in(turn).abridged for turn in self.turns)
+        return self.is_compacted or is_abridged
 
     @property
     def summary(self) -> str | None:

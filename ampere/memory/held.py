@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 _TOOLS_USED = re.compile(r" \(used [\w, -]+\)$")  # as `Lesson.of` ends a lesson
-_LEAST_RELEVANCE = 0.25
+_LEAST_RELEVANCE = 0.35
 
 
 @dataclass(frozen=True)

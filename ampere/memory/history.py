@@ -24,6 +24,7 @@ from ampere.projections.base import Projection
 UNLIMITED = sys.maxsize  # as `max_history`
 
 _PAGE = 128
+_MOST_OPENING = 5
 
 turns = sa.Table(
     "ampere_turns",
@@ -101,11 +102,17 @@ def read_conversation(
         messages += 2 if is_windowed else len(turn.sent or turn.messages)
         characters += sum(map(characters_in, turn.messages))
     else:
-        return Conversation(found[::-1], None, limit)
+        return Conversation(found[::-1], (), limit)
     if limit is not None:
-        return Conversation(found[::-1], None, limit)
-    first = sa.select(sa.func.min(turns.c.position)).filter_by(agent=agent, key=key)
-    return Conversation(found[::-1], log.at([db.scalar(first) or 0])[0])
+        return Conversation(found[::-1], (), limit)
+    first = sa.select(turns.c.position).filter_by(agent=agent, key=key)
+    first = first.where(turns.c.position < found[-1].position).order_by(turns.c.position)
+    opening: list[Record] = []
+    for position in db.scalars(first.limit(_MOST_OPENING)).all():  # an import may have no request
+        opening += log.at([position])
+        if any(message.role == "user" for message in turn_in(opening[-1]).messages):
+            break
+    return Conversation(found[::-1], opening)
 
 
 def read_superseded(db: sa.Connection, log: Log, started: Record, most: int) -> Sequence[Message]:

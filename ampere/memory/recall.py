@@ -2,15 +2,16 @@
 
 import asyncio
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
 from ampere.bus.bus import Clock
-from ampere.bus.events.builtin import KnowledgeRecalled, Memory
+from ampere.bus.events.builtin import KnowledgeRecalled
 from ampere.errors import ModelError
 from ampere.memory.knowledge import Knowledge, entries
-from ampere.memory.search import Query, search
+from ampere.memory.search import Matches, Query, match, rank
 from ampere.memory.vectors.embedder import Embeddable, Embedder, import_matrices
 from ampere.memory.vectors.passages import PassageVectors
 from ampere.plugins.permissions.gate import Denied
@@ -18,9 +19,18 @@ from ampere.projections.projector import Projector
 from ampere.relay.model import Caller
 
 if TYPE_CHECKING:
-    from ampere.memory.vectors.matrices import Matrices
+    from ampere.memory.vectors.matrices import Cosines, Matrices, Spaces
 
 _MOST_AWAITED = 1024  # entries that a search waits to see embedded
+
+
+@dataclass
+class _Cache:
+    """What this process keeps between searches. It lasts until the projections are rebuilt."""
+
+    generation: int
+    too_common: set[str] = field(default_factory=set)
+    matrices: "dict[str, Matrices]" = field(default_factory=dict)
 
 
 class MemorySearch:
@@ -30,7 +40,7 @@ class MemorySearch:
         self._projector = projector
         self._clock = clock
         self._module: Any = None
-        self._loaded: tuple[object, Matrices] | None = None
+        self._cache = _Cache(0)
 
     async def search(
         self, query: Query, spaces: Collection[str], caller: Caller
@@ -38,55 +48,72 @@ class MemorySearch:
         """If the embedding model fails or is denied, words alone serve, and the event says so."""
         if not (query.most and spaces and (query.terms or query.subjects)):
             return KnowledgeRecalled(query="", memories=()), None
-        vector, trouble = None, None
+        now, matches, cosines, trouble = self._clock().timestamp(), None, None, None
+
+        def by_words(db: sa.Connection) -> Matches:
+            return match(db, query, spaces, self._cached().too_common)
+
         if (model := self.embedder.model) and query.terms:
             try:
-                vector = await self._embed(model, query, spaces, caller)
+                loaded, lacking = await self._load(model, spaces)
+                matches, cosines = await asyncio.gather(
+                    self._projector.read(by_words),
+                    self._compare(model, query, spaces, caller, loaded, lacking),
+                )
             except (ModelError, Denied) as error:
                 trouble = error
-        now = self._clock().timestamp()
-
-        def read(db: sa.Connection) -> tuple[Memory, ...]:
-            cosines = vector and model and self._matrices(model).compare(db, spaces, vector)
-            return search(db, query, spaces, now, cosines or None)
-
-        found = await self._projector.read(read, Knowledge)
+        found = await self._projector.read(
+            lambda db: rank(db, query, matches or by_words(db), now, cosines),
+            *([] if matches else [Knowledge]),
+        )
         recalled = KnowledgeRecalled(
             query=" ".join(query.terms if found else ()),
             memories=found,
-            embeddings=model if vector else None,
+            embeddings=model if cosines else None,
             degraded=str(trouble) if trouble else None,
         )
         return recalled, trouble if isinstance(trouble, Denied) else None
 
-    async def _embed(
-        self, model: str, query: Query, spaces: Collection[str], caller: Caller
-    ) -> bytes:
-        """Entries too new to have been embedded go in the query's request."""
+    async def _load(self, model: str, spaces: Collection[str]) -> "tuple[Spaces, Sequence[Any]]":
+        """The vectors that there are, and the entries that have none."""
         self._module = self._module or await import_matrices()
 
-        def read(db: sa.Connection) -> Sequence[Any]:
-            matrices = self._matrices(model)
-            slots = matrices.lacking(db, spaces)[: 2 * _MOST_AWAITED]
-            query = entries.select().where(entries.c.slot.in_(slots))
-            rows = db.execute(query).all() if slots else ()
-            matrices.settle([row.slot for row in rows if row.status != "current"])
-            return [row for row in rows if row.status == "current"]
+        def read(db: sa.Connection) -> "tuple[Spaces, Sequence[Any]]":
+            if model not in (cache := self._cached()).matrices:
+                cache.matrices = {model: self._module.Matrices(model)}
+            loaded = cache.matrices[model].load(db, spaces)
+            slots = loaded.lacking()[: 2 * _MOST_AWAITED]
+            rows = db.execute(entries.select().where(entries.c.slot.in_(slots))) if slots else ()
+            current = [row for row in rows if row.status == "current"]
+            loaded.settle({*slots} - {row.slot for row in current})
+            return loaded, current
 
-        lacking = await self._projector.read(read, Knowledge)
+        loaded, lacking = await self._projector.read(read, Knowledge)
         if len(lacking) > _MOST_AWAITED:
             raise ModelError(f"over {_MOST_AWAITED:,} entries are not embedded yet")
+        return loaded, lacking
+
+    async def _compare(
+        self,
+        model: str,
+        query: Query,
+        spaces: Collection[str],
+        caller: Caller,
+        loaded: "Spaces",
+        lacking: Sequence[Any],
+    ) -> "Cosines":
+        """Entries that are too new to have been embedded go in the query's request."""
         underway = self.embedder.underway
         others = {underway[row.id] for row in lacking if row.id in underway}
         new = [Embeddable.of(row) for row in lacking if row.id not in underway]
         text = query.text.strip() or " ".join(query.tags)
         vector = await self.embedder.embed(model, new, caller, text)
-        await asyncio.gather(*(over.wait() for over in others))
-        return vector
+        if lacking:
+            await asyncio.gather(*(over.wait() for over in others))
+            loaded, _ = await self._load(model, spaces)
+        return await asyncio.to_thread(loaded.compare, vector)
 
-    def _matrices(self, model: str) -> "Matrices":
-        """Slots are given anew when the projections are rebuilt."""
-        made_for = model, self._projector.generation
-        if self._loaded is None or self._loaded[0] != made_for:
-            self._loaded = made_for, self._module.Matrices(model)
-        return self._loaded[1]
+    def _cached(self) -> _Cache:
+        if self._cache.generation != self._projector.generation:
+            self._cache = _Cache(self._projector.generation)
+        return self._cache

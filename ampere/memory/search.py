@@ -1,5 +1,6 @@
 """Finds and ranks entries. The work is bounded, however many entries there are."""
 
+import heapq
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _MOST_SUBJECTS = 32
 _MOST_POSTINGS = 3000  # scored in one search, taken from the rarest terms first
+_TOO_MANY = [0] * (_MOST_POSTINGS + 1)
 _MOST_ROWS = 1500
 _CANDIDATES = 25
 _TELLING_TERMS = 3  # with this many rare ones, the common ones find nothing more
@@ -51,34 +53,53 @@ class Query:
         return query_terms(" ".join([*self.tags, self.text]))
 
 
-def search(
-    db: sa.Connection,
-    query: Query,
-    spaces: Collection[str],
-    now: float,
-    cosines: "Cosines | None" = None,
-) -> tuple[Memory, ...]:
-    if not (used := db.execute(sizes, {"among": list(spaces)}).all()):
-        return ()
+@dataclass(frozen=True)
+class Matches:
+    """What the index says of a query's terms.
+
+    `scores` are by the rare terms, and `likely` add what is known of the `common` ones.
+    """
+
+    weights: Mapping[str, float]
+    rare: Sequence[tuple[float, Sequence[int]]]
+    common: Sequence[str]
+    scores: Mapping[int, float]
+    likely: Mapping[int, float]
+
+
+def match(
+    db: sa.Connection, query: Query, spaces: Collection[str], too_common: set[str]
+) -> Matches:
+    """`too_common` gathers the terms that are not worth looking up again."""
+    used = db.execute(sizes, {"among": list(spaces)}).all()
     terms = [*query.terms, *{*map(fact_term, [*query.subjects][:_MOST_SUBJECTS])}]
-    found = zip(terms, _find(db, used, [[t] for t in terms], _MOST_POSTINGS + 1), strict=True)
-    having = {term: slots for term, slots in found if slots or term in query.terms}
+    found = _postings(db, used, terms, too_common) if used else {}
+    having = {term: slots for term, slots in found.items() if slots or term in query.terms}
     weights = ranking.weights_of(having, sum(space.size for space in used))
     rare, common = _split(having)
-    words = ranking.by_words(
-        ((weights[term], having[term]) for term in rare), cosines.nearest if cosines else ()
-    )
-    likely = dict(words)
+    weighted = [(weights[term], having[term]) for term in rare]
+    likely = dict(scores := ranking.by_words(weighted))
     if common and len(rare) < _TELLING_TERMS:  # they can still be rare together
         groups = [[*rare[-1:], *common], common]
-        groups += ([term] for term in common if len(words) < _CANDIDATES + query.most)
-        for group, slots in zip(groups, _find(db, used, groups, _MOST_ROWS, True), strict=True):
+        groups += ([term] for term in common if len(scores) < _CANDIDATES + query.most)
+        for group, slots in zip(groups, _newest(db, used, groups), strict=True):
             share = sum(weights[term] for term in group if term in common)
-            likely |= {s: max(likely.get(s, 0), words.get(s, 0) + share) for s in slots}
+            likely |= {s: max(likely.get(s, 0), scores.get(s, 0) + share) for s in slots}
+    return Matches(weights, weighted, common, scores, likely)
 
+
+def rank(
+    db: sa.Connection, query: Query, matches: Matches, now: float, cosines: "Cosines | None" = None
+) -> tuple[Memory, ...]:
     def fused(words: Mapping[int, float]) -> Mapping[int, float]:
         return ranking.with_meaning(words, cosines) if cosines else words
 
+    words, likely = matches.scores, matches.likely
+    if cosines:  # the others can come first by neither measure
+        best = heapq.nlargest(2 * ranking.NEAREST + query.most, likely, key=likely.__getitem__)
+        near = ranking.borrowed(matches.rare, {*cosines.nearest} - words.keys())
+        words = {**words, **near}
+        likely = near | {slot: likely[slot] for slot in likely.keys() & [*best, *cosines.nearest]}
     if not (rows := list(_candidates(db, fused(likely), query))):
         return ()
     # A turn that the prompt holds is only a mark to beat, and not worth reading closely.
@@ -88,27 +109,38 @@ def search(
     usual = sum(map(len, read.values())) / (len(read) or 1)
     exact = {row.slot: likely[row.slot] for row in rows} | {
         slot: words.get(slot, 0)
-        + sum(weights[term] for term in common if term in its)
-        + ranking.for_frequency(weights, its, usual)
+        + sum(matches.weights[term] for term in matches.common if term in its)
+        + ranking.for_frequency(matches.weights, its, usual)
         for slot, its in read.items()
     }
     relevance = fused(exact)
-    best = max(relevance.values()) or 1
+    top = max(relevance.values()) or 1
     if query.held:
         rows = query.held.worth_a_place(rows, relevance)
-    scored = [(_score(r, relevance[r.slot] / best, query, now), r.position, r) for r in rows]
+    scored = [(_score(r, relevance[r.slot] / top, query, now), r.position, r) for r in rows]
     return _choose(sorted(scored, reverse=True), query)
 
 
-def _find(
-    db: sa.Connection,
-    spaces: Sequence[Any],
-    groups: Sequence[Sequence[str]],
-    most: int,
-    newest: bool = False,
+def _postings(
+    db: sa.Connection, spaces: Sequence[Any], terms: Sequence[str], too_common: set[str]
+) -> dict[str, list[int]]:
+    """The slots that have each term. For one that is too common, only their number is right."""
+    named = [(t, name) for space in spaces for t in terms for name in in_space(space.first, [t])]
+    asked = [name for _, name in named if name not in too_common]
+    slots = text_index.find(db, [[name] for name in asked], len(_TOO_MANY))
+    found = dict(zip(asked, slots, strict=True))
+    too_common.update(name for name in asked if len(found[name]) == len(_TOO_MANY))
+    having: dict[str, list[int]] = {term: [] for term in terms}
+    for term, name in named:
+        having[term] += found.get(name, _TOO_MANY)
+    return having
+
+
+def _newest(
+    db: sa.Connection, spaces: Sequence[Any], groups: Sequence[Sequence[str]]
 ) -> list[list[int]]:
     asked = [in_space(space.first, group) for group in groups for space in spaces]
-    found = iter(text_index.find(db, asked, most, newest=newest))
+    found = iter(text_index.find(db, asked, _MOST_ROWS, newest=True))
     return [[slot for _ in spaces for slot in next(found)] for _ in groups]
 
 

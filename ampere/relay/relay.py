@@ -6,7 +6,9 @@ from dataclasses import replace
 
 from ampere.bus.bus import Bus
 from ampere.bus.events import builtin
+from ampere.bus.events.attachment import AttachmentMap
 from ampere.bus.events.messages import Message
+from ampere.bus.storage.writer import WriteSession
 from ampere.errors import ModelError
 from ampere.limits import Limits
 from ampere.plugins.permissions.grants import Grants
@@ -81,7 +83,12 @@ class Relay:
                 for usage in call.billed:
                     spent = builtin.TextEmbedded(model=model, usage=usage)
                     stream = f"embedding:{secrets.token_hex(10)}"
-                    await self._bus.append(stream, 1, spent, agent=caller.agent)
+                    record = self._bus.codec.to_record(
+                        spent, stream, 1, self._bus.now(), AttachmentMap(), agent=caller.agent
+                    )
+                    self._bus.enqueue([record], None, WriteSession())
+                if call.billed and not caller.run:  # a run's next commit comes after it anyway
+                    await self._bus.refresh()
             if len(call.vectors) != len(batch):
                 raise ModelError(f"{model} gave {len(call.vectors)} vectors for {len(batch)} texts")
             vectors += call.vectors

@@ -30,21 +30,26 @@ def weights_of(having: Mapping[str, Collection[int]], texts: int) -> dict[str, f
     return {term: rarity / total for term, rarity in rarities.items()}
 
 
-def by_words(
-    matches: Iterable[tuple[float, Collection[int]]], also: Collection[int] = ()
-) -> dict[int, float]:
-    """`matches` has each term's weight, and the texts that have the term.
+def by_words(matches: Sequence[tuple[float, Collection[int]]]) -> dict[int, float]:
+    """`matches` has each term's weight, and the texts that have it. Only those are scored."""
+    scores = borrowed(matches, set[int]().union(*(having for _, having in matches)))
+    for weight, having in matches:
+        for text in having:
+            scores[text] += weight
+    return scores
 
-    A text is scored only if it has a term of its own, or is among `also`.
-    """
-    matches = list(matches)
-    scores = dict.fromkeys(set(also).union(*(having for _, having in matches)), 0.0)
+
+def borrowed(
+    matches: Iterable[tuple[float, Collection[int]]], texts: Collection[int]
+) -> dict[int, float]:
+    """What these texts score for the terms that they lack, and their neighbours have."""
+    scores = dict.fromkeys(texts, 0.0)
     for weight, having in matches:
         shares: dict[int, float] = {}
         for distance, share in _BORROWED.items():  # each overrides the smaller ones
             shares |= dict.fromkeys(scores.keys() & [text + distance for text in having], share)
-        for text, share in (shares | dict.fromkeys(having, 1.0)).items():
-            scores[text] += weight * share
+        for text in shares.keys() - having:
+            scores[text] += weight * shares[text]
     return scores
 
 
@@ -94,10 +99,9 @@ class TextIndex:
         weights = weights_of(having, len(self._terms))
         near = defaultdict(float, zip(self._terms, cosines or (), strict=False))
         nearest = heapq.nlargest(NEAREST, near, key=near.__getitem__)
-        scores = by_words(
-            ((weights[term], having[term]) for term in having),
-            [text for text in nearest if near[text] >= LEAST_COSINE],
-        )
+        matches = [(weights[term], having[term]) for term in having]
+        similar = [text for text in nearest if near[text] >= LEAST_COSINE]
+        scores = borrowed(matches, similar) | by_words(matches)
         finalists = {*heapq.nlargest(NEAREST, scores, key=scores.__getitem__), *nearest}
         scores = {
             text: scores[text] + for_frequency(weights, self._terms[text], self._usual_length)

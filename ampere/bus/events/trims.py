@@ -12,7 +12,7 @@ from ampere.bus.events.messages import Message, with_text_files
 
 STUB = 160  # characters
 
-_GAP = "[Earlier messages are left out here, for lack of room.]"
+GAP = "[Earlier messages are left out here, for lack of room.]"
 _CUT = "\n[Shortened from {} characters, for lack of room. Its id is {}.]\n"
 _WAS_CUT = re.compile(re.escape(_CUT).replace(r"\{\}", r"(\w+)"))
 _LEAST_SAVING = 100  # characters, and more than the mark takes
@@ -54,11 +54,11 @@ class Trim:
         if self.opening is None:
             return self._apply_as_before_edition_3(messages)
         has_gap_after_task = self.resume > self.task + 1
-        note = _GAP + (f" In summary:\n{self.summary}" if self.summary else "")
+        note = GAP + (f" In summary:\n{self.summary}" if self.summary else "")
         sent = []
         for index in self.sources(len(messages)):
             if index is None:
-                sent.append(Message("assistant", _GAP if has_gap_after_task else note))
+                sent.append(Message("assistant", GAP if has_gap_after_task else note))
             elif index < self._head:
                 sent.append(self._kept(index, _without_note(messages[index]), self.results))
             elif index == self.task and has_gap_after_task:
@@ -119,5 +119,5 @@ def _cut(message: Message, characters: int) -> Message:
 
 def _without_note(message: Message) -> Message:
     message = with_text_files(message)
-    text, note, _ = message.text.partition(f"\n\n{_GAP}")
+    text, note, _ = message.text.partition(f"\n\n{GAP}")
     return replace(message, text=text) if note else message

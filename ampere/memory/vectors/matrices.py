@@ -48,10 +48,10 @@ class Matrix:
         return list(map(int, numpy.flatnonzero(~self.is_settled[:size])))
 
     def cosines(self, packed: bytes) -> Any:
-        query = numpy.frombuffer(packed, "<f2").astype("f4")
-        if len(query) != self.rows.shape[1]:
-            return numpy.zeros(len(self.rows), "f4")
-        return self.rows @ query
+        rows, query = self.rows, numpy.frombuffer(packed, "<f2").astype("f4")
+        if len(query) != rows.shape[1]:
+            return numpy.zeros(len(rows), "f4")
+        return numpy.einsum("ij,j->i", rows, query)  # BLAS would leave its threads spinning
 
 
 class Cosines:
@@ -72,6 +72,26 @@ class Cosines:
         return cosines[row] if row < len(cosines) else 0
 
 
+class Spaces:
+    """Some spaces' matrices, each with its size, by its first slot."""
+
+    def __init__(self, matrices: dict[int, tuple[Matrix, int]]) -> None:
+        self._matrices = matrices
+
+    def lacking(self) -> list[int]:
+        """The slots that have no vector."""
+        each = self._matrices.items()
+        return [first + row for first, (matrix, size) in each for row in matrix.unsettled(size)]
+
+    def settle(self, slots: Collection[int]) -> None:
+        for slot in slots:
+            self._matrices[slot - slot % SLOTS][0].is_settled[slot % SLOTS] = True
+
+    def compare(self, query: bytes) -> Cosines:
+        """Any thread may call it."""
+        return Cosines({first: it.cosines(query) for first, (it, _) in self._matrices.items()})
+
+
 class Matrices:
     """For one model. Only the projector's thread uses it."""
 
@@ -80,21 +100,8 @@ class Matrices:
         self._spaces: dict[int, Matrix] = {}  # by first slot, the last searched last
         self._position = 0
 
-    def lacking(self, db: sa.Connection, spaces: Collection[str]) -> list[int]:
-        """The slots that have no vector."""
-        return [
-            space.first + row
-            for space in self._load(db, spaces)
-            for row in self._spaces[space.first].unsettled(space.size)
-        ]
-
-    def settle(self, slots: Collection[int]) -> None:
-        for slot in slots:
-            self._spaces[slot - slot % SLOTS].is_settled[slot % SLOTS] = True
-
-    def compare(self, db: sa.Connection, spaces: Collection[str], query: bytes) -> Cosines:
-        used = self._load(db, spaces)
-        return Cosines({space.first: self._spaces[space.first].cosines(query) for space in used})
+    def load(self, db: sa.Connection, spaces: Collection[str]) -> Spaces:
+        return Spaces({s.first: (self._spaces[s.first], s.size) for s in self._load(db, spaces)})
 
     def _load(self, db: sa.Connection, spaces: Collection[str]) -> Sequence[Any]:
         used = db.execute(sizes, {"among": list(spaces)}).all()

@@ -76,7 +76,7 @@ class Compactor:
 
     def continues_compacted(self, messages: Sequence[Message]) -> bool:
         """Whether the prompt holds a conversation that was compacted before this run."""
-        if not (self.conversation and self.conversation.is_compacted):
+        if not (self.conversation and self.conversation.is_incomplete):
             return False
         last = self.conversation.messages[-1]
         return any(message is last for message in messages)
@@ -125,7 +125,7 @@ class Compactor:
         instructions = (
             f"{_INSTRUCTIONS} Write at most {longest // 8} words. {summarize.instructions}"
         )
-        pieces = _transcripts(messages, min(room * 7 // 8 - longest // 3, _LARGEST_PIECE))
+        pieces = _transcripts(messages, min(room - longest // 3, _LARGEST_PIECE))
         summary = ""
         with suppress(ModelError):
             for piece in pieces[-_MOST_PIECES:]:

@@ -10,7 +10,6 @@ from ampere.relay.providers.request_adapter import Target
 
 _MARK = {"cache_control": {"type": "ephemeral"}}
 _USERS_OWN = {"cache_control", "cache_control_injection_points"}
-_SERVING_CLAUDE = ("azure_ai", "openrouter", "vertex_ai")
 
 
 def mark(body: Json, request: ModelRequest, target: Target) -> None:
@@ -29,9 +28,7 @@ def mark(body: Json, request: ModelRequest, target: Target) -> None:
 
 
 def _must_ask(target: Target) -> bool:
-    if target.provider == "anthropic":
-        return True
-    may_need = target.provider == "bedrock" or (
-        target.is_claude and target.provider in _SERVING_CLAUDE
-    )
-    return may_need and bool(target.listing.supports("prompt_caching"))
+    if target.provider in ("anthropic", "openrouter"):  # every Claude that they serve has a cache
+        return target.is_claude
+    is_served = target.is_claude and target.provider in ("azure_ai", "bedrock", "vertex_ai")
+    return is_served and bool(target.listing.supports("prompt_caching"))

@@ -102,7 +102,7 @@ class HistoryExtended(Builtin):
 
 
 class HistoryRecalled(Builtin):
-    """`size` messages, from the last `count` turns and the `opening` one.
+    """`size` messages, from the last `count` turns and the `opening` ones.
 
     Those are `turns`, by their ids, and what the first of them came after.
     A run before edition 3, or with no key, has a copy of its `messages` instead.
@@ -112,7 +112,7 @@ class HistoryRecalled(Builtin):
     size: int | None = None
     turns: tuple[str, ...] | None = None
     count: int | None = None
-    opening: str | None = None
+    opening: tuple[str, ...] | None = None
     limit: int | None = None
     plain: tuple[str, ...] | None = None  # turns whose recalled memories no longer hold
     compaction: Compaction | None = None

@@ -68,4 +68,7 @@ def _load(source: str) -> Encoder:
     tokenizer = Tokenizer.from_file(str(folder / _FILES[0]))
     tokenizer.enable_truncation(_MOST_TOKENS)
     tokenizer.no_padding()
-    return Encoder(tokenizer, onnxruntime.InferenceSession(folder / _FILES[1]))
+    options = onnxruntime.SessionOptions()
+    # Its threads would otherwise keep the cores busy after each call, when the search needs them.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return Encoder(tokenizer, onnxruntime.InferenceSession(folder / _FILES[1], options))
