@@ -16,7 +16,7 @@ from ampere.testing import ManualClock
 from ampere_amplifier import Amplifier
 from ampere_gamebrain import GameBrain
 from tests.amplifier.helpers import GOOD, saying, thoughts
-from tests.formats import recovery
+from tests.formats import edition_3, recovery
 from tests.formats.program import AGENTS, MODEL, Settled
 from tests.formats.signatures import signatures
 from tests.meditator.helpers import lived, mind
@@ -114,6 +114,18 @@ async def test_runs_that_were_stopped_patched_and_retried_go_on_and_replay(db):
         await runtime.idle()
         outputs = [(await runtime.replay(run.id)).output for run in await runtime.runs()]
     assert (outputs, recovery.PAID) == (["A receipt."] * 3, [])
+
+
+async def test_a_compacted_conversation_replays_and_goes_on_from_the_same_prefix(db):
+    shutil.copy(LOGS / "edition_3.db", db)
+    async with edition_3.opened(db) as runtime:
+        *_, last = runs = await runtime.runs()
+        assert all([(await runtime.replay(run.id)).whole for run in runs])
+        trace = await runtime.trace(last.id)
+        _, before = trace.prompt(trace.model_calls[-1].call)
+        after = await runtime.trace((await runtime.run(edition_3.Asked(text="Thanks."))).id)
+    assert after.prompt("plan.1")[1][: len(before)] == before and "A summary." in str(before)
+    assert sha256(repr(before).encode()).hexdigest()[:12] == "27ff4d0fbd49"  # its wording
 
 
 async def test_the_apps_go_on_from_where_they_were(statuses, db):

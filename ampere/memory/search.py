@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -16,7 +17,7 @@ from ampere.memory import text_index
 from ampere.memory.held import Held
 from ampere.memory.knowledge import entries, fact_term, in_space, is_current, sizes, terms_of
 from ampere.retrieval import ranking
-from ampere.retrieval.terms import query_terms
+from ampere.retrieval.terms import query_terms, terms_in
 
 if TYPE_CHECKING:
     from ampere.memory.vectors.matrices import Cosines
@@ -25,6 +26,7 @@ _MOST_SUBJECTS = 32
 _MOST_POSTINGS = 3000  # scored in one search, taken from the rarest terms first
 _TOO_MANY = [0] * (_MOST_POSTINGS + 1)
 _MOST_ROWS = 1500
+_LABEL = re.compile(r"[^\W_][^:\n]{0,29}:")
 _CANDIDATES = 25
 _TELLING_TERMS = 3  # with this many rare ones, the common ones find nothing more
 _CHARACTERS_A_TOKEN = 4
@@ -92,14 +94,15 @@ def rank(
     db: sa.Connection, query: Query, matches: Matches, now: float, cosines: "Cosines | None" = None
 ) -> tuple[Memory, ...]:
     def fused(words: Mapping[int, float]) -> Mapping[int, float]:
-        return ranking.with_meaning(words, cosines) if cosines else words
+        return ranking.with_meaning(words, cosines, cosines.nearest) if cosines else words
 
     words, likely = matches.scores, matches.likely
     if cosines:  # the others can come first by neither measure
         best = heapq.nlargest(2 * ranking.NEAREST + query.most, likely, key=likely.__getitem__)
-        near = ranking.borrowed(matches.rare, {*cosines.nearest} - words.keys())
+        similar = {slot for slot in cosines.nearest if cosines(slot) >= ranking.LEAST_COSINE}
+        near = ranking.borrowed(matches.rare, similar - words.keys())
         words = {**words, **near}
-        likely = near | {slot: likely[slot] for slot in likely.keys() & [*best, *cosines.nearest]}
+        likely = near | {slot: likely[slot] for slot in likely.keys() & [*best, *similar]}
     if not (rows := list(_candidates(db, fused(likely), query))):
         return ()
     # A turn that the prompt holds is only a mark to beat, and not worth reading closely.
@@ -113,7 +116,9 @@ def rank(
         + ranking.for_frequency(matches.weights, its, usual)
         for slot, its in read.items()
     }
-    relevance = fused(exact)
+    relevance = dict(fused(exact))
+    for row in rows:
+        relevance[row.slot] *= _prior(row, query, len(read.get(row.slot, ())) / (usual or 1))
     top = max(relevance.values()) or 1
     if query.held:
         rows = query.held.worth_a_place(rows, relevance)
@@ -162,6 +167,16 @@ def _candidates(db: sa.Connection, scores: Mapping[int, float], query: Query) ->
                 lessons.add(row.gist)
             yield row
         start, stop = stop, stop * 6
+
+
+def _prior(row: Any, query: Query, length: float) -> float:
+    """An entry that opens with a label is that speaker's, or on that subject, and not a mention.
+
+    One that is much shorter than the others, such as a greeting, is near to much and says little.
+    """
+    label = _LABEL.match(row.situation or row.lesson)
+    is_named = label and {*terms_in(label[0])} <= {*query.terms}
+    return (1.3 if is_named else 1) * float(min(1, length or 1) ** 0.1)
 
 
 def _score(row: Any, relevance: float, query: Query, now: float) -> float:

@@ -15,9 +15,9 @@ LEAST_COSINE = 0.2
 NEAREST = 100  # how many texts are taken up for their meaning
 
 # The share that a text borrows, by its distance from the one that lends.
-_BORROWED = {-2: 0.35, 2: 0.35, -1: 0.5, 1: 0.5}
-_WORDS_WEIGHT = 1.5
-_K1, _B = 1.2, 0.35  # BM25's
+_BORROWED = {-2: 0.3, 2: 0.3, -1: 0.5, 1: 0.5}
+_CROWD = 30  # how many of the nearest texts say whether one stands out
+_K1, _B = 1.2, 0.55  # BM25's
 
 
 def weights_of(having: Mapping[str, Collection[int]], texts: int) -> dict[str, float]:
@@ -60,18 +60,22 @@ def for_frequency(weights: Mapping[str, float], terms: Sequence[str], usual_leng
     return sum(weights[term] * (n * (_K1 + 1) / (n + saturation) - 1) for term, n in counts.items())
 
 
-def with_meaning(words: Mapping[int, float], cosine: Callable[[int], float]) -> dict[int, float]:
+def with_meaning(
+    words: Mapping[int, float], cosine: Callable[[int], float], nearest: Iterable[int]
+) -> dict[int, float]:
     """`words` has each text's share of the query's weight.
 
-    They count for as much as the best text has of the query. So they decide where the query names
-    what is written, and give way to meaning where it is a paraphrase.
+    They count for more where the best text has most of the query's words, and where many texts
+    are about as near in meaning as the nearest. So they give way where the query is a paraphrase.
     """
-    weight = _WORDS_WEIGHT * max(words.values(), default=0)
+    crowd = heapq.nlargest(_CROWD, (max(0, cosine(text)) for text in nearest))
+    flatness = sum(crowd) / len(crowd) / crowd[0] if any(crowd) else 1
+    weight = 0.5 * max(words.values(), default=0) + 1.7 * flatness**4
 
     def meaning(text: int) -> float:
         own = max(0, cosine(text))
         lent = (share * (cosine(text + away) - own) for away, share in _BORROWED.items())
-        return own + max(0, *lent)
+        return own + max(0, *lent) / 2
 
     return {text: meaning(text) + weight * share for text, share in words.items()}
 
@@ -107,5 +111,5 @@ class TextIndex:
             text: scores[text] + for_frequency(weights, self._terms[text], self._usual_length)
             for text in finalists & scores.keys()
         }
-        scores = with_meaning(scores, near.__getitem__) if cosines else scores
+        scores = with_meaning(scores, near.__getitem__, nearest) if cosines else scores
         return [self._indices[text] for text in sorted(scores, key=lambda t: (-scores[t], t))]

@@ -131,7 +131,7 @@ async def test_a_long_conversation_keeps_its_opening_and_is_compacted_rarely(db,
     def reply(request):
         if is_summary(request):
             return f"SUMMARY of {len(request.messages[0].text)}"
-        if request.messages[-1].text.endswith("my locker?"):
+        if request.step == 1 and request.messages[-1].text.endswith("my locker?"):
             return ToolCall(REREAD, {"query": "locker"})
         return request.messages[-1].text if request.step == 2 else "A reply. " * 15
 

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from ampere.errors import ModelError
 from ampere.memory.knowledge import SLOTS, entries, sizes, vectors
 from ampere.relay.model import NEEDS_EMBEDDINGS
-from ampere.retrieval.ranking import LEAST_COSINE, NEAREST
+from ampere.retrieval.ranking import NEAREST
 
 try:
     import numpy
@@ -61,10 +61,8 @@ class Cosines:
         self._spaces = {first: memoryview(cosines) for first, cosines in by_first_slot.items()}
         self.nearest: list[int] = []
         for first, cosines in by_first_slot.items():
-            near = numpy.flatnonzero(cosines >= LEAST_COSINE)
-            if len(near) > NEAREST:
-                near = near[numpy.argpartition(cosines[near], -NEAREST)[-NEAREST:]]
-            self.nearest += (near + first).tolist()
+            most = min(NEAREST, len(cosines))
+            self.nearest += (numpy.argpartition(cosines, -most)[-most:] + first).tolist()
 
     def __call__(self, slot: int) -> float:
         row = slot % SLOTS
@@ -89,7 +87,9 @@ class Spaces:
 
     def compare(self, query: bytes) -> Cosines:
         """Any thread may call it."""
-        return Cosines({first: it.cosines(query) for first, (it, _) in self._matrices.items()})
+        return Cosines(
+            {first: it.cosines(query)[:size] for first, (it, size) in self._matrices.items()}
+        )
 
 
 class Matrices:
