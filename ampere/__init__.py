@@ -25,7 +25,7 @@ from ampere.plugins.tools.decorator import tool
 from ampere.projections.trace import ToolUse
 from ampere.propel.agent import Agent
 from ampere.propel.context import Context
-from ampere.propel.loop.compaction import Summarize
+from ampere.propel.loop.summaries import Summarize
 from ampere.propel.phases import Lesson, Observation, Outcome, Perception, Plan, Recollection
 from ampere.propel.sparks.spark import Spark
 from ampere.runtime.results import Question, Run

@@ -83,6 +83,15 @@ def test_an_example_runs_as_its_docstring_says(example, reply, status, tmp_path,
     assert f"{status}; see" in done.stdout
 
 
+@pytest.mark.slow
+def test_the_manual_answers_with_a_citation_on_the_embedded_model(tmp_path):
+    asked = '{"reader": "ada", "text": "How do I back up a live log?"}'
+    tiny = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
+    command = "run", ROOT / "examples/manual.py", "Asked", asked, "--model", tiny, "--json"
+    (cited,) = json.loads(ampere(*command, cwd=tmp_path).stdout)["citations"]
+    assert cited["text"] in (ROOT / "docs" / cited["file"]).read_text() and "copy" in cited["text"]
+
+
 def test_every_link_leads_somewhere():
     for page in PAGES:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from ampere.bus.encoding.record import Record
 from ampere.bus.events.builtin import Compaction, HistoryExtended, HistoryRecalled
-from ampere.bus.events.messages import Message, with_text_files
+from ampere.bus.events.messages import CORRECTION, Message, with_text_files
 from ampere.bus.events.trims import GAP, Trim
 
 MOST_CHARACTERS = 200_000
@@ -170,6 +170,8 @@ class Conversation:
             messages = tuple(said[it] if isinstance(it, int) else it for it in turn.sent)
         if record.id in self.plain:
             messages = said[0], *messages[1:]
+        if self.limit is not None and len(messages) > self.limit:
+            messages = said  # a window must not open on a correction
         if self.limit is not None and record.run and len(messages) > max(self.limit, USUAL_WINDOW):
             return messages[0], messages[-1]  # or it would leave nothing in the window
         return messages
@@ -183,7 +185,8 @@ def turn_in(record: Record) -> HistoryExtended:
 
 
 def characters_in(message: Message) -> int:
-    return len(with_text_files(message).text) + sum(len(call.arguments) for call in message.calls)
+    size = len((with_text_files(message) if message.attachments else message).text)
+    return size + sum(len(call.arguments) for call in message.calls) if message.calls else size
 
 
 def window(messages: Sequence[Message], most: int) -> tuple[Message, ...]:
@@ -196,6 +199,6 @@ def window(messages: Sequence[Message], most: int) -> tuple[Message, ...]:
         characters += characters_in(messages[index])
         if characters > MOST_CHARACTERS:
             break
-        if messages[index].role == "user":
+        if messages[index].role == "user" and not messages[index].text.startswith(CORRECTION):
             start = index
     return tuple(messages[start:])

@@ -15,13 +15,15 @@ class Held:
 
     `memories` are the ids of those recalled in these turns. An entry whose facts are `outdated`
     is never held, since Observe has something to say of it. If `is_compacted`, the lessons of
-    this key's runs are turns that the model can look up for itself.
+    this key's runs are turns that the model can look up for itself. If `only_marks`, a hook
+    makes the prompt and may leave the conversation out, so what is held is recalled all the same.
     """
 
     turns: Collection[tuple[str, str]]
     memories: Collection[str]
     outdated: Callable[[Any], object]
     is_compacted: bool
+    only_marks: bool
 
     def has_turn(self, entry: Any) -> bool:
         worded = entry.situation, _TOOLS_USED.sub("", entry.lesson)

@@ -99,7 +99,11 @@ def read_conversation(
             is_compacted, wanted = True, messages + (turn.compaction.task or math.inf)
         found.append(record)
         is_windowed = limit is not None and record.run and len(turn.messages) > USUAL_WINDOW
-        messages += 2 if is_windowed else len(turn.sent or turn.messages)
+        messages += (
+            2
+            if is_windowed
+            else len(turn.sent or turn.messages if limit is None else turn.messages)
+        )
         characters += sum(map(characters_in, turn.messages))
     else:
         return Conversation(found[::-1], (), limit)

@@ -11,7 +11,7 @@ from ampere.errors import UsageError
 from ampere.relay.providers.formats.chat import read_calls
 
 _ROLES = {"developer": "system"} | {r: r for r in ("system", "user", "assistant", "tool")}
-_DATA_URL = re.compile(r"data:([^;,]+);base64,(.*)", re.DOTALL)
+_DATA_URL = re.compile(r"data:([^;,]+)(?:;[^;,]+=[^;,]*)*;base64,(.*)", re.DOTALL)
 
 
 def from_openai(items: Sequence[Mapping[str, Any]]) -> tuple[Message, ...]:

@@ -12,7 +12,7 @@ from ampere.bus.events.builtin import KnowledgeRecalled
 from ampere.errors import ModelError
 from ampere.memory.knowledge import Knowledge, entries
 from ampere.memory.search import Matches, Query, match, rank
-from ampere.memory.vectors.embedder import Embeddable, Embedder, import_matrices
+from ampere.memory.vectors.embedder import REJECTED, Embeddable, Embedder, import_matrices
 from ampere.memory.vectors.passages import PassageVectors
 from ampere.plugins.permissions.gate import Denied
 from ampere.projections.projector import Projector
@@ -84,7 +84,9 @@ class MemorySearch:
             loaded = cache.matrices[model].load(db, spaces)
             slots = loaded.lacking()[: 2 * _MOST_AWAITED]
             rows = db.execute(entries.select().where(entries.c.slot.in_(slots))) if slots else ()
-            current = [row for row in rows if row.status == "current"]
+            current = [
+                r for r in rows if r.status == "current" and r.id not in self.embedder.refused
+            ]
             loaded.settle({*slots} - {row.slot for row in current})
             return loaded, current
 
@@ -107,7 +109,13 @@ class MemorySearch:
         others = {underway[row.id] for row in lacking if row.id in underway}
         new = [Embeddable.of(row) for row in lacking if row.id not in underway]
         text = query.text.strip() or " ".join(query.tags)
-        vector = await self.embedder.embed(model, new, caller, text)
+        try:
+            vector = await self.embedder.embed(model, new, caller, text)
+        except ModelError as error:
+            if not (new and error.code in REJECTED):
+                raise
+            vector = await self.embedder.embed(model, (), caller, text)
+            await self.embedder.embed_apart(model, new, caller)
         if lacking:
             await asyncio.gather(*(over.wait() for over in others))
             loaded, _ = await self._load(model, spaces)

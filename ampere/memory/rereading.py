@@ -1,6 +1,7 @@
 """Searches and pages through the messages that a prompt no longer has room for."""
 
-from collections.abc import Iterable, Iterator
+import heapq
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from ampere.bus.encoding.plain import brief
@@ -8,7 +9,7 @@ from ampere.bus.events.attachment import Attachment
 from ampere.bus.events.messages import Message, ToolRequest, ToolSchema, with_text_files
 from ampere.bus.events.trims import id_of
 from ampere.retrieval.ranking import TextIndex
-from ampere.retrieval.terms import terms_in
+from ampere.retrieval.terms import query_terms, terms_in
 
 REREAD = ToolSchema(
     "reread_history",
@@ -23,6 +24,7 @@ REREAD = ToolSchema(
 
 _PAGE = 4000  # characters
 _PASSAGE = 800
+_MOST_INDEXED = 300  # messages
 _FRAME = 60  # for a page's own words
 
 
@@ -68,9 +70,16 @@ def _sources(messages: Iterable[Message]) -> Iterator[_Source]:
                 yield _Source(id_of(asked), f"a call of {call.name}", asked)
 
 
-def _hits(sources: Iterable[_Source], query: str, length: int) -> Iterator[str]:
+def _hits(sources: Collection[_Source], query: str, length: int) -> Iterator[str]:
     from semantic_text_splitter import TextSplitter
 
+    if len(sources) > _MOST_INDEXED:  # indexing takes long, and a glance rules most out
+        starts = [term[:4] for term in query_terms(query)]
+        texts = {s.id: f"{s.label} {s.message.text}".casefold() for s in sources}
+        counts = {start: sum(start in text for text in texts.values()) for start in starts}
+        rarity = {id: sum(1 / n for s, n in counts.items() if s in texts[id]) for id in texts}
+        likely = set(heapq.nlargest(_MOST_INDEXED, rarity, rarity.__getitem__))
+        sources = [source for source in sources if source.id in likely]
     splitter = TextSplitter(length, overlap=length // 8)
     passages = [(s, text) for s in sources for text in splitter.chunks(s.message.text) or [""]]
     index = TextIndex(terms_in(f"{source.label} {text}") for source, text in passages)

@@ -120,7 +120,7 @@ def rank(
     for row in rows:
         relevance[row.slot] *= _prior(row, query, len(read.get(row.slot, ())) / (usual or 1))
     top = max(relevance.values()) or 1
-    if query.held:
+    if query.held and not query.held.only_marks:
         rows = query.held.worth_a_place(rows, relevance)
     scored = [(_score(r, relevance[r.slot] / top, query, now), r.position, r) for r in rows]
     return _choose(sorted(scored, reverse=True), query)
@@ -193,7 +193,7 @@ def _choose(ranked: Sequence[tuple[float, int, Any]], query: Query) -> tuple[Mem
 
     One that the prompt holds keeps its place, or each turn would add five worse ones.
     """
-    chosen: dict[int, Memory | None] = {}
+    chosen: dict[int, Memory] = {}
     lessons: set[str] = set()
     room = query.most_tokens * _CHARACTERS_A_TOKEN
     for repeats_too in (False, True):
@@ -202,10 +202,8 @@ def _choose(ranked: Sequence[tuple[float, int, Any]], query: Query) -> tuple[Mem
             if len(chosen) >= query.most or position in chosen or not welcome:
                 continue
             memory = as_memory(row, round(score, 3))
-            if query.held and query.held.has_memory(row):
-                chosen[position] = None
-                lessons.add(row.gist)
-                continue
+            if query.held and (query.held.has_memory(row) or query.held.has_turn(row)):
+                memory = replace(memory, in_history=True)
             if len(row.situation) + len(row.lesson) > room:
                 is_last = index == len(ranked) - 1 or len(chosen) == query.most - 1
                 if (share := int(room) // (1 if is_last else 2)) < _SHORTEST_CLIP:
@@ -213,8 +211,9 @@ def _choose(ranked: Sequence[tuple[float, int, Any]], query: Query) -> tuple[Mem
                 memory = _clipped(memory, share)
             chosen[position] = memory
             lessons.add(row.gist)
-            room -= len(memory.situation) + len(memory.lesson)
-    return tuple(filter(None, chosen.values()))
+            room -= 0 if memory.in_history else len(memory.situation) + len(memory.lesson)
+    keeps_all = query.held and query.held.only_marks
+    return tuple(memory for memory in chosen.values() if keeps_all or not memory.in_history)
 
 
 def _clipped(memory: Memory, characters: int) -> Memory:

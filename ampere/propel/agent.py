@@ -7,7 +7,7 @@ from ampere.bus.events.base import Event
 from ampere.memory.history import UNLIMITED
 from ampere.plugins.plugin import Plugin
 from ampere.propel.context import Context
-from ampere.propel.loop.compaction import Summarize
+from ampere.propel.loop.summaries import Summarize
 from ampere.propel.phases import (
     Lesson,
     Observation,

@@ -31,7 +31,7 @@ def citations_of(answer: str, recording: Recording) -> tuple[Passage, ...]:
     words = set(query_terms(answer))
     shared = {it.id: len(words.intersection(terms_in(it.text))) for it in found.values()}
     best = max(shared, key=shared.__getitem__, default=None)
-    if best and words and shared[best] >= _LEAST_SHARED * len(words):
+    if best and words and shared[best] >= max(min(2, len(words)), _LEAST_SHARED * len(words)):
         return (replace(found[best], inferred=True),)
     return ()
 

@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -47,7 +46,7 @@ class Cycle:
         self._loop = AgentLoop(spec.loop_config(), journal, services, Context)
         self._ctx: Context = self._loop.context
         self.perception: Perception | None = None
-        self._recalled: Sequence[builtin.Memory] = ()
+        self._observation: Observation | None = None
 
     async def run(self) -> Outcome[Any]:
         """A failure skips ahead to Learn."""
@@ -73,9 +72,10 @@ class Cycle:
 
     async def _reach_output(self) -> Any:
         self.perception = perception = await self._phase("perceive", Perception)
+        self._loop.models.compactor.asked = perception.text
         recollection = await self._phase("recall", Recollection, perception)
-        self._recalled = recollection.memories
         observation = await self._phase("observe", Observation, perception, recollection)
+        self._observation = observation
         plan = await self._phase("plan", Plan, observation)
         with self._journal.phase("execute"):
             output = await self._hook("execute", plan)
@@ -121,8 +121,15 @@ class Cycle:
             return builtin.HistoryExtended(messages=said)
         is_whole = most != 0 and len(said) == len(loop.tool_messages) + 2
         exchange = loop.models.exchange if is_whole else None
-        conversation, limits = loop.models.compactor.conversation, loop.services.limits
-        return turn_event(said, seen.text, output, exchange, conversation, self._recalled, limits)
+        observed = self._observation.messages()[-1].text if self._observation else None
+        starts = (entry.start for entry in self._journal.recording.entries.values())
+        recalls = (r for r in starts if r.type == builtin.KnowledgeRecalled.__wire_name__)
+        memories = sorted(
+            (memory for r in recalls for memory in r.expect(builtin.KnowledgeRecalled).memories),
+            key=lambda memory: memory.id,
+        )
+        compactor, limits = loop.models.compactor, loop.services.limits
+        return turn_event(said, output, exchange, compactor, observed, memories, limits)
 
     async def _phase(self, name: str, returns: type[T], *arguments: object) -> T:
         with self._journal.phase(name):

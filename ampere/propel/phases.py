@@ -63,14 +63,17 @@ class Observation:
 
         Memories derive from users' words, so they go in the user's turn, not the instructions.
         """
-        memories = [f"{m.situation} => {m.lesson}" for m in self.recollection.memories]
+        history, recalled = self.recollection.history, self.recollection.memories
+        memories = [
+            f"{m.situation} => {m.lesson}" for m in recalled if not (history and m.in_history)
+        ]
         sections = [
             "\n- ".join([heading, *lines])
             for heading, lines in (("From earlier runs:", memories), ("Notes:", self.notes))
             if lines
         ]
         text = "\n\n".join([*sections, self.perception.text])
-        return [*self.recollection.history, Message("user", text, self.perception.attachments)]
+        return [*history, Message("user", text, self.perception.attachments)]
 
 
 @dataclass(frozen=True)

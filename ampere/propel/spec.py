@@ -18,8 +18,8 @@ from ampere.plugins.mcp.plugin import Mcp
 from ampere.plugins.plugin import BrokenPlugin, Plugin, load, tools_of
 from ampere.plugins.tools.tool import Tool, marked_methods, tool_for
 from ampere.propel.agent import Agent
-from ampere.propel.loop.compaction import Summarize
 from ampere.propel.loop.config import LoopConfig
+from ampere.propel.loop.summaries import Summarize
 from ampere.propel.sparks.spark import Spark
 from ampere.relay.budgets.budget import Budget
 from ampere.relay.model import FINAL_ANSWER, checked_chain

@@ -15,22 +15,33 @@ _KEPT_WHOLE = 2 / 3  # of that; the rest is for stubs
 _SHORTEST = 200  # characters
 
 
-def plan(messages: Sequence[Message], room: int, earlier: Trim | None, *, stubs: bool) -> Trim:
-    """The opening request, the current one and the latest exchange always stay.
+def plan(
+    messages: Sequence[Message],
+    room: int,
+    earlier: Trim | None,
+    opening: int | None,
+    request: int | None,
+    *,
+    stubs: bool,
+) -> Trim:
+    """All up to the `opening` request stays, and so do the current one and the latest exchange.
 
+    They are the first and the last of the user's messages, unless their indices are given.
     What the `earlier` trim has cut stays cut. Without `stubs`, old results go with their calls.
     """
+    span = range(opening or 0, len(messages) if request is None else request + 1)
     asked = [
         index
-        for index, message in enumerate(messages)
-        if message.role == "user" and not message.text.startswith(CORRECTION)
+        for index in span
+        if messages[index].role == "user" and not messages[index].text.startswith(CORRECTION)
     ] or [0]
     trim = earlier or Trim(0, 0, 1, opening=asked[0] + 1)
     results = max(_SHORTEST, int(room * _OVERSIZED * _characters_a_token(messages[-20:])))
     trim = replace(trim, results=min(results, trim.results or results))
     if trim != earlier and _size(trim, messages) <= room * _ENOUGH:
         return trim
-    latest = max(index for index, m in enumerate(messages) if m.role != "tool" or not index)
+    replies = (index for index, message in enumerate(messages) if message.role == "assistant")
+    latest = max([asked[-1], *replies])
     trim = replace(trim, clip=None, summary=None)
     least = _cut_at(max(latest, asked[0]), trim, asked)
     if (spare := room - _size(least, messages)) < 0:
@@ -61,7 +72,8 @@ def _extended(
             break
         task = _task_of(index, asked)
         is_paid_for = task in (index, asked[0], asked[-1])
-        if message.role != "tool" and (is_paid_for or used + tokens_of(messages[task]) <= budget):
+        can_begin = message.role == "assistant" or index == task
+        if can_begin and (is_paid_for or used + tokens_of(messages[task]) <= budget):
             cut = index
     return replace(_cut_at(max(cut, asked[0]), trim, asked), stubbed=stubbed or None)
 
@@ -80,13 +92,17 @@ def _task_of(index: int, asked: list[int]) -> int:
 
 
 def _clipped(trim: Trim, messages: Sequence[Message], room: int) -> Trim:
-    clip = max(len(with_text_files(message).text) for message in trim.apply(messages))
+    clip = max(map(_longest_text, trim.apply(messages)))
     # If results are to blame, then more will follow, and need room too.
     target = room * (_ENOUGH if messages[-1].role == "tool" else 1)
     while clip > _SHORTEST and _size(trim, messages) > target:
         clip = max(_SHORTEST, clip * 9 // 10)
         trim = replace(trim, clip=clip, stubbed=len(messages))
     return trim
+
+
+def _longest_text(message: Message) -> int:
+    return max([len(with_text_files(message).text), *(len(c.arguments) for c in message.calls)])
 
 
 def _size(trim: Trim, messages: Sequence[Message]) -> int:

@@ -59,6 +59,10 @@ class Relay:
         dispatch = Dispatch(self._providers, self._admission, self._limits, fitter, log)
         return await dispatch.run(choices, caller)
 
+    async def context_tokens(self, query: RouteQuery, request: ModelRequest) -> int | None:
+        """That of the model which would be tried first."""
+        return (await self._router.choose(query, request))[0].info.context_tokens
+
     async def embed(
         self, model: str, texts: Sequence[str], caller: Caller
     ) -> list[Sequence[float]]:

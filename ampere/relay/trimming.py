@@ -62,7 +62,7 @@ class Fitter:
     def __init__(self, request: ModelRequest) -> None:
         self.request = request
 
-    async def fit(self, room: int | None) -> tuple[ModelRequest, Trim | None]:
+    async def fit(self, model: str, room: int | None) -> tuple[ModelRequest, Trim | None]:
         request = self.request
         trim = _plan(request, room) if room else None
         return replace(request, messages=trim.apply(request.messages)) if trim else request, trim

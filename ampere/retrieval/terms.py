@@ -13,6 +13,7 @@ _WORD = regex.compile(
     rf"(?V1)[[{_UNSPACED}]&&[{_LETTER}]]+|\p{{Hangul}}+|[[{_LETTER}]--[{_UNSPACED}\p{{Hangul}}]]+"
 )
 _ASCII_WORD = regex.compile(r"[a-z0-9]+")
+_CAPITALS = regex.compile(r"\b[A-Z]{2,}\b")
 _IS_UNSPACED = regex.compile(f"[{_UNSPACED}]")
 _ACCENT = regex.compile(r"(?<=\p{Latin})\p{Mn}+")
 # By the first word of the script's name in Unicode. Any other is stemmed as English.
@@ -24,7 +25,7 @@ _STEMMERS = {
     "GREEK": "greek",
     "TAMIL": "tamil",
 }
-_LONGEST_STEM = 6  # which takes most endings off, in the languages that have no stemmer here
+_PREFIX = 6  # a term too, which takes most endings off in languages that have no stemmer here
 _LONGEST_TERM = 60
 _MOST_QUERY_TERMS = 48
 _LONGEST_QUERY = 10_000
@@ -47,7 +48,11 @@ def terms_in(text: str) -> list[str]:
 
 def query_terms(text: str) -> list[str]:
     """The first ones, each once, without stop words."""
-    words = (word for word in _words(text[:_LONGEST_QUERY]) if word not in _STOP_WORDS)
+    text = text[:_LONGEST_QUERY]
+    # In capitals, IT and WHO are names.
+    names = _CAPITALS.findall(text) if len(text) < 5 or not text.isupper() else ()
+    stop_words = _STOP_WORDS.difference(map(str.lower, names))
+    words = (word for word in _words(text) if word not in stop_words)
     return list(dict.fromkeys(chain.from_iterable(map(_terms_of, words))))[:_MOST_QUERY_TERMS]
 
 
@@ -71,8 +76,9 @@ def _terms_of(word: str) -> tuple[str, ...]:
 
 
 @lru_cache(2**16)
-def _stemmed(word: str, language: str) -> tuple[str]:
+def _stemmed(word: str, language: str) -> tuple[str, ...]:
     if any(map(str.isdigit, word)):  # an id or a figure must match whole
         return (word,)
     # Each call has a stemmer of its own, since threads cannot share one.
-    return ((Stemmer.Stemmer(language, 0).stemWord(word) or word)[:_LONGEST_STEM],)
+    stem = Stemmer.Stemmer(language, 0).stemWord(word) or word
+    return (stem, stem[:_PREFIX]) if len(stem) > _PREFIX else (stem,)

@@ -71,6 +71,7 @@ class Engine:
         self.executed = [each for each in self.consumers.values() if each.name in options.executed]
         self.embeds = bool(self.executed)  # a process that only reads must spend nothing
         self._background: list[asyncio.Task[None]] = []
+        self._embedding: list[asyncio.Task[None]] = []
         self._projected = 0
         self._polled = 0
         self._stop_by = math.inf
@@ -99,6 +100,7 @@ class Engine:
         if self.executed:
             self._repeat(self._deadlocks.check, _DEADLOCK_SECONDS)
         self._repeat(self._embed, _UPKEEP_SECONDS)
+        self._embedding = self._background[-1:]
 
     def _repeat(self, action: Callable[[], Awaitable[object]], seconds: float) -> None:
         self._background.append(asyncio.create_task(_repeat(action, seconds)))
@@ -287,10 +289,12 @@ class Engine:
             parts.push_async_callback(self.projector.close)
             parts.push_async_callback(self.bus.close)
             parts.callback(self.waiter.notify_all)
-            for task in self._background:
+            embedding = [*self._embedding, *self.services.memory.passages.tasks]
+            for task in (*self._background, *embedding):
                 task.cancel()
-            self.services.memory.passages.close()
             await self._stop_runs()
+            if embedding:  # it has yet to log what its last call cost
+                await asyncio.wait(embedding, timeout=_SILENT_SECONDS)
             await self.services.relay.drain()
             with suppress(StorageError):  # a checkpoint only saves the next start some reading
                 for consumer in self.consumers.values():

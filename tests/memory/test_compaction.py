@@ -1,5 +1,6 @@
 """What no longer fits is cut rarely and by much, and stays within the model's reach."""
 
+import json
 import random
 import re
 
@@ -9,7 +10,10 @@ from ampere import (
     Agent,
     Attachment,
     Event,
+    Lesson,
     Limits,
+    Message,
+    Plan,
     Runtime,
     Spark,
     Summarize,
@@ -326,6 +330,100 @@ async def test_any_conversation_is_sent_well_formed_and_as_it_is_recorded(seed):
     for request in answers(model):
         check_well_formed(request, context)
         assert request.messages[0].text.startswith("Request 0.")
+
+
+async def test_examples_the_opening_and_the_request_stay_in_a_loop_of_ones_own():
+    examples = [Message("user", "Example?"), Message("assistant", "Example.")]
+
+    class Nudging(Reader):
+        async def plan(self, ctx, observation):
+            messages = [*examples, *observation.messages()]
+            for _ in range(12 * (ctx.trigger.text != "Hello.")):
+                messages += [*await ctx.turn(messages), Message("user", "Go on.")]
+            return Plan("Done.")
+
+    async with opened(Nudging(), model := reading(99), 3000) as runtime:
+        await say(runtime, "Hello.", "Read it all.")
+    assert prefix_changes(model.requests) > 1
+    for request in model.requests:
+        assert [message.text for message in request.messages[:3]] == [
+            "Example?",
+            "Example.",
+            "Hello.",
+        ]
+        assert request.messages[4].text.startswith("Read it all.")
+
+
+@pytest.mark.parametrize("how", ["ask", "window"])
+async def test_a_conversation_is_not_summarised_anew_at_each_turn(how):
+    async def plan(self, ctx, observation):
+        return Plan(await ctx.ask(observation.messages()))
+
+    own = {"plan": plan} if how == "ask" else {"max_history": 40}
+    model = ScriptedModel(lambda _: "A reply. " * 15)
+    async with opened(
+        reader(compaction=Summarize(), max_memories=0, **own), model, 1500
+    ) as runtime:
+        await say(runtime, *(f"Turn {n}. " + "More words. " * 12 for n in range(25)))
+    assert sum(map(is_summary, model.requests)) in ((1, 2) if how == "ask" else (0,))
+
+
+async def test_a_smaller_summariser_reads_everything_and_no_recalled_memory():
+    small, model = reading(0), reading(30, then=None)
+    small.name = "small"
+    sizes = {"scripted": ModelInfo(context_tokens=12_000), "small": ModelInfo(context_tokens=2500)}
+    agent = reader(compaction=Summarize(model=small))
+    async with Runtime(":memory:", agents=[agent], model=model, config=Config(models=sizes)) as it:
+        await it.memory.add("Reader", Lesson("read", "a secret"))
+        await say(it, "Read.")
+    covered = re.findall(r"(?:of page|PAGE) (\d+)", str(model.requests[-1].messages))
+    assert set(map(int, covered)) == set(range(1, 30)) and "secret" not in str(small.requests)
+
+
+async def test_a_run_does_not_wait_for_a_summariser_that_is_down():
+    down = ScriptedModel(lambda _: ModelError("down", code="unavailable"), name="down")
+    agent = reader(compaction=Summarize(model=down), outage_seconds=600)
+    async with opened(agent, reading(12), limits=Limits(model_retries=0)) as runtime:
+        assert (await say(runtime, "Read.")).status == "completed" and down.requests
+
+
+async def test_a_fallback_to_a_small_model_leaves_the_conversation_whole():
+    def reply(request):
+        return ModelError("no") if request.messages[-1].text == "Fail." else "word " * 200
+
+    large, small = ScriptedModel(reply), ScriptedModel(["ok"], name="small")
+    config = Config(models={"small": ModelInfo(context_tokens=1000)})
+    async with Runtime(":memory:", agents=[Reader()], model=[large, small], config=config) as it:
+        await say(it, *"abcdef", "Fail.", "g")
+    assert len(small.requests[0].messages) < 13 and prefix_changes(large.requests) == 0
+
+
+async def test_pictures_count_towards_a_conversations_bound():
+    class Shown(Event):
+        picture: Attachment
+
+    class Viewer(Agent[Shown, str]):
+        key = Reader.key
+
+    async with Runtime(":memory:", agents=[Viewer()], model=(model := ScriptedModel(["ok"]))) as it:
+        for n in range(14):
+            await it.run(Shown(picture=Attachment(bytes([n]) * 1_000_000, "image/png")))
+    counts = [sum(len(message.attachments) for message in r.messages) for r in model.requests]
+    assert max(counts) == 11 and prefix_changes(model.requests) == 1
+
+
+async def test_oversized_arguments_are_shortened_and_stay_json():
+    def write(text: str) -> str:
+        return "ok"
+
+    model = ScriptedModel([ToolCall("write", {"text": "long " * 5000}), "Done."])
+    async with opened(reader(tools=[write]), model) as runtime:
+        await say(runtime, "Write. " * 100)
+    asked, called, _ = model.requests[-1].messages
+    assert (
+        asked.text == "Write. " * 100
+        and len(json.loads(called.calls[0].arguments)["shortened"]) < 12_000
+    )
 
 
 def test_a_class_in_place_of_an_instance_is_named():

@@ -5,7 +5,18 @@ from itertools import pairwise
 
 import pytest
 
-from ampere import Agent, Event, Lesson, Message, Observation, Perception, Runtime, tool
+from ampere import (
+    Agent,
+    Event,
+    Lesson,
+    Message,
+    Observation,
+    Perception,
+    Plan,
+    Recollection,
+    Runtime,
+    tool,
+)
 from ampere.models import ModelReply
 from ampere.testing import ScriptedModel, ToolCall, replay
 from tests.support.shop import Said
@@ -194,3 +205,25 @@ async def test_an_answer_that_a_hook_changed_is_remembered_as_it_was_given():
     async with Runtime(":memory:", agents=[Redacting()], model=model) as runtime:
         await say(runtime, "code?", "thanks")
     assert model.requests[1].messages[1].text == "The code is ****."
+
+
+async def test_a_prompt_that_a_hook_writes_the_history_into_does_not_grow_by_its_own_copies():
+    async def plan(self, ctx, observation):
+        lines = [message.text for message in observation.messages()]
+        messages = [Message("user", "Transcript: " + "/".join(lines))]
+        return Plan(messages=[*messages, await ctx.call_model(messages)])
+
+    model = ScriptedModel(["ok"])
+    async with Runtime(":memory:", agents=[chat(plan=plan)], model=model) as runtime:
+        await say(runtime, "one", "two", "three")
+    assert asked(model)[-1] == "Transcript: one/ok/two/ok/three"
+
+
+async def test_an_agent_that_leaves_the_history_out_still_recalls_its_turns():
+    async def observe(self, ctx, perception, recollection):
+        return Observation(perception, Recollection(recollection.memories))
+
+    model = ScriptedModel(["noted"])
+    async with Runtime(":memory:", agents=[chat(observe=observe)], model=model) as runtime:
+        await say(runtime, "my locker is 4711", "which locker?")
+    assert "my locker is 4711 => noted" in asked(model)[1]

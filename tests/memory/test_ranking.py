@@ -1,6 +1,7 @@
 """Which entries a search finds, by their words and by their meaning, and when they are embedded."""
 
 import asyncio
+import threading
 
 import pytest
 
@@ -81,12 +82,41 @@ async def test_a_backlog_is_left_to_a_process_that_runs_agents(db, provider):
 
 
 async def test_a_batch_that_fails_is_reported_and_made_up_for(provider, caplog):
-    provider.replies += [Status(400, "no"), meaning]
+    provider.replies += [Status(401), meaning]
     async with opened(Helper(), config=HOSTED) as runtime:
         await teach(runtime, Lesson("automobile", "near"))
         await runtime.idle()
         assert "not embedded yet" in caplog.text and not await embedded(runtime)
         assert await recalled(runtime, "car") == ["near"]
+
+
+async def test_a_text_that_is_rejected_holds_up_no_other(provider, caplog):
+    provider.replies += [Status(400), meaning, Status(400), Status(400), meaning, meaning]
+    async with opened(Helper(), config=HOSTED) as runtime:
+        await teach(runtime, *(Lesson(text, text) for text in ("auto", "soup", "bad", "tea")))
+        await runtime.idle()
+        assert await recalled(runtime, "car") == ["auto"]
+    assert [len(request["input"]) for request in provider.requests] == [4, 2, 2, 1, 1, 1]
+    assert caplog.text.count("is not embedded") == 1
+
+
+async def test_no_vector_is_logged_for_a_key_that_was_forgotten_meanwhile(provider, db):
+    asked, forgotten = threading.Event(), threading.Event()
+    provider.replies.append(lambda text: asked.set() or (forgotten.wait(60) and meaning(text)))
+    async with Runtime(db, config=HOSTED) as runtime:
+        await runtime.memory.add("Helper", Lesson("auto", "hers"), key="evelyn77")
+        searching = asyncio.create_task(runtime.memory.search("car"))
+        await asyncio.to_thread(asked.wait)
+        await runtime.forget("evelyn77")
+        forgotten.set()
+        assert (await searching, await embedded(runtime)) == ([], 0)
+
+
+async def test_a_whole_word_beats_those_that_begin_alike():
+    names = "Christopher", "Christine", "Christian", "internet", "internal", "QWERTYAB", "QWERTYZZ"
+    async with Runtime(":memory:") as runtime:
+        await teach(runtime, *(Lesson("", name) for name in names))
+        assert [(await runtime.memory.search(name))[0].lesson for name in names] == [*names]
 
 
 async def test_vectors_follow_their_entries_through_erasure_and_retraction(provider):

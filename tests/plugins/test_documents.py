@@ -11,6 +11,7 @@ from ampere import Agent, Runtime
 from ampere.config import Config
 from ampere.plugins import Documents, FileRead
 from ampere.testing import ScriptedModel, ToolCall, replay
+from tests.support.provider import Status
 from tests.support.shop import Said
 
 LEAVE = """---
@@ -99,7 +100,7 @@ async def texts(runtime, text):
 async def test_an_answer_cites_a_passage_of_each_kind_of_file(handbook):
     expected = {
         "When I am ill?": ("leave.md", "Leave > Being ill", None, "Tell your manager before nine."),
-        "lunch": ("food.html", "Café", None, "Lunch is at noon."),
+        "lunch": ("food.html", "Food > Café", None, "Lunch is at noon."),
         "an extinguisher": ("safety.PDF", None, 2, "Extinguishers hang by the stairs."),
         "salary": ("private/pay.txt", None, None, "Salaries are paid on the 25th."),
     }
@@ -167,6 +168,7 @@ async def test_the_gate_decides_file_by_file(handbook, tmp_path):
 async def test_a_file_that_cannot_be_read_is_named_once_and_skipped(handbook, tmp_path, caplog):
     (tmp_path / "outside.txt").write_text("lunch money")
     (handbook / "link.txt").symlink_to(tmp_path / "outside.txt")
+    (handbook / "shared").symlink_to(tmp_path)
     os.mkfifo(handbook / "pipe.txt")
     files = {
         "big.txt": (b"lunch " * 1000, "it takes 6,000 bytes, and Documents.max_bytes is 5,000"),
@@ -178,6 +180,7 @@ async def test_a_file_that_cannot_be_read_is_named_once_and_skipped(handbook, tm
         "pipe.txt": (None, "it is not a plain file"),
         "scan.pdf": (pdf(""), "it has no text"),
         "wide.txt": ("lunch".encode("utf-16-le"), "it is not UTF-8 text"),
+        "shared": (None, "it leads outside the folder"),
     }
     for name, (data, _) in {
         **files,
@@ -199,6 +202,50 @@ async def test_a_mark_and_other_line_ends_change_nothing(handbook, ending):
         clean = await found(runtime, "holiday ill")
         (handbook / "leave.md").write_bytes(LEAVE.replace("\n", ending).encode("utf-8-sig"))
         assert await found(runtime, "holiday ill") == clean
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "query", "heading", "text"),
+    [
+        ("a.md", "## Closed on Friday\n## Other\nText", "friday", "Closed on Friday", "Closed on"),
+        ("parental-leave.md", "# Overview\nSix months.", "parental", "Overview", "Six months."),
+        ("a.md", "---\nNote: bring boots\n---\nText", "boots", None, "Note: bring boots"),
+        ("a.md", "Annual\nleave\n===\nText", "annual", "Annual leave", "Text"),
+        ("a.md", f"A cat ![](data:image/png;base64,{'Ab1/' * 500})", "cat", None, "A cat ![]()"),
+        (
+            "a.md",
+            "|Town|Rate|\n|-|-|\n" + "|Oslo|1|\n" * 300 + "|Rome|2|",
+            "rome",
+            None,
+            "|Town|Rate|",
+        ),
+        (
+            "a.html",
+            "<p>Some text" * 600 + "<h2>List&lt;T&gt;</h2><p># of 10<sup>6</sup>",
+            "list",
+            "List<T>",
+            "# of 10<sup>6</sup>",
+        ),
+        ("a.txt", "Call IT on 4000.", "IT", None, "Call IT"),
+        ("a.txt", "茶" * 100_000 + "壶", "壶", None, "茶"),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+async def test_nothing_of_a_file_is_lost_or_misread(tmp_path, name, content, query, heading, text):
+    (tmp_path / name).write_text(content)
+    async with opened(tmp_path) as runtime:
+        (passage,) = (await found(runtime, query))["passages"]
+    assert (passage.get("heading"), passage["text"][: len(text)]) == (heading, text)
+
+
+async def test_a_search_says_when_it_goes_by_words_alone(handbook, provider):
+    provider.replies.append(Status(401))
+    config = Config(embeddings="openai/text-embedding-3-small")
+    agent = type("Guide", (type(guide(handbook)),), {"memory_mode": "off"})()
+    model, grants = ScriptedModel(searching), {"Guide": [FileRead(handbook)]}
+    async with Runtime(":memory:", agents=[agent], model=model, grants=grants, config=config) as it:
+        result = await found(it, "lunch")
+    assert result["passages"] and result["note"].startswith("searched by words alone: openai/")
 
 
 async def test_a_missing_folder_is_named(tmp_path):

@@ -245,7 +245,7 @@ async def test_an_over_long_prompt_is_trimmed_and_that_is_recorded(provider, con
     asked = [message["content"][:8] for message in sent if message["role"] == "user"]
     assert (asked, sent[-1]["role"]) == (["old old ", "the task"], "tool")
     assert sum(len(message.get("content") or "") for message in sent) < 4 * context
-    assert trace.model_calls[-1].trim.dropped >= 9
+    assert trace.model_calls[-1].trim.dropped >= 8
     recorded = trace.prompt(trace.model_calls[-1].call)[1]
     assert [m.text for m in recorded] == [m.get("content") or "" for m in sent]
 

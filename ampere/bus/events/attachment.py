@@ -20,8 +20,6 @@ from ampere.errors import UsageError
 _TEXT = re.compile(
     r"text/|application/([\w.-]+\+)?(x-)?(csv|json|jsonl|ndjson|xml|yaml|toml|sql|sh|javascript)(;|$)"
 )
-# What a system calls these varies: Windows has a .csv for Excel's own format, and .ts for video.
-_TEXT_TYPES = {".csv": "text/csv", ".md": "text/markdown", ".rs": "text/plain", ".ts": "text/plain"}
 
 
 @dataclass(frozen=True)
@@ -39,19 +37,24 @@ class Attachment:
                 if "\0" in self.text:
                     raise UnicodeError
             except UnicodeError:
-                raise UsageError(f"{name} is not UTF-8 text; save it as UTF-8") from None
+                raise UsageError(f"{name} is not UTF-8 text, an image or a PDF") from None
         elif not (self.media_type.startswith("image/") or self.media_type == "application/pdf"):
             raise UsageError(f"{name} must be an image, a PDF or text, not {self.media_type}")
 
     @classmethod
     def from_path(cls, path: str | PathLike[str]) -> "Attachment":
         file = Path(path)
-        guessed = _TEXT_TYPES.get(file.suffix.lower()) or mimetypes.guess_type(file)[0]
-        return cls(file.read_bytes(), guessed or "text/plain", file.name)
+        guessed = mimetypes.guess_type(file)[0] or ""
+        is_right = guessed.startswith(("image/", "application/pdf")) or _TEXT.match(guessed)
+        return cls(file.read_bytes(), guessed if is_right else "text/plain", file.name)
 
     @property
     def is_text(self) -> bool:
-        return bool(_TEXT.match(self.media_type))
+        # Browsers on Windows send a CSV file under the type of Excel's own format.
+        is_csv = self.media_type == "application/vnd.ms-excel" and self.name.lower().endswith(
+            ".csv"
+        )
+        return is_csv or bool(_TEXT.match(self.media_type))
 
     @cached_property
     def text(self) -> str:

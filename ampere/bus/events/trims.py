@@ -4,11 +4,12 @@ A stored trim is applied again whenever its prompt is read, so this wording is p
 """
 
 import hashlib
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ampere.bus.events.messages import Message, with_text_files
+from ampere.bus.events.messages import Message, ToolRequest, with_text_files
 
 STUB = 160  # characters
 
@@ -72,6 +73,9 @@ class Trim:
         is_old, is_result = index < (self.stubbed or 0), message.role == "tool"
         if is_old and is_result and not self.clip:
             return as_stub(message)
+        if is_old and self.clip and message.calls:
+            calls = (_with_short_arguments(call, self.clip) for call in message.calls)
+            message = replace(message, calls=tuple(calls))
         limits = most, is_old and self.clip, is_result and self.results
         return shortened(message, min(filter(None, limits))) if any(limits) else message
 
@@ -104,6 +108,14 @@ def as_stub(result: Message) -> Message:
     if (whole := with_text_files(result)).attachments:
         return replace(_cut(whole, STUB), attachments=())
     return shortened(result, STUB)
+
+
+def _with_short_arguments(call: ToolRequest, characters: int) -> ToolRequest:
+    """They must stay a JSON object."""
+    short = shortened(whole := Message("assistant", call.arguments), characters)
+    if short is whole or call.arguments.startswith('{"shortened": '):
+        return call
+    return replace(call, arguments=json.dumps({"shortened": short.text}, ensure_ascii=False))
 
 
 def _cut(message: Message, characters: int) -> Message:

@@ -7,8 +7,7 @@ import math
 import secrets
 import struct
 import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -28,9 +27,10 @@ from ampere.relay.relay import Relay
 logger = logging.getLogger("ampere")
 
 BATCH = 256
+REJECTED = ("rejected", "too_long")
 
 _LOCK = "embedding"
-_OF_ONE_BATCH = ("denied", "rejected", "too_long")  # failures that say nothing of the next
+_MOST_REJECTED = 3  # single texts in a row
 _MOST_CHARACTERS = 2000
 # A batch goes when it is full, when writing pauses, or when it has waited long enough.
 _PAUSE_SECONDS = 1
@@ -60,12 +60,15 @@ class Embedder:
         self._projector = projector
         self._relay = relay
         self.underway: dict[str, asyncio.Event] = {}  # by id; set once the attempt is over
+        self.refused: set[str] = set()  # ids, until the process ends
+        self._forgets = False
         self._working = asyncio.Lock()
         self._passed: tuple[str | None, int] = None, 0  # the model, and how far it has got
         self._written = 0
         self._first_write = self._last_write = -math.inf
         self._retry_at, self._retry_seconds = math.inf, _FIRST_RETRY_SECONDS
         bus.listen((builtin.KnowledgeStored, builtin.OutcomeRecorded), self._on_write)
+        bus.listen(builtin.KeyForgotten, self._on_forget)
 
     @property
     def model(self) -> str | None:
@@ -82,12 +85,47 @@ class Embedder:
             made = await self._relay.embed(model, [t[:_MOST_CHARACTERS] for t in texts], caller)
             packed = list(map(_pack, made))
             asked = packed.pop(0) if query else b""
-            await asyncio.gather(*(self._log(model, *p) for p in zip(items, packed, strict=True)))
+            erased = await self._erased(items) if items else ()
+            pairs = (pair for pair in zip(items, packed, strict=True) if pair[0] not in erased)
+            await asyncio.gather(*(self._log(model, *pair) for pair in pairs))
             return asked
         finally:
             for item in items:
                 self.underway.pop(item.id, None)
             over.set()
+
+    async def embed_apart(self, model: str, items: Sequence[Embeddable], caller: Caller) -> None:
+        """A batch that is rejected is halved, so that one bad text holds up no other."""
+        batches, in_a_row = [[item for item in items if item.id not in self.refused]], list[str]()
+        while batches:
+            try:
+                if batch := batches.pop():
+                    await self.embed(model, batch, caller)
+                    self.refused.update(in_a_row)
+                    in_a_row.clear()
+            except ModelError as error:
+                in_a_row += [batch[0].id] * (len(batch) == 1)
+                if error.code not in REJECTED or len(in_a_row) >= _MOST_REJECTED:
+                    raise  # it is not the texts' fault
+                if len(batch) > 1:
+                    batches += batch[len(batch) // 2 :], batch[: len(batch) // 2]
+                else:
+                    logger.warning("%s is not embedded: %s", batch[0].id, error)
+        self.refused.update(in_a_row)
+
+    async def _erased(self, items: Sequence[Embeddable]) -> set[Embeddable]:
+        """A key may have been forgotten while its entries were with the model."""
+        await self._bus.refresh()
+        log = self._bus.log
+
+        def is_erased(item: Embeddable) -> bool:
+            source = log.get(item.cause) if item.cause else None
+            return source is not None and source.payload is None
+
+        return await asyncio.to_thread(set, filter(is_erased, items)) if self._forgets else set()
+
+    def _on_forget(self, _: Record) -> None:
+        self._forgets = True
 
     async def _log(self, model: str, item: Embeddable, vector: bytes) -> None:
         event = builtin.KnowledgeEmbedded(entry=item.id, model=model, vector=vector)
@@ -137,10 +175,11 @@ class Embedder:
         for agent, its in groupby(items, lambda item: item.agent):
             try:
                 if new := [item for item in its if item.id not in self.underway]:
-                    await self.embed(model, new, Caller(agent))
+                    await self.embed_apart(model, new, Caller(agent))
+                    self._retry_seconds = _FIRST_RETRY_SECONDS
             except (ModelError, Denied) as error:
                 self._retry_later(error)
-                if not isinstance(error, Denied) and error.code not in _OF_ONE_BATCH:
+                if not isinstance(error, Denied) and error.code != "denied":
                     self._written = 0  # the next batch would fare no better
                     return
         self._passed = model, rows[-1].position if len(rows) == BATCH else last
@@ -152,17 +191,6 @@ class Embedder:
             logger.warning("some memories are not embedded yet: %s", error)
             self._retry_at = time.monotonic() + self._retry_seconds
             self._retry_seconds = min(2 * self._retry_seconds, _LAST_RETRY_SECONDS)
-
-    @asynccontextmanager
-    async def paused(self) -> AsyncIterator[None]:
-        """No process logs a batch meanwhile, which might be of entries that are being erased."""
-        async with self._working:
-            while not self._bus.log.locks.acquire(_LOCK):
-                await asyncio.sleep(0.05)
-            try:
-                yield
-            finally:
-                self._bus.log.locks.release(_LOCK)
 
 
 async def import_matrices() -> Any:

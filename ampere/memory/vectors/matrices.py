@@ -49,8 +49,12 @@ class Matrix:
 
     def cosines(self, packed: bytes) -> Any:
         rows, query = self.rows, numpy.frombuffer(packed, "<f2").astype("f4")
-        if len(query) != rows.shape[1]:
+        if not rows.size:
             return numpy.zeros(len(rows), "f4")
+        if len(query) != rows.shape[1]:
+            raise ModelError(
+                f"the model gives {len(query)} dimensions, and gave {rows.shape[1]} before"
+            )
         return numpy.einsum("ij,j->i", rows, query)  # BLAS would leave its threads spinning
 
 

@@ -2,12 +2,11 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
 
-from ampere.errors import AmpereError
+from ampere.errors import AmpereError, ModelError
 from ampere.journal.call_ids import derive_id
 from ampere.memory.knowledge import Knowledge, vectors
 from ampere.memory.vectors.embedder import BATCH, Embeddable, Embedder, import_matrices
@@ -29,26 +28,27 @@ class PassageVectors:
         self._one_at_a_time = asyncio.Lock()
 
     async def cosines(self, query: str, texts: Sequence[str], caller: Caller) -> list[float] | None:
-        """`None` if no model is set, if it fails, or if it is still at work on the passages."""
+        """`None` if no model is set. Raises `ModelError`, or `Denied`."""
         if not ((model := self._embedder.model) and query.strip() and texts):
             return None
         key = model, tuple(texts)
         loading = self._loading.pop(key, None)
-        if loading is None or (loading.done() and loading.result() is None):
+        if loading is None or (loading.done() and isinstance(loading.result(), AmpereError)):
             loading = asyncio.create_task(self._load(model, key[1], Caller(caller.agent)))
         self._loading[key] = loading
         if len(self._loading) > _MOST_COLLECTIONS:
             self._loading.pop(next(iter(self._loading))).cancel()
         await asyncio.wait([loading], timeout=_PATIENCE_SECONDS)
-        if loading.done() and not loading.cancelled() and (matrix := loading.result()):
-            with suppress(AmpereError):
-                asked = await self._embedder.embed(model, (), caller, query)
-                return list(matrix.cosines(asked).tolist())
-        return None
+        if not loading.done() or loading.cancelled():
+            raise ModelError("the passages are not embedded yet")
+        if isinstance(matrix := loading.result(), AmpereError):
+            raise matrix
+        return list(matrix.cosines(await self._embedder.embed(model, (), caller, query)).tolist())
 
     async def _load(self, model: str, texts: Sequence[str], caller: Caller) -> Any:
+        """A matrix, or the error, which nobody may be waiting for by then."""
         ids = await asyncio.to_thread(lambda: [f"text:{derive_id(text)}" for text in texts])
-        with suppress(AmpereError):
+        try:
             matrix = (await import_matrices()).Matrix()
             async with self._one_at_a_time:
                 known = await self._known(model, ids)
@@ -58,11 +58,14 @@ class PassageVectors:
                     if name not in known
                 ]
                 for start in range(0, len(new), BATCH):
-                    await self._embedder.embed(model, new[start : start + BATCH], caller)
+                    await self._embedder.embed_apart(model, new[start : start + BATCH], caller)
             known |= await self._known(model, [item.id for item in new])
-            matrix.put({row: known[name] for row, name in enumerate(ids)})
-            return matrix
-        return None
+        except AmpereError as error:
+            return error
+        matrix.grow(len(ids))
+        if known:
+            matrix.put({row: known[name] for row, name in enumerate(ids) if name in known})
+        return matrix
 
     async def _known(self, model: str, ids: Sequence[str]) -> dict[str, bytes]:
         query = sa.select(vectors.c.entry, vectors.c.vector).where(vectors.c.model == model)
@@ -74,6 +77,6 @@ class PassageVectors:
 
         return await self._projector.read(read, Knowledge)
 
-    def close(self) -> None:
-        for loading in self._loading.values():
-            loading.cancel()
+    @property
+    def tasks(self) -> list[asyncio.Task[Any]]:
+        return list(self._loading.values())

@@ -42,6 +42,14 @@ class _Document:
                 return passages_in(Path(self.access.value), self.name, self._max_bytes)
         except ToolError as error:
             self.fault = str(error)
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            self.fault = error.strerror or str(error)
+            if not isinstance(
+                error, PermissionError
+            ):  # it may pass, though the file stays as it is
+                self.version = object()
         logger.warning("the document %r in %s is skipped: %s", self.name, self._root, self.fault)
         return []
 
@@ -76,16 +84,27 @@ class Folder:
             return self._collect(allowed) if allowed or not self._documents else None
 
     def _scan(self) -> Iterator[tuple[Path, _Document]]:
-        for parent, folders, names in os.walk(self._root):
+        for path, fault in self._walk():
+            version, document = fault or _version(path), self._documents.get(path)
+            if version is None and not os.path.lexists(path):
+                continue
+            if document is None or document.version != version:
+                document = _Document(self._root, path, version, self._max_bytes)
+                if fault or version is None:  # opening a pipe would never return
+                    document.fault = document.fault or fault or "it is not a plain file"
+            yield path, document
+
+    def _walk(self) -> Iterator[tuple[Path, str | None]]:
+        """Each document, and each folder that is not searched, with why."""
+        errors: list[OSError] = []
+        for parent, folders, names in os.walk(self._root, onerror=errors.append):
             folders[:] = sorted(name for name in folders if not name.startswith("."))
-            for path in (Path(parent, name) for name in sorted(names)):
-                if path.suffix.lower() in READERS and not path.name.startswith((".", "~$")):
-                    version, document = _version(path), self._documents.get(path)
-                    if document is None or document.version != version:
-                        document = _Document(self._root, path, version, self._max_bytes)
-                        if version is None:  # and opening a pipe would never return
-                            document.fault = document.fault or "it is not a plain file"
-                    yield path, document
+            for name in sorted(names):
+                if Path(name).suffix.lower() in READERS and not name.startswith((".", "~$")):
+                    yield Path(parent, name), None
+            links = filter(Path.is_symlink, (Path(parent, name) for name in folders))
+            yield from ((link, "a link to a folder is not followed") for link in links)
+        yield from ((Path(error.filename), error.strerror) for error in errors)
 
 
 def _version(path: Path) -> object:
@@ -109,4 +128,4 @@ def _collect(documents: tuple[_Document, ...]) -> Collection:
 
 def searched_text(passage: Passage) -> str:
     """A passage may leave its subject to its heading, or to the name of its file."""
-    return f"{passage.heading or passage.file.rpartition('.')[0]}\n{passage.text}"
+    return f"{passage.file.rpartition('.')[0]}: {passage.heading or ''}\n{passage.text}"

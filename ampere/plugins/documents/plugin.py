@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ampere.errors import UsageError
+from ampere.errors import ModelError, ToolError, UsageError
 from ampere.plugins.documents.folder import Folder
 from ampere.plugins.permissions.kinds import FileRead
 from ampere.plugins.plugin import Manifest, Plugin
@@ -49,13 +49,14 @@ class Documents(Plugin):
         if found is None:
             await ctx.require(FileRead(self.folder))
             return {"passages": []}
-        cosines = await ctx.cosines(query, found.texts)
+        cosines, notes = None, dict[str, Any]()
+        try:
+            cosines = await ctx.cosines(query, found.texts)
+        except (ModelError, ToolError) as error:
+            notes["note"] = f"searched by words alone: {error}"
         best = (await asyncio.to_thread(found.index.search, query, cosines))[: self._most]
         passages = (asdict(found.passages[index]) for index in best)
-        result: dict[str, Any] = {
-            "passages": [{name: value for name, value in it.items() if value} for it in passages]
-        }
         if skipped := found.skipped:
             more = [f"and {len(skipped) - _MOST_SKIPPED} more"] * (len(skipped) > _MOST_SKIPPED)
-            result["skipped"] = [*skipped[:_MOST_SKIPPED], *more]
-        return result
+            notes["skipped"] = [*skipped[:_MOST_SKIPPED], *more]
+        return {"passages": [{k: v for k, v in it.items() if v} for it in passages], **notes}

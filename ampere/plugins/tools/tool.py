@@ -57,7 +57,7 @@ class ToolContext:
         raise NotImplementedError
 
     async def cosines(self, query: str, texts: Sequence[str]) -> Sequence[float] | None:
-        """For `Documents`: how near each text is in meaning, if an embedding model can say."""
+        """For `Documents`: how near each text is in meaning, if an embedding model is set."""
         raise NotImplementedError
 
 

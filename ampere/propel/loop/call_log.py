@@ -8,7 +8,7 @@ from typing import Any
 
 from ampere.bus.events import builtin
 from ampere.errors import ModelError
-from ampere.journal.call_ids import encloses
+from ampere.journal.call_ids import SUMMARY, encloses
 from ampere.journal.halts import InfrastructureFailure, Suspended
 from ampere.journal.writer import RunWriter
 from ampere.relay.calls.call_log import CallLog
@@ -58,7 +58,7 @@ class RunCallLog(CallLog):
         self._writer.append(event, self._call)
 
     async def give_up(self, failure: builtin.ModelFailed) -> None:
-        if failure.code == "setup" and self._writer.recording.resumes:
+        if failure.code == "setup" and self._writer.recording.resumes and SUMMARY not in self._call:
             # A key left out of a shell must not end a run that was begun with one.
             self.append(failure.model_copy(update={"passed_on": True}))
             await self._writer.commit()

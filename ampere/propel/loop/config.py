@@ -7,7 +7,7 @@ from typing import Any
 from ampere.bus.events.builtin import PermissionDenied
 from ampere.plugins.mcp.plugin import Mcp
 from ampere.plugins.tools.tool import Tool
-from ampere.propel.loop.compaction import Summarize
+from ampere.propel.loop.summaries import Summarize
 from ampere.propel.sparks.spark import Spark
 from ampere.relay.catalogue import Needs
 from ampere.relay.output_schema import OutputSchema

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from ampere.bus.events.builtin import Setup
 from ampere.bus.events.trims import Trim
@@ -22,31 +21,26 @@ class CompactingFitter(Fitter):
         prompt: Prompt,
         compactor: Compactor,
         with_rereader: Callable[[], Setup] | None,
-        *,
-        is_summary: bool,
     ) -> None:
         super().__init__(request)
         self.setup: Setup | None = None  # if it is not the call's own
         self._prompt = prompt
         self._compactor = compactor
         self._with_rereader = with_rereader
-        self._is_summary = is_summary
-        self._trim = compactor.earlier_trim(prompt)
+        self._trims: dict[str, Trim] = {}
 
-    async def fit(self, room: int | None) -> tuple[ModelRequest, Trim | None]:
-        whole, trim = self.request, self._trim
-        request = self._cut(
-            trim, trim or self._compactor.continues_compacted(self._prompt.messages)
-        )
+    async def fit(self, model: str, room: int | None) -> tuple[ModelRequest, Trim | None]:
+        compactor, prompt, messages = self._compactor, self._prompt, self.request.messages
+        trim = self._trims.get(model) or compactor.earlier_trim(prompt, model)
+        was_compacted = compactor.continues_compacted(prompt.messages)
+        request = self._cut(trim, trim or was_compacted)
         if room and trimming.estimate(request) > room:
             left = room - trimming.estimate(replace(self._cut(None, True), messages=()))
-            trim = await self._compactor.compact(
-                self._prompt.call, whole.messages, left, trim, may_summarize=not self._is_summary
-            )
-            if trim.apply(whole.messages) != list(request.messages):
-                self._trim = trim
-            trim = self._trim
-            request = self._cut(trim, trim or request.tools is not whole.tools)
+            layout = compactor.layout(prompt.messages)
+            new = await compactor.compact(prompt.call, messages, left, trim, layout)
+            if new.apply(messages) != list(request.messages):
+                trim = self._trims[model] = new
+            request = self._cut(trim, trim or was_compacted)
         return request, trim
 
     def simplify(self) -> bool:
@@ -56,7 +50,7 @@ class CompactingFitter(Fitter):
         self._with_rereader = None
         return True
 
-    def _cut(self, trim: Trim | None, is_incomplete: Any) -> ModelRequest:
+    def _cut(self, trim: Trim | None, is_incomplete: object) -> ModelRequest:
         request = self.request
         self.setup = self._with_rereader() if is_incomplete and self._with_rereader else None
         if self.setup:

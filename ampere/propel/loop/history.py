@@ -88,13 +88,15 @@ class RunHistory:
             memories,
             lambda entry: any(contradictions([entry], present)),
             conversation.is_compacted and "learn" not in self._config.overridden,
+            any(hook in self._config.overridden for hook in ("observe", "plan")),
         )
 
     async def reread(self, query: str, page: int = 1, **_: object) -> str | list[str | Attachment]:
         """The tool. It reaches this run's prompts and, unless there is a window, every turn."""
         conversation, turns = self._compactor.conversation, []
         log = self._journal.writer.bus.log
-        if conversation and conversation.turns and conversation.limit is None:
+        is_sent = any(self._compactor.layout(it).history for it in self._compactor.prompts.values())
+        if conversation and is_sent and conversation.limit is None:
             whose = self._agent or "", self._key or "", conversation.turns[-1].position
             turns = await self._services.projector.read(
                 lambda db: list(history.latest_turns(db, log, *whose))[::-1], History

@@ -21,6 +21,7 @@ from ampere.propel.loop.toolset import Toolset
 from ampere.propel.loop.turns import Exchange
 from ampere.propel.services import RunServices
 from ampere.propel.sparks.spark import prompt_of
+from ampere.relay.calls.dispatch import FALLBACK
 from ampere.relay.catalogue import Needs
 from ampere.relay.model import REPLY_LIMITS, Caller, ModelRequest, checked_chain
 from ampere.relay.output_schema import OutputSchema, output_schema_of
@@ -51,7 +52,7 @@ class ModelCaller:
         self, config: LoopConfig, journal: Journal, services: RunServices, toolset: Toolset
     ) -> None:
         self.prompts = Prompts(journal.recording.trigger)
-        self.compactor = Compactor(journal, config.compaction, self._summarise)
+        self.compactor = Compactor(journal, config.compaction, self)
         self.exchange: Exchange | None = None
         self._config = config
         self._journal = journal
@@ -89,17 +90,33 @@ class ModelCaller:
         trim = None
         if called.digest == prompt.digest:  # they differ if edited code has reworded the prompt
             if called.trim and called.trim.opening is not None:
-                self.compactor.note(prompt, trim := called.trim)
+                self.compactor.note(prompt, called.model, called.trim)
+                trim = None if FALLBACK in called.route else called.trim
             prompt.setup_digest = called.setup_digest
             self.prompts.build_on(prompt)
         self.prompts.recorded_at(call, said := entry.messages)
         if options.tools:
             self.compactor.prompts[scope_of(call)] = prompt.messages
-            if journal.scope_id in ("plan", "execute"):
-                self.exchange = Exchange(prompt.messages, said[0], trim, options.output)
+        if journal.scope_id in ("plan", "execute") and (options.tools or self._is_turn(prompt)):
+            self.exchange = Exchange(prompt.messages, said[0], trim, options.output)
         return said[0]
 
-    async def _summarise(self, instructions: str, text: str) -> str:
+    def _is_turn(self, prompt: Prompt) -> bool:
+        """A call with no tools is the run's turn if it has the conversation, and no other is."""
+        return not self.compactor.prompts and bool(self.compactor.layout(prompt.messages).history)
+
+    async def ask_for_summary(self, instructions: str, text: str) -> str:
+        return (await self.call([Message("user", text)], self._for_summary(instructions))).text
+
+    async def summary_context(self) -> int | None:
+        options, run = self._for_summary(""), self._journal.recording.id
+        request = ModelRequest(
+            "", (), (), options.output, options.settings, run, self._config.name, 0
+        )
+        query = self._route_query(self._journal.scope_id, options)
+        return await self._services.relay.context_tokens(query, request)
+
+    def _for_summary(self, instructions: str) -> ModelCallOptions:
         async def given() -> str:
             return instructions
 
@@ -107,17 +124,9 @@ class ModelCaller:
         model = checked_chain(config.compaction.model) if config.compaction else ()
         # What is meant for the answer, such as its length or its tools, is not for a summary.
         settings = {k: v for k, v in config.settings.items() if k not in _OF_THE_ANSWER}
-        options = ModelCallOptions(
-            given,
-            False,
-            output_schema_of(str),
-            {} if model else settings,
-            [*config.tags, "summary"],
-            None if model else config.needs,
-            model,
-            private=True,
-        )
-        return (await self.call([Message("user", text)], options)).text
+        own = ({}, None) if model else (settings, config.needs)
+        tags, text = [*config.tags, "summary"], output_schema_of(str)
+        return ModelCallOptions(given, False, text, own[0], tags, own[1], model, private=True)
 
     async def _setup(
         self,
@@ -197,7 +206,12 @@ class ModelCaller:
 
         caller = Caller(request.agent, request.run, writer.recording.askers, self._config.priority)
         log = RunCallLog(
-            writer, call, start, denials, self._config.outage_seconds, private=options.private
+            writer,
+            call,
+            start,
+            denials,
+            0 if SUMMARY in call else self._config.outage_seconds,
+            private=options.private,
         )
         await self._services.relay.complete(fitter, self._route_query(call, options), caller, log)
 
@@ -217,7 +231,6 @@ class ModelCaller:
             prompt,
             self.compactor,
             with_rereader if may_offer else None,
-            is_summary=SUMMARY in prompt.call,
         )
 
     def _route_query(self, call: str, options: ModelCallOptions) -> RouteQuery:

@@ -1,6 +1,6 @@
 """Writes a run's part of its conversation: what was said, and how the model was sent it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -9,16 +9,17 @@ from pydantic_core import to_json
 
 from ampere.bus.events.attachment import AttachmentMap
 from ampere.bus.events.builtin import HistoryExtended, Memory
-from ampere.bus.events.messages import CORRECTION, Message
+from ampere.bus.events.messages import Message
 from ampere.bus.events.trims import STUB, Trim, shortened
-from ampere.journal.conversation import Conversation
 from ampere.limits import MIB, Limits
+from ampere.propel.loop.compaction import Compactor
+from ampere.propel.loop.layout import Layout
 from ampere.relay.output_schema import OutputSchema
 
 
 @dataclass(frozen=True, slots=True)
 class Exchange:
-    """The last model call that Plan or Execute made with the agent's tools."""
+    """The last model call that Plan or Execute made for the conversation."""
 
     prompt: Sequence[Message]
     reply: Message
@@ -28,27 +29,31 @@ class Exchange:
 
 def turn_event(
     said: Sequence[Message],
-    asked: str,
     output: object,
     exchange: Exchange | None,
-    conversation: Conversation | None,
-    memories: Sequence[Memory],
+    compactor: Compactor,
+    observed: str | None,
+    memories: Iterable[Memory],
     limits: Limits,
 ) -> HistoryExtended:
-    """`said` is the request, the use of tools and the answer. `asked` is the request in full."""
-    history = conversation.messages if conversation else ()
-    sent, trim, offset = list(said), None, 0
-    if exchange and (start := _start_of_turn(exchange.prompt, asked, history)) is not None:
-        sent = _as_sent(said, exchange, start, output) or sent
-        offset = start - len(history)
-        has_history = offset >= 0 and list(exchange.prompt[offset:start]) == list(history)
-        trim = exchange.trim if has_history and sent[0] is exchange.prompt[start] else None
+    """`said` is the request, the use of tools and the answer. `observed` is Observe's request.
+
+    A prompt is kept as it was sent only if it went on from the conversation. One that a hook has
+    made otherwise, say with the history written into its text, would grow at every turn.
+    """
+    conversation, sent, trim, offset = compactor.conversation, list(said), None, 0
+    at = compactor.layout(exchange.prompt) if exchange else Layout(None, None)
+    if exchange and at.history is not None and at.request == at.history.stop:
+        is_as_observed = exchange.prompt[at.request].text == observed
+        if (at.history or is_as_observed) and (
+            kept := _as_sent(said, exchange, at.request, output)
+        ):
+            sent, trim, offset = kept, exchange.trim, at.history.start
     places = {id(message): index for index, message in enumerate(said)}
     places |= {id(sent[end]): end % len(said) for end in (0, -1) if sent[end] == said[end]}
     stored = [places.get(id(message), message) for message in sent]
-    recalled = [
-        memory.id for memory in memories if stored[0] != 0 and memory.lesson in sent[0].text
-    ]
+    added = sent[0].text.removesuffix(said[0].text)
+    recalled = {m.id: None for m in memories if added and not m.in_history and m.lesson in added}
     event = HistoryExtended(
         messages=tuple(said),
         sent=None if stored == list(range(len(said))) else tuple(stored),
@@ -57,17 +62,6 @@ def turn_event(
         compaction=conversation.compaction_after(trim, offset, len(sent)) if conversation else None,
     )
     return within_limits(event, limits)
-
-
-def _start_of_turn(prompt: Sequence[Message], asked: str, history: Sequence[Message]) -> int | None:
-    for index in reversed(range(len(prompt))):
-        if history and prompt[index] is history[-1]:
-            break
-        text = prompt[index].text
-        is_correction = text.startswith(CORRECTION) and not asked.startswith(CORRECTION)
-        if prompt[index].role == "user" and asked in text and not is_correction:
-            return index
-    return None
 
 
 def _as_sent(

@@ -20,6 +20,7 @@ from ampere.relay.model import Caller, ModelReply
 from ampere.relay.providers.registry import Providers
 from ampere.relay.router import Choice
 
+FALLBACK = ", fallback from "  # in a call's route
 _MOST_HALVINGS = 4
 
 
@@ -47,7 +48,7 @@ class Dispatch:
         too_long: set[tuple[str, Trim | None]] = set()
         while queue:
             choice, room, again = queue.popleft()
-            request, trim = await self._fitter.fit(room)
+            request, trim = await self._fitter.fit(choice.name, room)
             if (choice.name, trim) in too_long:
                 continue
             if choice.settings is not request.settings:
@@ -86,7 +87,7 @@ class Dispatch:
             self._started = None
             self._log.append_start(
                 model=choice.name,
-                route=choice.reason + f", fallback from {', '.join(passed)}" * bool(passed),
+                route=choice.reason + f"{FALLBACK}{', '.join(passed)}" * bool(passed),
                 trim=trim,
                 reserved=permit.reservation.amount if permit.reservation else None,
                 queued=permit.queued,

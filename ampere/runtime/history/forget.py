@@ -44,15 +44,14 @@ async def forget(engine: Engine, key: str) -> Forgotten:
     other_keys: set[str] = set()
     # A run that begins meanwhile may recall the old text, so look again afterwards.
     for round_ in range(_MOST_ROUNDS):
-        async with engine.services.memory.embedder.paused():
-            found = await _stop_runs(engine, key)
-            records = [record for record in found.records.values() if record.payload is not None]
-            if round_ and not records:
-                break
-            other_keys.update(other for other in found.runs.values() if other and other != key)
-            records += await asyncio.to_thread(_attachments_only_of, engine.bus.log, found.records)
-            await _erase(engine, key, records)
-            erased += records
+        found = await _stop_runs(engine, key)
+        records = [record for record in found.records.values() if record.payload is not None]
+        if round_ and not records:
+            break
+        other_keys.update(other for other in found.runs.values() if other and other != key)
+        records += await asyncio.to_thread(_attachments_only_of, engine.bus.log, found.records)
+        await _erase(engine, key, records)
+        erased += records
     await asyncio.to_thread(engine.bus.log.scrub)
     return Forgotten(**_counts(erased), other_keys=sorted(other_keys))
 

@@ -55,6 +55,7 @@ class Memory:
     times: int = 1
     facts: dict[str, Any] = field(default_factory=dict)
     score: float | None = None
+    in_history: bool | None = None  # the conversation holds it, so a prompt with that needs no more
 
 
 class KnowledgeRecalled(Builtin):

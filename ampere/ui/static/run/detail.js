@@ -88,6 +88,7 @@ function tool(_, { start, end }) {
   const shown = isSearch(start.data.name, result)
     ? [
         result.passages.length ? result.passages.map(passage) : h("p.muted", "Nothing matches."),
+        result.note && h("p.toned.warn", String(result.note)),
         result.skipped?.map((why) => h("p.toned.warn", `Skipped ${why}`)),
       ]
     : status && block(result);
