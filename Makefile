@@ -4,7 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow test-samples test-live compiled lint installs bench bench-wire bench-ui bench-amplifier bench-meditator bench-gamebrain bench-teams bench-fleet chaos supervision recall context kills
+.PHONY: demo test test-slow test-samples test-live compiled lint installs bench bench-wire bench-ui bench-amplifier bench-meditator bench-gamebrain bench-teams bench-fleet bench-tenants chaos supervision recall context kills
 
 demo: $(VENV)/.local
 	$(BIN)/ampere demo
@@ -57,6 +57,9 @@ bench-gamebrain: $(VENV)/.dev
 
 bench-teams: $(VENV)/.dev .venv-peers/.ready
 	$(BIN)/python -m benchmarks.teams .venv-peers/bin/python
+
+bench-tenants: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.tenants
 
 bench-fleet: $(VENV)/.dev .venv-peers/.ready
 	$(BIN)/python -m benchmarks.fleet .venv-peers/bin/python

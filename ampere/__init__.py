@@ -10,20 +10,24 @@ from ampere.bus.events.attachment import Attachment
 from ampere.bus.events.base import Event
 from ampere.bus.events.builtin import Memory
 from ampere.bus.events.messages import Message, Reply, ToolRequest, Usage
+from ampere.bus.events.user_message import UserMessage
 from ampere.errors import (
     AmpereError,
+    Blocked,
     DivergenceError,
     LimitError,
     ModelError,
     NotFoundError,
     StorageError,
     ToolError,
+    TryAgain,
     UsageError,
 )
 from ampere.limits import Limits
 from ampere.plugins.tools.decorator import tool
 from ampere.projections.trace import ToolUse
 from ampere.propel.agent import Agent
+from ampere.propel.agent_tool import agent_tool
 from ampere.propel.context import Context
 from ampere.propel.loop.summaries import Summarize
 from ampere.propel.phases import Lesson, Observation, Outcome, Perception, Plan, Recollection
@@ -37,6 +41,7 @@ __all__ = [
     "Agent",
     "AmpereError",
     "Attachment",
+    "Blocked",
     "Context",
     "DivergenceError",
     "Event",
@@ -67,8 +72,11 @@ __all__ = [
     "ToolError",
     "ToolRequest",
     "ToolUse",
+    "TryAgain",
     "Usage",
     "UsageError",
+    "UserMessage",
+    "agent_tool",
     "run_sync",
     "tool",
 ]

@@ -55,6 +55,18 @@ class ToolError(AmpereError):
     code = "tool"
 
 
+class Blocked(AmpereError):
+    """Raise it to refuse a run's input or output. Nothing of the run is remembered."""
+
+    code = "blocked"
+
+
+class TryAgain(AmpereError):
+    """Raise it in `check_output`, to send the model this advice and have it answer again."""
+
+    code = "invalid_output"
+
+
 class DivergenceError(AmpereError):
     """Today's code does not do what the record shows, first at `call`."""
 

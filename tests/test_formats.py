@@ -16,7 +16,7 @@ from ampere.testing import ManualClock
 from ampere_amplifier import Amplifier
 from ampere_gamebrain import GameBrain
 from tests.amplifier.helpers import GOOD, saying, thoughts
-from tests.formats import edition_3, recovery
+from tests.formats import desk, edition_3, recovery
 from tests.formats.program import AGENTS, MODEL, Settled
 from tests.formats.signatures import signatures
 from tests.meditator.helpers import lived, mind
@@ -126,6 +126,17 @@ async def test_a_compacted_conversation_replays_and_goes_on_from_the_same_prefix
         after = await runtime.trace((await runtime.run(edition_3.Asked(text="Thanks."))).id)
     assert after.prompt("plan.1")[1][: len(before)] == before and "A summary." in str(before)
     assert sha256(repr(before).encode()).hexdigest()[:12] == "27ff4d0fbd49"  # its wording
+
+
+async def test_a_tenants_hooked_and_joined_runs_replay_and_go_on(db):
+    shutil.copy(LOGS / "desk.db", db)
+    async with desk.opened(db) as runtime:
+        await runtime.answer((await runtime.inbox(tenant="acme"))[0].id, True, by="host")
+        await runtime.idle()
+        runs = await runtime.runs()
+        assert all([(await runtime.replay(run.id)).whole for run in runs])
+        assert [run.output[:8] for run in runs] == ["4 seats!", "4 seats!", "5 seats!"]
+        assert len(await runtime.history("bookings", "ada", tenant="acme")) == 11
 
 
 async def test_the_apps_go_on_from_where_they_were(statuses, db):

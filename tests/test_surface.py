@@ -10,10 +10,11 @@ import pytest
 from tests.support.shop import ROOT
 
 PUBLIC = {
-    "ampere": """Agent AmpereError Attachment Context DivergenceError Event Lesson LimitError Limits
-        Memory Message ModelError NotFoundError Observation Outcome Partial Perception Plan
-        Question Recollection Record Reply Run Runtime Spark StorageError Summarize SyncRuntime
-        Text Thinking ToolError ToolRequest ToolUse Usage UsageError run_sync tool""",
+    "ampere": """Agent AmpereError Attachment Blocked Context DivergenceError Event Lesson
+        LimitError Limits Memory Message ModelError NotFoundError Observation Outcome Partial
+        Perception Plan Question Recollection Record Reply Run Runtime Spark StorageError Summarize
+        SyncRuntime Text Thinking ToolError ToolRequest ToolUse TryAgain Usage UsageError
+        UserMessage agent_tool run_sync tool""",
     "ampere.arcs": """Arc Assignment Board BoardChanged BoardTools Breakdown Goal Grade Meeting
         Probe Report Role Ticket TicketAssigned TicketMoved TicketOpened Turn Verdict""",
     "ampere.cli": """DEFAULT_DB ConfigFile Db Json ModelName command complain existing say say_json
@@ -27,7 +28,8 @@ PUBLIC = {
     "ampere.models": "Model ModelReply ModelRequest",
     "ampere.plugins": """Documents Fetch FileRead FileWrite Files KnowledgeQuery LinkAccess
         Manifest Mcp McpServer ModelAccess NativeAction NetworkDomain Permission Plugin Terminal""",
-    "ampere.projections": "AgentCall Denial EventNote ModelCall PersonCall Projection Trace",
+    "ampere.projections": """AgentCall Denial EventNote HookCall ModelCall PersonCall Projection
+        Trace""",
     "ampere.surfaces": """Answer Card Choice Confirmation DateTimeField Form NumberField Option
         SecretField SelectionField Slot TextField ToggleField""",
     "ampere.testing": "ManualClock ModelRequest ScriptedModel ToolCall replay",

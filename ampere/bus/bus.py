@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from ampere.bus.encoding.record import PLACE, PUBLISHED, Record
 from ampere.bus.events.attachment import AttachmentMap
 from ampere.bus.events.base import Builtin, Event
+from ampere.bus.events.builtin import MessagesJoined
 from ampere.bus.storage.log import PAGE, Log
 from ampere.bus.storage.writer import Append, LogWriter, WriteSession
 from ampere.bus.subscription import Subscription
@@ -158,18 +159,25 @@ class Bus:
         forks: bool = False,
     ) -> Subscription:
         def forget(closed: Subscription) -> None:
-            self._subscriptions[run].remove(closed)
-            if not self._subscriptions[run]:
-                del self._subscriptions[run]
+            for each in closed.runs:
+                self._subscriptions[each].remove(closed)
+                if not self._subscriptions[each]:
+                    del self._subscriptions[each]
 
         if buffer < 1:
             raise UsageError("a subscription's buffer must hold at least one record")
         self.codec.registry.add(*types)
         subscription = Subscription(types, forks or run is not None, buffer, forget)
-        self._subscriptions.setdefault(run, []).append(subscription)
-        if self.other_processes and subscription.wants_text(False):
-            self.other_processes.reader_joined()
+        self.extend(subscription, run)
         return subscription
+
+    def extend(self, subscription: Subscription, run: str | None) -> None:
+        """Have it receive this run's records too."""
+        if run not in subscription.runs:
+            subscription.runs.append(run)
+            self._subscriptions.setdefault(run, []).append(subscription)
+            if self.other_processes and subscription.wants_text(False):
+                self.other_processes.reader_joined()
 
     def text_readers(self, run: str, fork: bool) -> list[Subscription]:
         candidates = (*self._subscriptions.get(run, ()), *self._subscriptions.get(None, ()))
@@ -207,7 +215,7 @@ class Bus:
                     listener(record)
                 except Exception as error:
                     self._note_failure(record, error)
-            for run in {None, record.run} if self._subscriptions else ():
+            for run in {None, record.run, *_joined_by(record)} if self._subscriptions else ():
                 for subscription in self._subscriptions.get(run, ()):
                     subscription.offer(record)
 
@@ -236,6 +244,12 @@ class Bus:
             found = [listener for types, listener in self._listeners if issubclass(kind, types)]
             self._listeners_by_type[kind] = found
         return self._listeners_by_type[kind]
+
+
+def _joined_by(record: Record) -> Sequence[str]:
+    """Whoever follows a queued run needs to hear that another has taken its message."""
+    is_join = record.type == MessagesJoined.__wire_name__
+    return (record.data or {}).get("runs", ()) if is_join else ()
 
 
 def checked_id(event_id: str | None) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from ampere.bus.encoding.record import Record
@@ -24,6 +24,7 @@ class Subscription:
         on_close: Callable[["Subscription"], None],
     ) -> None:
         self.dropped = 0
+        self.runs: list[str | None] = []  # `None` stands for all
         self._types = types or (Event,)
         self._forks = forks
         self._records: deque[Record] = deque(maxlen=buffer)
@@ -54,17 +55,19 @@ class Subscription:
             await self._arrived.wait()
         return self._records.popleft()
 
-    async def take_all(self, unless: asyncio.Future[Any]) -> list[Record]:
-        """Wait for records, or for `unless` to be done, and take whatever has come."""
+    async def take_all(self, unless: Sequence[asyncio.Future[Any]]) -> list[Record]:
+        """Take whatever has come. If nothing has, wait for a record or for one of `unless`."""
 
         def nudge(_: object) -> None:
             self._arrived.set()
 
-        if not self._records and not unless.done():
+        if not self._records and unless and not any(future.done() for future in unless):
             self._arrived.clear()
-            unless.add_done_callback(nudge)
+            for future in unless:
+                future.add_done_callback(nudge)
             await self._arrived.wait()
-            unless.remove_done_callback(nudge)
+            for future in unless:
+                future.remove_done_callback(nudge)
         taken = list(self._records)
         self._records.clear()
         return taken

@@ -38,6 +38,7 @@ ConfigFile = Annotated[
     typer.Option(envvar="AMPERE_CONFIG", help="Routes and budgets; by default any ampere.toml."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
+Tenant = Annotated[str | None, typer.Option(help="Only this tenant's.")]
 AppName = Annotated[str, typer.Argument(metavar="APP", help="A Python file or module, or an arc.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the start of it.")]
 

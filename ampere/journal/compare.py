@@ -11,6 +11,7 @@ _NOUNS: dict[type[Event], str] = {
     builtin.ToolCalled: "a tool call",
     builtin.QuestionAsked: "a question",
     builtin.AgentAsked: "a request to an agent",
+    builtin.HookCalled: "a call of a hook",
     builtin.Branched: "parallel calls",
     builtin.ValueRead: "a read",
 }

@@ -278,6 +278,12 @@ class Journal:
         self.writer.append(builtin.PatchTaken(name=name), mark)
         return True
 
+    def has_passed_next_call(self) -> bool:
+        """Whether the record, and not the code, says what comes next."""
+        call, recording = self.next_call, self.recording
+        is_recorded = call in recording.entries or call in recording.given_up
+        return is_recorded or self.replaying or self._phase_is_over(call)
+
     def _has_passed(self, call: str) -> bool:
         known = self.recording.entries, self.recording.given_up
         later = call, *successors(call)

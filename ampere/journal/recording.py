@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from ampere.bus.encoding.record import CONTROL, RUN, Record
 from ampere.bus.encoding.registry import Registry
 from ampere.bus.events import builtin
-from ampere.bus.events.messages import Message, with_text_files
+from ampere.bus.events.messages import Message, Usage, with_text_files
 from ampere.bus.storage.log import Log
 from ampere.errors import StorageError, UsageError
 from ampere.journal.call_ids import (
@@ -102,12 +102,18 @@ class Entry:
                 return (message,)
             case builtin.HistoryRecalled(messages=messages):
                 return self.conversation.messages if self.conversation else messages
-            case builtin.ToolFinished(status=status, result=result, attachments=attachments) as end:
-                text = result if isinstance(result, str) else to_json(result).decode()
-                text = text if status == "ok" else f"Error: {text}"
+            case builtin.MessagesJoined(messages=messages):
+                return messages
+            case builtin.HookReturned(message=Message() as message):
+                return (message,)
+            case (builtin.ToolFinished() as end) | builtin.HookReturned(
+                result=builtin.ToolFinished() as end
+            ):
+                text = end.result if isinstance(end.result, str) else to_json(end.result).decode()
+                text = text if end.status == "ok" else f"Error: {text}"
                 text += f"\n\n{end.note}" if end.note else ""
-                request = self.start.expect(builtin.ToolCalled).request
-                return (Message("tool", text, attachments, answers=request),)
+                request = getattr(self.start.event, "request", None)
+                return (Message("tool", text, end.attachments, answers=request),)
         return ()
 
 
@@ -269,6 +275,8 @@ class Recording:
                 self._steps.add(record.call)
         elif entry and record.type in ENDS:
             entry.end = record
+            if record.type == builtin.HookReturned.__wire_name__ and _is_own_reply(record):
+                self._steps.add(record.call)  # or a hook that asks for tools could go on for ever
         elif record.type == builtin.CallGivenUp.__wire_name__:
             self.given_up.add(record.call)
         elif record.type in _NOTES:
@@ -276,6 +284,11 @@ class Recording:
                 entry.notes.append(record)
         else:
             self.entries[record.call] = Entry(record, record, [])
+
+    @property
+    def joined(self) -> str | None:
+        """The run that took this one's message, once this one has ended."""
+        return (self.own[-1].data or {}).get("joined") if self.ended else None
 
     def before(self, at: str) -> list[Record]:
         """The records that a fork at the call `at` shares with this run."""
@@ -345,10 +358,32 @@ class Recording:
         assert isinstance(added, Message)
         return [added]
 
+    def reply_behind(self, call: str) -> builtin.ModelReplied:
+        """The reply of a model call, or of the one that a hook passed on, if it did."""
+        end = self.entries[call].end
+        assert end is not None
+        if not isinstance(hook := end.event, builtin.HookReturned):
+            return end.expect(builtin.ModelReplied)
+        if hook.source:
+            return self.reply_behind(hook.source)
+        return builtin.ModelReplied(message=Message("assistant"), usage=Usage(), finish="stop")
+
+    def as_seen(self) -> dict[str, Entry]:
+        """Its calls, but for those whose results a hook has replaced."""
+        ends = ((call, entry.end) for call, entry in self.entries.items() if entry.end)
+        hooks = ((call, end) for call, end in ends if end.is_a(builtin.HookReturned))
+        changed = tuple(f"{c}." for c, end in hooks if end.expect(builtin.HookReturned).has_changed)
+        return {call: e for call, e in self.entries.items() if not call.startswith(changed)}
+
     def earlier_turns(self) -> list[Record]:
         """Those of other runs, which its prompts refer to. It blocks."""
         recalled = filter(None, (entry.conversation for entry in self.entries.values()))
         return [turn for conversation in recalled for turn in conversation.records]
+
+
+def _is_own_reply(returned: Record) -> bool:
+    data = returned.data or {}
+    return "message" in data and "source" not in data and SUMMARY not in (returned.call or "")
 
 
 def verdict_cause(asked: Record) -> str | None:

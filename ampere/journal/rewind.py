@@ -89,6 +89,8 @@ class _Failure:
         match entry.end.event if entry.end else None:
             case builtin.ModelFailed(error=error) | builtin.CallRefused(error=error):
                 return error
+            case builtin.HookReturned(error=error, kind=kind):
+                return self._error if kind == "TryAgain" and self.is_invalid_output else error
             case builtin.ModelReplied(message=message) if self.is_invalid_output:
                 had_one_try = "in 1 replies" in self._error and not message.calls
                 return self._error if had_one_try or _is_reask(entry) else None

@@ -1,7 +1,7 @@
 """Appends to one run's stream. Events are buffered, and share the next commit."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import datetime
 from typing import Any, Protocol
@@ -54,14 +54,14 @@ class RunWriter:
         run_id: str,
         agent: str,
         trigger: Record,
-        key: str | None,
+        owner: Mapping[str, Any],
         origin: builtin.Origin | None = None,
         inherited: Sequence[Record] = (),
         **fields: Any,
     ) -> "RunWriter":
         """Begin a run. Its first event is the claim, which only one process can store.
 
-        `fields` are more of that event's.
+        `owner` has its key, tenant and isolation, and `fields` are more of that event's.
         """
         fields.setdefault("edition", EDITION)
         asker = trigger.run if trigger.to and not origin else None
@@ -71,8 +71,7 @@ class RunWriter:
             1,
             bus.now(),
             AttachmentMap(),
-            agent=agent,
-            key=key,
+            **{**owner, "agent": agent},
             cause=trigger.id,
             depth=trigger.depth + 1,
             fork=origin is not None,
@@ -172,6 +171,7 @@ class RunWriter:
         record = self.bus.codec.to_record(event, first.stream, seq, self.bus.now(), self._attached)
         record.agent, record.key, record.call = first.agent, first.key, call
         record.cause, record.depth, record.fork = first.cause, first.depth, first.fork
+        record.tenant, record.isolated = first.tenant, first.isolated
         return record
 
     def _take(self) -> tuple[list[Record], AttachmentMap | None]:

@@ -20,6 +20,7 @@ outcomes = sa.Table(
     sa.Column("run", sa.Text, index=True),
     sa.Column("agent", sa.Text),
     sa.Column("key", sa.Text),
+    sa.Column("tenant", sa.Text),
     sa.Column("time", sa.Text),
     sa.Column("succeeded", sa.Boolean),
     sa.Column("situation", sa.Text),
@@ -41,7 +42,7 @@ class Episodes(Projection):
         builtin.KnowledgeRecalled,
         builtin.RunRetried,
     )
-    version = 3
+    version = 4
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         ended: list[dict[str, Any]] = []
@@ -49,7 +50,9 @@ class Episodes(Projection):
         for record in records:
             match record.event:
                 case builtin.OutcomeRecorded() as outcome:
-                    where = {n: getattr(record, n) for n in ("position", "run", "agent", "key")}
+                    where = {
+                        n: getattr(record, n) for n in ("position", "run", "agent", "key", "tenant")
+                    }
                     what = outcome.model_dump(include={"succeeded", "situation", "summary"})
                     ended.append(where | what | {"time": record.time.isoformat()})
                 case builtin.HistoryExtended(is_outcome=True, messages=(asked, *_, answer)):

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -32,16 +33,35 @@ turns = sa.Table(
     sa.Column("position", sa.BigInteger, primary_key=True),
     sa.Column("agent", sa.Text),
     sa.Column("key", sa.Text),
+    sa.Column("tenant", sa.Text),
     sa.Column("run", sa.Text),
-    sa.Index("ampere_turns_by_key", "agent", "key", "position"),
+    sa.Column("conversation", sa.Text),
+    sa.Index("ampere_turns_by_key", "tenant", "key", "position"),
 )
-_latest = (
+
+
+class Thread(NamedTuple):
+    """Whose turns: an agent's own with a key, and all those of a `conversation` that it names."""
+
+    agent: str
+    key: str
+    tenant: str | None = None
+    conversation: str | None = None
+
+    def values(self) -> dict[str, object]:
+        shared = self.conversation or self.agent
+        return {"agent": self.agent, "key": self.key, "tenant": self.tenant or "", "shared": shared}
+
+
+_shared = sa.bindparam("shared", type_=sa.Text)
+_theirs = (
     sa.select(turns.c.position)
-    .filter_by(agent=sa.bindparam("agent"), key=sa.bindparam("key"))
+    .filter_by(key=sa.bindparam("key"), tenant=sa.bindparam("tenant"))
     .where(turns.c.position < sa.bindparam("before"))
-    .order_by(turns.c.position.desc())
-    .limit(_PAGE)
+    .where(turns.c.agent.in_([sa.bindparam("agent"), _shared]) | (turns.c.conversation == _shared))
 )
+_latest = _theirs.order_by(turns.c.position.desc()).limit(_PAGE)
+_earliest = _theirs.order_by(turns.c.position).limit(_MOST_OPENING)
 
 
 class History(Projection):
@@ -49,22 +69,30 @@ class History(Projection):
 
     metadata = turns.metadata
     handles = (HistoryExtended, RunRetried)
-    version = 2
+    version = 3
 
     def apply(self, db: sa.Connection, record: Record) -> None:
-        row = {"agent": record.agent, "key": record.key, "run": record.run}
+        row = {
+            "agent": record.agent,
+            "key": record.key,
+            "tenant": record.tenant or "",
+            "run": record.run,
+        }
         if record.is_a(HistoryExtended):
-            db.execute(turns.insert(), row | {"position": record.position})
+            db.execute(
+                turns.insert(),
+                row | {"position": record.position, "conversation": turn_in(record).conversation},
+            )
         elif OUTCOME in (record.data or {}).get("discarded", ()):  # it will add its turn again
             db.execute(turns.delete().filter_by(**row))
 
 
 def latest_turns(
-    db: sa.Connection, log: Log, agent: str, key: str, through: float = math.inf
+    db: sa.Connection, log: Log, thread: Thread, through: float = math.inf
 ) -> Iterator[Record]:
     """The last first."""
     before = min(through + 1, 2**62)
-    while found := db.scalars(_latest, {"agent": agent, "key": key, "before": before}).all():
+    while found := db.scalars(_latest, thread.values() | {"before": before}).all():
         yield from reversed(log.at(found))
         if len(found) < _PAGE:
             return
@@ -72,11 +100,11 @@ def latest_turns(
 
 
 def read_history(
-    db: sa.Connection, log: Log, agent: str, key: str, most: int | None
+    db: sa.Connection, log: Log, thread: Thread, most: int | None
 ) -> Sequence[Message]:
     """What was said in the whole conversation, or in its last `most` messages at most."""
     found: list[Sequence[Message]] = []
-    for record in latest_turns(db, log, agent, key):
+    for record in latest_turns(db, log, thread):
         if most is not None and sum(map(len, found)) >= most:
             break
         found.append(turn_in(record).messages)
@@ -85,13 +113,13 @@ def read_history(
 
 
 def read_conversation(
-    db: sa.Connection, log: Log, agent: str, key: str, limit: int | None
+    db: sa.Connection, log: Log, thread: Thread, limit: int | None
 ) -> Conversation:
     """It reads back only as far as the window, or the latest compaction, reaches."""
     found: list[Record] = []
     wanted = math.inf if limit is None else limit
     is_compacted, messages, characters = False, 0, 0
-    for record in latest_turns(db, log, agent, key) if wanted else ():
+    for record in latest_turns(db, log, thread) if wanted else ():
         if messages >= wanted or (not is_compacted and characters > 2 * MOST_CHARACTERS):
             break
         turn = turn_in(record)
@@ -109,10 +137,9 @@ def read_conversation(
         return Conversation(found[::-1], (), limit)
     if limit is not None:
         return Conversation(found[::-1], (), limit)
-    first = sa.select(turns.c.position).filter_by(agent=agent, key=key)
-    first = first.where(turns.c.position < found[-1].position).order_by(turns.c.position)
+    first = db.scalars(_earliest, thread.values() | {"before": found[-1].position}).all()
     opening: list[Record] = []
-    for position in db.scalars(first.limit(_MOST_OPENING)).all():  # an import may have no request
+    for position in first:  # an import may have no request
         opening += log.at([position])
         if any(message.role == "user" for message in turn_in(opening[-1]).messages):
             break
@@ -125,6 +152,7 @@ def read_superseded(db: sa.Connection, log: Log, started: Record, most: int) -> 
     Each of their turns was stored after the next run had started.
     """
     theirs = turns.select().where(turns.c.agent == started.agent, turns.c.key.is_(None))
+    theirs = theirs.where(turns.c.tenant == (started.tenant or ""))
     messages: list[Message] = []
     since = started.position or math.inf
     for row in db.execute(theirs.order_by(turns.c.position.desc()).limit(most)).all():

@@ -35,6 +35,7 @@ entries = sa.Table(
     sa.Column("run", sa.Text),
     sa.Column("agent", sa.Text),
     sa.Column("key", sa.Text),
+    sa.Column("tenant", sa.Text),
     sa.Column("scope", sa.Text),
     sa.Column("task", sa.Text),
     sa.Column("failure", sa.Boolean),
@@ -88,10 +89,11 @@ _MOST_INDEXED = 20_000
 SLOTS = 2**27  # for the entries of one space
 
 
-def space_of(scope: str, agent: str | None, key: str | None) -> str:
-    """What `agent`, `key` or `team:NAME` comes to, for this agent and key."""
+def space_of(scope: str, agent: str | None, key: str | None, tenant: str | None) -> str:
+    """What `agent`, `key` or `team:NAME` comes to, for this agent, key and tenant."""
     owner = {"agent": [agent], "key": [agent, key]}.get(scope, [])
-    return derive_id(scope, *(part or "" for part in owner))
+    space = derive_id(scope, *(part or "" for part in owner))
+    return derive_id(space, tenant) if tenant else space
 
 
 def in_space(slot: int, terms: Iterable[str]) -> list[str]:
@@ -118,7 +120,7 @@ class Knowledge(Projection):
         builtin.KnowledgeEmbedded,
         builtin.RunRetried,
     )
-    version = 4
+    version = 5
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         readable = (record for record in records if record.payload is not None)
@@ -196,12 +198,12 @@ def _row(record: Record) -> dict[str, Any] | None:
             tags=event.tags,
         )
     assert isinstance(event, builtin.KnowledgeStored)
-    space = space_of(event.scope, record.agent, record.key)
+    space = space_of(event.scope, record.agent, record.key, record.tenant)
     # Failures that differ only in a figure or an id are one failure.
     gist = derive_id(_normal(re.sub(r"\S*\d\S*", "", event.lesson) if failure else event.lesson))
     return {
         **{name: getattr(event, name) for name in ("situation", "lesson", "scope", "task", "tags")},
-        **{name: getattr(record, name) for name in ("position", "run", "agent", "key")},
+        **{name: getattr(record, name) for name in ("position", "run", "agent", "key", "tenant")},
         "event": record.id,
         "space": space,
         "gist": gist,

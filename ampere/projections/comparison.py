@@ -8,7 +8,15 @@ from typing import Any
 
 from ampere.bus.encoding.plain import brief
 from ampere.bus.events.messages import Usage
-from ampere.projections.trace import AgentCall, Call, ModelCall, PersonCall, ToolUse, Trace
+from ampere.projections.trace import (
+    AgentCall,
+    Call,
+    HookCall,
+    ModelCall,
+    PersonCall,
+    ToolUse,
+    Trace,
+)
 
 _WHOLE = 10**8
 
@@ -31,6 +39,8 @@ def _decisions(trace: Trace) -> Iterator[str]:
                 yield f"{call.name} {call.arguments} → {call.status}: {brief(call.result, _WHOLE)}"
             case AgentCall():
                 yield f"asks {call.agent} → {call.status}: {brief(call.output, _WHOLE)}"
+            case HookCall() if call.status != "passed":
+                yield f"{call.hook} → {call.status}: {call.text}"
             case PersonCall():
                 yield f"asks {call.surface.get('title')} → {call.status}: {brief(call.value)}"
 

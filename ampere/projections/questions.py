@@ -18,7 +18,9 @@ questions = sa.Table(
     sa.Column("cause", sa.Text),  # that its verdict must have
     sa.Column("agent", sa.Text),
     sa.Column("key", sa.Text),
+    sa.Column("tenant", sa.Text),
     sa.Column("surface", sa.JSON),
+    sa.Column("approval", sa.JSON),
     sa.Column("deadline", sa.Float),
     sa.Column("open", sa.Boolean),
     sa.Index("ampere_questions_due", "open", "deadline"),
@@ -42,7 +44,7 @@ class Questions(Projection):
     metadata = questions.metadata
     handles = (builtin.QuestionAsked, builtin.QuestionClosed, builtin.Control)
     forks = True
-    version = 3
+    version = 4
 
     def apply(self, db: sa.Connection, record: Record) -> None:
         match record.event:
@@ -55,7 +57,9 @@ class Questions(Projection):
                     "cause": verdict_cause(record),
                     "agent": record.agent,
                     "key": record.key,
+                    "tenant": record.tenant,
                     "surface": surface,
+                    "approval": (record.data or {}).get("approval"),
                     "deadline": deadline.timestamp() if deadline else None,
                     "open": True,
                 }

@@ -48,7 +48,13 @@ class RunSummaries(Projection):
 
     def _start(self, record: Record) -> dict[str, Any]:
         trigger = self._log.get(record.cause or "")
-        names = [record.run, record.agent, record.key, trigger.type if trigger else None]
+        names = [
+            record.run,
+            record.agent,
+            record.key,
+            record.tenant,
+            trigger.type if trigger else None,
+        ]
         words = " ".join(filter(None, [*names, given := _text_of(trigger)]))
         return {"run": record.run, "given": brief(given, _SHOWN), "words": words.casefold()}
 

@@ -27,6 +27,9 @@ runs = sa.Table(
     sa.Column("position", sa.BigInteger, index=True),
     sa.Column("agent", sa.Text),
     sa.Column("key", sa.Text),
+    sa.Column("tenant", sa.Text),
+    sa.Column("isolated", sa.Boolean),
+    sa.Column("joined", sa.Text),
     sa.Column("trigger", sa.Text),
     sa.Column("started", sa.Text),
     sa.Column("caused_by", sa.Text, index=True),
@@ -46,6 +49,11 @@ runs = sa.Table(
     sa.Column("wait", sa.Text),  # the id of its RunWaiting, if that names a time
     sa.Column("due", sa.Float),
 )
+sa.Index(
+    "ampere_runs_by_tenant", runs.c.tenant, runs.c.position, sqlite_where=runs.c.tenant.is_not(None)
+)
+
+one_run = runs.select().where(runs.c.id == sa.bindparam("id"))
 
 _this = runs.c.id == sa.bindparam("run")
 _insert = runs.insert()
@@ -69,14 +77,22 @@ class Runs(Projection):
         builtin.RunWaiting,
         builtin.RunEnded,
         builtin.Control,
+        builtin.MessagesJoined,
     )
     forks = True
-    version = 5
+    version = 6
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
-        changes = (_change(record, record.data or {}) for record in records)
-        for (statement, _), alike in groupby(changes, lambda change: (change[0], len(change[1]))):
+        changes = (change for record in records for change in _changes(record))
+        for (statement, _), alike in groupby(changes, lambda change: (change[0], change[1].keys())):
             db.execute(statement, [values for _, values in alike])
+
+
+def _changes(record: Record) -> list[tuple[sa.Executable, dict[str, Any]]]:
+    data = record.data or {}
+    if record.is_a(builtin.MessagesJoined):
+        return [(_update, {"run": run, "joined": record.run}) for run in data.get("runs", ())]
+    return [_change(record, data)]
 
 
 def _change(record: Record, data: dict[str, Any]) -> tuple[sa.Executable, dict[str, Any]]:
@@ -89,6 +105,8 @@ def _change(record: Record, data: dict[str, Any]) -> tuple[sa.Executable, dict[s
             "queued": record.position,
             "agent": record.agent,
             "key": record.key,
+            "tenant": record.tenant,
+            "isolated": record.isolated,
             "trigger": data.get("trigger", ""),
             "started": record.time.isoformat(),
             "caused_by": source.removeprefix(RUN) if caused else None,

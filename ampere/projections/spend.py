@@ -1,4 +1,4 @@
-"""What model calls have consumed, by hour, agent and model, and by run."""
+"""What model calls have consumed, by hour, agent, model and tenant, and by run."""
 
 import importlib
 from collections import defaultdict
@@ -13,7 +13,7 @@ from ampere.bus.encoding.record import Record
 from ampere.bus.events import builtin
 from ampere.projections.base import Projection
 
-_KEYS = ("hour", "agent", "model")
+_KEYS = ("hour", "agent", "model", "tenant")
 SUMS = ("calls", "input_tokens", "output_tokens", "dollars", "unpriced", "cached_tokens")
 
 _metadata = sa.MetaData()
@@ -38,7 +38,13 @@ def _adding_to(table: sa.Table, dialect: str) -> Any:
 spend = _sums_by("ampere_spend", _KEYS)
 run_spend = _sums_by("ampere_run_spend", ("run",))
 
-USES = (builtin.ModelReplied, builtin.ModelFailed, builtin.ModelRetried, builtin.TextEmbedded)
+USES = (
+    builtin.ModelReplied,
+    builtin.ModelFailed,
+    builtin.ModelRetried,
+    builtin.TextEmbedded,
+    builtin.ModelCharged,
+)
 
 
 @dataclass(frozen=True)
@@ -57,13 +63,14 @@ class Spend:
     dollars: float
     unpriced: int
     cached_tokens: int = 0
+    tenant: str | None = None
 
 
 class Spending(Projection):
     metadata = _metadata
     handles = (*USES, builtin.KeyForgotten)
     forks = True
-    version = 3
+    version = 4
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         rows = list(_rows(records))
@@ -77,7 +84,8 @@ class Spending(Projection):
 
 
 def totals(records: Sequence[Record]) -> list[dict[str, Any]]:
-    return _summed(_rows(records), _KEYS)
+    """Without the tenant, which is left to the envelope of the event that keeps them."""
+    return _summed(_rows(records), _KEYS[:-1])
 
 
 def _summed(rows: Iterable[dict[str, Any]], keys: Sequence[str]) -> list[dict[str, Any]]:
@@ -94,10 +102,11 @@ def _summed(rows: Iterable[dict[str, Any]], keys: Sequence[str]) -> list[dict[st
 def _rows(records: Sequence[Record]) -> Iterator[dict[str, Any]]:
     for record in records:
         data = record.data or {}
-        yield from data.get("spend", ())  # of calls that were erased
+        whose = {"tenant": record.tenant or ""}
+        yield from (row | whose for row in data.get("spend", ()))  # of calls that were erased
         if "model" in data:
             usage = data["usage"]
-            yield {
+            yield whose | {
                 "hour": record.time.isoformat()[:13],
                 "agent": record.agent or "",
                 "model": data["model"],
@@ -111,10 +120,11 @@ def _rows(records: Sequence[Record]) -> Iterator[dict[str, Any]]:
             }
 
 
-def read_spend(db: sa.Connection, since: str) -> list[Spend]:
+def read_spend(db: sa.Connection, since: str, tenant: str | None = None) -> list[Spend]:
     """`since` is the start of a UTC time in ISO 8601."""
-    keys = sa.func.substr(spend.c.hour, 1, 10).label("day"), spend.c.agent, spend.c.model
-    sums = [sa.func.sum(spend.c[name]) for name in SUMS]
+    keys = sa.func.substr(spend.c.hour, 1, 10).label("day"), *spend.c["agent", "model", "tenant"]
+    sums = [sa.func.sum(spend.c[name]).label(name) for name in SUMS]
     query = sa.select(*keys, *sums).where(spend.c.hour >= since).group_by(*keys).order_by(*keys)
-    found = (Spend(*row) for row in db.execute(query))
-    return [replace(row, dollars=round(row.dollars, 12)) for row in found]
+    query = query if tenant is None else query.where(spend.c.tenant == tenant)
+    found = (Spend(**row) for row in db.execute(query).mappings())
+    return [replace(it, dollars=round(it.dollars, 12), tenant=it.tenant or None) for it in found]

@@ -13,6 +13,7 @@ timers = sa.Table(
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("set_by", sa.Text),
     sa.Column("key", sa.Text),
+    sa.Column("tenant", sa.Text),
     sa.Column("rhythm", sa.Text),
     sa.Column("due", sa.Float, index=True),
     sa.Column("fired", sa.Integer),
@@ -22,6 +23,7 @@ timers = sa.Table(
 class Timers(Projection):
     metadata = timers.metadata
     handles = (builtin.TimerSet, builtin.TimerFired, builtin.TimerCancelled)
+    version = 2
 
     def apply(self, db: sa.Connection, record: Record) -> None:
         match record.event:
@@ -33,7 +35,10 @@ class Timers(Projection):
                     return
                 db.execute(timers.delete().where(named))
                 row = {"name": name, "set_by": record.id, "key": record.key, "rhythm": rhythm}
-                db.execute(timers.insert(), row | {"due": due.timestamp(), "fired": 0})
+                db.execute(
+                    timers.insert(),
+                    row | {"due": due.timestamp(), "fired": 0, "tenant": record.tenant},
+                )
             case builtin.TimerFired(name=name, next_due=next_due):
                 this = (timers.c.name == name) & (timers.c.set_by == record.cause)
                 if next_due:

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
-from ampere.bus.events.builtin import Amount, Origin, Passage, Setup, ToolStatus
+from ampere.bus.events.builtin import Amount, HookName, Origin, Passage, Setup, ToolStatus
 from ampere.bus.events.messages import Citation, Message, Usage
 from ampere.bus.events.trims import Trim
 from ampere.journal.recording import Recording
@@ -32,7 +32,7 @@ class ModelCall(_Call):
     offered: list[str] = []
     sparks: list[str] = []
     trim: Trim | None = None
-    private: bool = False  # a summary, whose text is no part of the answer
+    private: bool = False  # it was not streamed
     reserved: Amount | None = None
     queued: float | None = None
     status: Literal["ok", "error", "interrupted", "unfinished"] = "unfinished"
@@ -50,6 +50,8 @@ class ModelCall(_Call):
 
 
 class ToolUse(_Call):
+    """`arguments` are those that ran. If an approver changed them, `requested` has the first."""
+
     kind: Literal["tool"] = "tool"
     name: str = ""
     arguments: str = ""
@@ -57,14 +59,36 @@ class ToolUse(_Call):
     result: Any = None
     supplied: bool = False
     seconds: float | None = None
+    requested: str | None = None
+    agent: str = ""
+    run: str = ""
+
+
+class HookCall(_Call):
+    """A guard or a wrapper. `text` is what it gave, if that is not what it was given."""
+
+    kind: Literal["hook"] = "hook"
+    hook: HookName | Literal[""] = ""
+    name: str = ""  # of the tool
+    private: bool = False
+    status: Literal[
+        "passed", "changed", "answered", "blocked", "try_again", "error", "abandoned", "unfinished"
+    ] = "unfinished"
+    text: str = ""
+    seconds: float | None = None
 
 
 class PersonCall(_Call):
     kind: Literal["question"] = "question"
     surface: dict[str, Any] = {}
-    status: Literal["answered", "dismissed", "timed_out", "abandoned", "unfinished"] = "unfinished"
+    status: Literal[
+        "answered", "dismissed", "timed_out", "superseded", "abandoned", "unfinished"
+    ] = "unfinished"
     value: Any = None
     text: str | None = None
+    by: str | None = None
+    at: datetime | None = None
+    arguments: dict[str, Any] | None = None  # that an approver changed
     seconds: float | None = None
 
 
@@ -97,7 +121,7 @@ class EventNote(_Call):
     data: dict[str, Any] | None
 
 
-Lasting = ModelCall | ToolUse | PersonCall | AgentCall
+Lasting = ModelCall | ToolUse | PersonCall | AgentCall | HookCall
 Call = Lasting | Denial | EventNote
 
 
@@ -143,6 +167,8 @@ class Trace(_Part):
     incomplete: bool = False
     retries: int = 0
     citations: list[Passage] = []
+    tenant: str | None = None
+    joined: str | None = None
 
     _recording: Recording = PrivateAttr()
 

@@ -1,6 +1,8 @@
 """Folds a run's records into its trace. It reads payloads as data, so erased ones do no harm."""
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
 from ampere.bus.encoding.record import Record
@@ -15,6 +17,7 @@ from ampere.projections.trace import (
     Call,
     Denial,
     EventNote,
+    HookCall,
     Lasting,
     ModelCall,
     PersonCall,
@@ -56,7 +59,10 @@ class TraceBuilder:
             retried.usage += _usage(data) if "usage" in data else Usage()
             return None
         if record.is_a(builtin.ToolDispatched):
-            self._open[record.call].time = record.time  # the wait for a person is not the tool's
+            use = self._open[record.call]
+            use.time = record.time  # the wait for a person is not the tool's
+            if isinstance(use, ToolUse) and "arguments" in data:
+                use.requested, use.arguments = use.requested or use.arguments, data["arguments"]
             return None
         if record.is_a(builtin.Branched) or record.to:
             return None
@@ -77,7 +83,9 @@ class TraceBuilder:
                 self._setups[call] = self._setups.get(data.get("base", ""), {})
             return ModelCall(**fields | self._setups[call])
         if record.is_a(builtin.ToolCalled):
-            return ToolUse(**fields)
+            return ToolUse(**fields, agent=record.agent or "", run=record.run or "")
+        if record.is_a(builtin.HookCalled):
+            return HookCall(**fields)
         if record.is_a(builtin.QuestionAsked):
             return PersonCall(**fields)
         if record.is_a(builtin.AgentAsked):
@@ -93,6 +101,10 @@ def _end(call: Lasting, record: Record, data: dict[str, Any]) -> Call:
     elif isinstance(call, PersonCall):
         call.status = data.get("status", "answered")
         call.value, call.text = data.get("value"), data.get("text")
+        call.by, call.arguments = data.get("by"), data.get("arguments")
+        call.at = datetime.fromisoformat(data["at"]) if "at" in data else None
+    elif isinstance(call, HookCall):
+        call.status, call.text = _verdict(data)
     elif isinstance(call, AgentCall):
         call.status, call.reason = data.get("status", "completed"), data.get("reason")
         is_text = data.get("type") == builtin.TextOutput.__wire_name__
@@ -115,6 +127,20 @@ def _end(call: Lasting, record: Record, data: dict[str, Any]) -> Call:
     return call
 
 
+def _verdict(data: dict[str, Any]) -> tuple[Any, str]:
+    if "error" in data:
+        kind = "abandoned" if data.get("abandoned") else data.get("kind", "")
+        statuses = {"Blocked": "blocked", "TryAgain": "try_again", "abandoned": "abandoned"}
+        return statuses.get(kind, "error"), data["error"]
+    if "output" in data:
+        return "changed", data["output"]
+    if given := data.get("message") or data.get("result"):
+        value = given.get("text", given.get("result"))
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        return "changed" if "source" in data else "answered", text
+    return "passed", ""
+
+
 def _usage(data: dict[str, Any]) -> Usage:
     return Usage(**{"cost": None} | data.get("usage", {}))
 
@@ -133,6 +159,8 @@ def build_trace(recording: Recording, caused: Sequence[str] = ()) -> Trace:
         id=recording.id,
         agent=first.agent or "",
         key=first.key,
+        tenant=first.tenant,
+        joined=recording.joined,
         status=status,
         reason=reason,
         trigger=_note(recording.trigger),
@@ -147,21 +175,28 @@ def build_trace(recording: Recording, caused: Sequence[str] = ()) -> Trace:
         caused=list(caused),
         **verdict_of(ended),
     )
-    trace.usage = sum((call.usage for call in trace.model_calls if not call.inherited), Usage())
+    trace.usage = sum((usage for _, usage in _spent(trace)), Usage())
     for record in recording.records:
         if record.attachments and record.is_a(Builtin):
             _ = record.event  # fetches them now, since a trace may outlive its runtime
     return trace
 
 
+def _spent(trace: Trace) -> Iterator[tuple[str, Usage]]:
+    for call in (call for call in trace.calls if not call.inherited):
+        if isinstance(call, ModelCall):
+            yield call.call, call.usage
+        elif isinstance(call, EventNote) and call.type == builtin.ModelCharged.__wire_name__:
+            yield call.call, _usage(call.data or {})
+
+
 def shares(team: Iterable[Recording]) -> list[Share]:
     found: dict[tuple[str, str], Share] = {}
     for trace in map(build_trace, team):
-        for call in trace.model_calls:
-            if not call.inherited:
-                whose = trace.agent, phase_of(call.call)
-                share = found.setdefault(whose, Share(agent=whose[0], phase=whose[1]))
-                share.calls, share.usage = share.calls + 1, share.usage + call.usage
+        for call, usage in _spent(trace):
+            whose = trace.agent, phase_of(call)
+            share = found.setdefault(whose, Share(agent=whose[0], phase=whose[1]))
+            share.calls, share.usage = share.calls + 1, share.usage + usage
     return list(found.values())
 
 

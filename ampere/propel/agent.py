@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Generic, Literal, TypeVar
 
 from ampere.bus.events.base import Event
+from ampere.bus.events.messages import ToolRequest
 from ampere.memory.history import UNLIMITED
 from ampere.plugins.plugin import Plugin
 from ampere.propel.context import Context
@@ -19,7 +20,7 @@ from ampere.propel.phases import (
 from ampere.propel.sparks.spark import Spark
 from ampere.relay.budgets.budget import Budget
 from ampere.relay.catalogue import Needs
-from ampere.relay.model import Models
+from ampere.relay.model import ModelReply, ModelRequest, Models
 
 Trigger = TypeVar("Trigger", bound=Event)
 Output = TypeVar("Output")
@@ -65,8 +66,11 @@ class Agent(Generic[Trigger, Output]):
     """How long a run waits for a provider that is down, before it fails."""
 
     max_concurrent: int = 100
-    overlap: Literal["queue", "parallel", "supersede"] = "queue"
-    """What a run does about unfinished runs with its key: wait its turn, ignore or cancel them."""
+    overlap: Literal["queue", "parallel", "supersede", "join"] = "queue"
+    """What a run does about one with its key: wait its turn, ignore it, cancel it or join it."""
+
+    conversation: str | None = None
+    """Agents that name the same one share a key's history."""
 
     teams: Sequence[str] = ()
     """Whose memory it also recalls, given the permission `knowledge_query:team:NAME`."""
@@ -100,6 +104,44 @@ class Agent(Generic[Trigger, Output]):
         Unless this is overridden, a run has the key of the run that woke it.
         """
         return None
+
+    def tenant(self, trigger: Trigger) -> str | None:
+        """Which customer's work this is. Keys, history and memory never cross tenants.
+
+        Unless this is overridden, a run has the tenant of the run that woke it.
+        """
+        return None
+
+    def model_settings(
+        self, ctx: Context[Trigger]
+    ) -> Mapping[str, Any] | Awaitable[Mapping[str, Any]]:
+        """Settings to add to each model call, such as a tenant's API key. They are never logged."""
+        return {}
+
+    async def check_input(self, ctx: Context[Trigger]) -> None:
+        """Runs before anything is recalled or sent. Raise `Blocked` to refuse the trigger."""
+
+    async def check_output(self, ctx: Context[Trigger], output: Output) -> Output:
+        """Return the output or another, or raise `TryAgain` or `Blocked`. Streams wait for it."""
+        return output
+
+    async def around_model(
+        self,
+        ctx: Context[Trigger],
+        request: ModelRequest,
+        call: Callable[[ModelRequest], Awaitable[ModelReply]],
+    ) -> ModelReply | str:
+        """Wraps each model call. It may change the request or the reply, or answer by itself."""
+        return await call(request)
+
+    async def around_tool(
+        self,
+        ctx: Context[Trigger],
+        request: ToolRequest,
+        call: Callable[[ToolRequest], Awaitable[Any]],
+    ) -> Any:
+        """Wraps each tool call. `call` gives the result as JSON values, or raises `ToolError`."""
+        return await call(request)
 
     def instructions(self, ctx: Context[Trigger]) -> str | Awaitable[str]:
         """Text to add to the docstring, before each model call. It may be async."""

@@ -1,6 +1,7 @@
 """Journalled requests to other agents. The run that such a request starts is a child run."""
 
 import asyncio
+from contextlib import nullcontext
 from typing import Any, Protocol
 
 from pydantic_core import to_json
@@ -49,7 +50,7 @@ class ChildRunCaller:
         self._running_tools = running_tools
         self._repeats = repeats
 
-    async def ask(self, event: Event, output: Any, agent: str | None) -> Any:
+    async def ask(self, event: Event, output: Any, agent: str | None, *, isolated: bool) -> Any:
         check_publishable(event)
         journal = self._journal
         with journal.call() as call:
@@ -63,10 +64,11 @@ class ChildRunCaller:
                 agent = await self._runs.find_agent(event, agent)
                 journal.expect_new(call, journal.content_of(event), f"a request to {agent}")
                 entry = await self._reuse(call, event, agent) or self._append_start(
-                    call, event, agent
+                    call, event, agent, isolated
                 )
             if not entry.finished:
-                await self._wait_for_answer(entry)
+                with self._running_tools.clock_stopped() if isolated else nullcontext():
+                    await self._wait_for_answer(entry)
         return self._output_of(entry, output)
 
     async def _reuse(self, call: str, event: Event, agent: str) -> Entry | None:
@@ -84,7 +86,7 @@ class ChildRunCaller:
         self._journal.writer.append(asked, call)
         return self._journal.recording.entries[call]
 
-    def _append_start(self, call: str, event: Event, agent: str) -> Entry:
+    def _append_start(self, call: str, event: Event, agent: str, isolated: bool) -> Entry:
         writer, recording = self._journal.writer, self._journal.recording
         askers = {**recording.askers, recording.started.agent or "": recording.id}
         if agent in askers:
@@ -96,7 +98,7 @@ class ChildRunCaller:
         self._running_tools.check_may_wait("an agent")
         writer.check_running(call)
         request = writer.append(event, call + REQUEST)
-        request.to, request.askers = agent, askers
+        request.to, request.askers, request.isolated = agent, askers, isolated
         run = run_id_for(agent, request.id)
         writer.append(builtin.AgentAsked(agent=agent, run=run, trigger=request.type), call)
         return recording.entries[call]

@@ -19,7 +19,7 @@ from ampere.bus.events import builtin
 from ampere.bus.events.attachment import AttachmentMap
 from ampere.bus.events.base import Event
 from ampere.bus.events.builtin import Memory
-from ampere.bus.events.messages import Message, Reply
+from ampere.bus.events.messages import Message, Reply, Usage
 from ampere.bus.timers import timer
 from ampere.errors import ToolError, UsageError
 from ampere.journal.call_ids import PHASES
@@ -32,14 +32,14 @@ from ampere.propel import facts
 from ampere.propel.editions import output_in
 from ampere.propel.fingerprints import fingerprints
 from ampere.propel.loop.agent_loop import AgentLoop
-from ampere.propel.loop.model_calls import ModelCallOptions
+from ampere.propel.loop.options import ModelCallOptions
 from ampere.propel.loop.tool_calls import ToolInvocation, result_of
 from ampere.propel.people.surfaces import Answer, Surface
 from ampere.propel.phases import Perception
 from ampere.propel.repeats import key_of
 from ampere.propel.sparks.spark import AppliedSpark, Spark
 from ampere.relay.catalogue import Needs
-from ampere.relay.model import Models, checked_chain
+from ampere.relay.model import Models, caller_of, checked_chain
 from ampere.relay.output_schema import output_schema_of
 
 T = TypeVar("T")
@@ -55,6 +55,8 @@ class _AskOptions(TypedDict, total=False):
     settings: Mapping[str, Any] | None
     tags: Sequence[str]
     needs: Needs | None
+    private: bool
+    answer: bool
 
 
 def _as_messages(prompt: Prompt) -> list[Message]:
@@ -67,7 +69,8 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
     Each method's result is recorded, and served again after a restart.
     """
 
-    def __init__(self, loop: AgentLoop) -> None:
+    def __init__(self, loop: AgentLoop, trigger: Event | None = None) -> None:
+        self._trigger = trigger  # of a message that joins the run
         self._loop = loop
         self._journal = loop.journal
 
@@ -89,6 +92,10 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         return self._journal.recording.started.key
 
     @property
+    def tenant(self) -> str | None:
+        return self._journal.recording.started.tenant
+
+    @property
     def idempotency_key(self) -> str:
         """Inside a tool or step, the same on every attempt at that call and unique to it."""
         running = self._loop.running_tools.current
@@ -104,11 +111,11 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
 
     async def call_model(self, messages: Sequence[Message]) -> Message:
         """Call the agent's model once, offering its tools. The tools asked for are not run."""
-        return await self._durably(self._loop.models.call(messages, self._loop.options))
+        return await self._durably(self._loop.reply_to(messages, self._loop.own_options()))
 
     async def run_to_output(self, messages: Sequence[Message]) -> Any:
         """Go on from the last message, running tools and calling the model, to a valid output."""
-        return await self._durably(self._loop.run_to_output(messages, self._loop.options))
+        return await self._durably(self._loop.run_to_output(messages, self._loop.own_options()))
 
     @overload
     async def ask(self, prompt: Prompt, **options: Unpack[_AskOptions]) -> str: ...
@@ -119,12 +126,11 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
 
         With `Reply` as the output, the text comes with who wrote it and what that consumed.
         With `Attachment`, the model is one that draws, and the answer is its picture.
+        A `private` call is not streamed. With `answer`, its text is marked as the run's answer.
         """
         if output is Reply:
             text = await self.ask(prompt, **options)
-            end = self._journal.recording.entries[self._journal.last_call].end
-            assert end is not None
-            replied = end.expect(builtin.ModelReplied)
+            replied = self._journal.recording.reply_behind(self._journal.last_call)
             return Reply(
                 text,
                 replied.model or builtin.SUPPLIED,
@@ -134,15 +140,17 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
                 replied.searches or (),
                 replied.citations or (),
             )
-        call_options = self._call_options(output, options)
+        call_options = self._call_options(output, options, answer=False)
         return await self._durably(self._loop.ask(_as_messages(prompt), call_options))
 
-    async def turn(self, prompt: Prompt, **options: Unpack[_AskOptions]) -> list[Message]:
+    async def turn(
+        self, prompt: Prompt, output: Any = str, **options: Unpack[_AskOptions]
+    ) -> list[Message]:
         """One step of a loop of your own: the reply, then the result of each tool it calls."""
-        call_options = replace(self._call_options(str, options), tools=True)
+        call_options = replace(self._call_options(output, options, answer=True), tools=True)
         return await self._durably(self._loop.turn(_as_messages(prompt), call_options))
 
-    def _call_options(self, output: Any, options: _AskOptions) -> ModelCallOptions:
+    def _call_options(self, output: Any, options: _AskOptions, *, answer: bool) -> ModelCallOptions:
         if unknown := options.keys() - _AskOptions.__annotations__:
             raise TypeError(f"a model call takes no {', '.join(unknown)}")
         own, instructions = self._loop.options, options.get("instructions")
@@ -152,6 +160,7 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
             return instructions or ""
 
         self._journal.codec.keys.learn(settings)
+        is_in_hook = self._loop.hooks.is_inside
         return ModelCallOptions(
             own.instructions if instructions is None else given,
             False,
@@ -161,7 +170,24 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
             [*own.tags, *options.get("tags", ())],
             options.get("needs") or own.needs,
             model,
+            private=own.private or options.get("private", is_in_hook),
+            side=not options.get("answer", answer and not is_in_hook),
         )
+
+    async def charge(self, usage: Usage, *, model: str = "external") -> None:
+        """Count what a model consumed that was called past Ampere, in the budgets and in spend."""
+        if (
+            not isinstance(usage, Usage)
+            or min(usage.input_tokens, usage.output_tokens, usage.cost or 0) < 0
+        ):
+            raise UsageError("ctx.charge takes a Usage, with no negative figure")
+
+        async def charge(_: str) -> builtin.ModelCharged:
+            await self._loop.services.relay.charge(model, usage, caller_of(self._journal.recording))
+            return builtin.ModelCharged(model=model, usage=usage)
+
+        await self._journal.read(builtin.ModelCharged, charge)
+        await self._journal.commit_last_call(everything=True)
 
     # People, other agents and tools
 
@@ -170,15 +196,22 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         return self._loop.questions.ask(surface, timeout)
 
     @overload
-    async def ask_agent(self, event: Event, *, agent: str | None = None) -> Any: ...
+    async def ask_agent(
+        self, event: Event, *, agent: str | None = None, isolated: bool = False
+    ) -> Any: ...
     @overload
-    async def ask_agent(self, event: Event, output: type[T], *, agent: str | None = None) -> T: ...
-    async def ask_agent(self, event: Event, output: Any = None, *, agent: str | None = None) -> Any:
+    async def ask_agent(
+        self, event: Event, output: type[T], *, agent: str | None = None, isolated: bool = False
+    ) -> T: ...
+    async def ask_agent(
+        self, event: Event, output: Any = None, *, agent: str | None = None, isolated: bool = False
+    ) -> Any:
         """Wake one agent with an event, and return its output. Raises `ToolError` if it fails.
 
         Name the `agent` if several take the event, or if another process runs it.
+        An `isolated` run has this one's key, tenant and budgets, but no queue and no conversation.
         """
-        return await self._loop.child_runs.ask(event, output, agent)
+        return await self._loop.child_runs.ask(event, output, agent, isolated=isolated)
 
     async def use(self, tool: str | Callable[..., Any], /, **arguments: Any) -> Any:
         """Call one of the agent's tools through the gate. Raises `ToolError` unless it succeeds."""
@@ -387,7 +420,7 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
 
     @property
     def _event(self) -> Event:
-        return self._journal.recording.trigger.event
+        return self._trigger or self._journal.recording.trigger.event
 
     async def _durably(self, operation: Awaitable[T]) -> T:
         """A result or error that the user's code has seen must not be lost in a crash.

@@ -6,18 +6,20 @@ import logging
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from ampere.bus.encoding.record import Record
 from ampere.bus.events import builtin
 from ampere.bus.events.attachment import AttachmentMap
 from ampere.bus.events.base import Event
 from ampere.bus.events.messages import Message
-from ampere.errors import AmpereError, UsageError, code_of, describe
-from ampere.journal.halts import Halt
+from ampere.errors import AmpereError, Blocked, UsageError, code_of, describe
+from ampere.journal.halts import Halt, Suspended
 from ampere.journal.journal import Journal
 from ampere.memory.history import turn
 from ampere.propel.context import Context
-from ampere.propel.editions import history_limit
+from ampere.propel.editions import history_limit, output_in
 from ampere.propel.escalation import review
 from ampere.propel.loop.agent_loop import AgentLoop
+from ampere.propel.loop.checks import check_input, check_output
 from ampere.propel.loop.tool_runner import being_cancelled
 from ampere.propel.loop.turns import turn_event
 from ampere.propel.phases import (
@@ -47,6 +49,7 @@ class Cycle:
         self._ctx: Context = self._loop.context
         self.perception: Perception | None = None
         self._observation: Observation | None = None
+        self._loop.joins.perceive = self._perceive_joining
 
     async def run(self) -> Outcome[Any]:
         """A failure skips ahead to Learn."""
@@ -55,6 +58,8 @@ class Cycle:
             output = await self._reach_output()
         except Exception as failure:
             error, code = self._describe(failure), code_of(failure)
+        if code == Blocked.code:  # so that none of its text is remembered
+            self.perception = None
         outcome = Outcome(self.perception, output, error, self._tools_used(), code)
         try:
             await self._learn(outcome)
@@ -66,12 +71,16 @@ class Cycle:
     async def perceive_again(self) -> Perception | None:
         """With a journal that replays. `None` if that needs a call which is not on record."""
         with suppress(Exception, Halt), self._journal.inside("perceive"):
+            await check_input(self._loop.hooks, self._ctx)
             perception = await self._hook("perceive")
             return perception if isinstance(perception, Perception) else None
         return None
 
     async def _reach_output(self) -> Any:
-        self.perception = perception = await self._phase("perceive", Perception)
+        with self._journal.phase("perceive"):
+            await check_input(self._loop.hooks, self._ctx)
+            _expect("perceive", perception := await self._hook("perceive"), (Perception,))
+        self.perception = perception
         self._loop.models.compactor.asked = perception.text
         recollection = await self._phase("recall", Recollection, perception)
         observation = await self._phase("observe", Observation, perception, recollection)
@@ -80,11 +89,20 @@ class Cycle:
         with self._journal.phase("execute"):
             output = await self._hook("execute", plan)
             _expect("execute", output, self._spec.outputs)
+            if [output] != self._loop.checked:
+                schema = output_in(self._journal, self._spec.output)
+                output = await check_output(self._loop.hooks, schema, output)
             output = await review(self._ctx, self._journal, self._spec, output)
             if event := as_event(output):
                 # One that cannot be stored must fail the run before Learn calls it a success.
                 self._journal.codec.to_record(event, "", 0, self._started.time, AttachmentMap())
         return output
+
+    async def _perceive_joining(self, trigger: Record) -> Message:
+        ctx: Context = Context(self._loop, trigger.event)
+        await check_input(self._loop.hooks, ctx)
+        _expect("perceive", seen := await self._hook("perceive", ctx=ctx), (Perception,))
+        return Message("user", seen.text, seen.attachments)
 
     async def _learn(self, outcome: Outcome[Any]) -> None:
         journal = self._journal
@@ -93,7 +111,9 @@ class Cycle:
             succeeded = outcome.error is None
             seen, task = self.perception or Perception(""), journal.recording.trigger.type
             has_turn = succeeded and self.perception is not None and self._started.key is not None
-            is_forgetful = self._spec.memory_mode == "off"  # no entry is made without a situation
+            has_turn = has_turn and not self._started.isolated
+            # No entry is made without a situation.
+            is_forgetful = self._spec.memory_mode == "off" or self._started.isolated
             in_turn = has_turn and bool(answer) and not is_forgetful
             in_turn = in_turn and journal.patched("ampere.context")
             journal.append_once(
@@ -107,11 +127,19 @@ class Cycle:
             )
             if has_turn:
                 event = self._turn(seen, outcome.output, answer or "Done.")
-                journal.append_once(event.model_copy(update={"is_outcome": in_turn or None}))
-            lessons = await self._hook("learn", outcome) or ()
+                shared = self._spec.conversation if self._shares_turn() else None
+                more = {"is_outcome": in_turn or None, "conversation": shared}
+                journal.append_once(event.model_copy(update=more))
+            learns = "learn" in self._spec.overridden or not self._started.isolated
+            lessons = (await self._hook("learn", outcome) if learns else None) or ()
             for lesson in [lessons] if isinstance(lessons, Lesson) else lessons:
                 _expect("learn", lesson, (Lesson,))
                 self._loop.memory.learn(lesson, task)
+
+    def _shares_turn(self) -> bool:
+        """A turn that was stored before its agent named a conversation still replays."""
+        recorded = self._journal.recording.entries.get(self._journal.next_call)
+        return recorded is None or "conversation" in (recorded.start.data or {})
 
     def _turn(self, seen: Perception, output: object, answer: str) -> builtin.HistoryExtended:
         loop = self._loop
@@ -137,12 +165,16 @@ class Cycle:
             _expect(name, result, (returns,))
             return result
 
-    async def _hook(self, name: str, *arguments: object) -> Any:
+    async def _hook(self, name: str, *arguments: object, ctx: Context | None = None) -> Any:
         if name in self._spec.overridden:
             await self._journal.commit_results()
         try:
-            result = getattr(self._spec.agent, name)(self._ctx, *arguments)
+            result = getattr(self._spec.agent, name)(ctx or self._ctx, *arguments)
             return await result if inspect.isawaitable(result) else result
+        except Suspended:
+            if name in ("plan", "execute"):
+                await self._loop.joins.before_waiting()
+            raise
         except (SystemExit, asyncio.CancelledError) as error:
             if being_cancelled():
                 raise

@@ -12,6 +12,7 @@ from ampere.bus.events.attachment import Attachment, AttachmentMap
 from ampere.bus.events.base import Event
 from ampere.bus.events.builtin import Memory
 from ampere.bus.events.messages import Message
+from ampere.bus.events.user_message import UserMessage
 
 Output_co = TypeVar("Output_co", covariant=True)
 
@@ -33,6 +34,8 @@ class Perception:
     @classmethod
     def of(cls, event: Event) -> "Perception":
         """A line for each field, under the event's name. A lone field `text` stands by itself."""
+        if type(event) is UserMessage:
+            return cls(event.text, event.attachments)
         files = AttachmentMap()
         fields = plain(event, files)
         lines = [f"{name}: {as_text(value)}" for name, value in fields.items()]

@@ -10,6 +10,7 @@ from ampere.plugins.mcp.servers import McpServers
 from ampere.plugins.permissions.grants import Grants
 from ampere.projections.projector import Projector
 from ampere.propel.child_runs import ChildRuns
+from ampere.propel.joins import RunQueues
 from ampere.propel.people.vault import Vault
 from ampere.relay.relay import Relay
 from ampere.relay.router import Chain
@@ -26,6 +27,7 @@ class RunServices:
     relay: Relay
     memory: MemorySearch
     child_runs: ChildRuns
+    queues: RunQueues
     fork_model: Chain = ()
     servers: McpServers = field(default_factory=McpServers)
     warned: set[str] = field(default_factory=set)  # agents that share memory without saying so

@@ -8,18 +8,18 @@ from dataclasses import replace
 from datetime import timedelta
 from inspect import iscoroutinefunction
 from itertools import chain
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 from ampere.bus.events.base import Event
-from ampere.bus.events.builtin import PermissionDenied
+from ampere.bus.events.builtin import HookName, PermissionDenied
 from ampere.errors import UsageError
-from ampere.journal.call_ids import PHASES
 from ampere.plugins.mcp.plugin import Mcp
 from ampere.plugins.plugin import BrokenPlugin, Plugin, load, tools_of
 from ampere.plugins.tools.tool import Tool, marked_methods, tool_for
 from ampere.propel.agent import Agent
 from ampere.propel.loop.config import LoopConfig
 from ampere.propel.loop.summaries import Summarize
+from ampere.propel.overrides import LATER_NAMES, overridden_in
 from ampere.propel.sparks.spark import Spark
 from ampere.relay.budgets.budget import Budget
 from ampere.relay.model import FINAL_ANSWER, checked_chain
@@ -27,9 +27,7 @@ from ampere.relay.output_schema import members, output_schema_of
 
 logger = logging.getLogger("ampere")
 
-HOOKS = (*PHASES, "instructions", "accepts", "key", "confidence")
-# A released subclass may use one of these names for a tool or an attribute of its own.
-_LATER_SETTINGS = ("compaction", "memory_mode", "outage_seconds")
+_OVERLAPS = ("queue", "parallel", "supersede", "join")
 
 
 class AgentSpec:
@@ -44,13 +42,11 @@ class AgentSpec:
         trigger, output = _type_arguments(kind) or (None, None)
         self.triggers: tuple[type[Event], ...] = members(trigger)
         self.outputs: tuple[type, ...] = members(output)
-        self.overridden = {
-            hook
-            for hook in HOOKS
-            if getattr(getattr(agent, hook), "__func__", None) is not getattr(Agent, hook)
-        }
+        self.overridden = overridden_in(agent)
         self._check()
         self.memory_mode = _memory_mode(agent)
+        named: object = inspect.getattr_static(agent, "conversation")
+        self.conversation = named if isinstance(named, str) and named else None
         self.outage_seconds = _outage_seconds(agent)
         self.output = output_schema_of(output)
         self.models = checked_chain(agent.model)
@@ -77,6 +73,8 @@ class AgentSpec:
             overridden=self.overridden,
             docstring=self.docstring,
             instructions=agent.instructions,
+            hooks={name: getattr(agent, name) for name in self.overridden & {*get_args(HookName)}},
+            model_settings=agent.model_settings if "model_settings" in self.overridden else None,
             output=self.output,
             models=self.models,
             settings=agent.settings,
@@ -87,7 +85,8 @@ class AgentSpec:
             compaction=agent.compaction if isinstance(agent.compaction, Summarize) else None,
             memory_mode=self.memory_mode,
             outage_seconds=self.outage_seconds,
-            supersedes=agent.overlap == "supersede",
+            overlap=agent.overlap,
+            conversation=self.conversation,
             tools=self.tools,
             servers=self.servers,
             broken_plugins=self.broken_plugins,
@@ -112,8 +111,8 @@ class AgentSpec:
             )
         if not all(_is_event(kind) or kind in (str, type(None)) for kind in self.outputs):
             raise UsageError(f"the output of {name} must be an Event, str, None or a union of them")
-        if agent.overlap not in ("queue", "parallel", "supersede"):
-            raise UsageError(f"{name}.overlap must be 'queue', 'parallel' or 'supersede'")
+        if agent.overlap not in _OVERLAPS:
+            raise UsageError(f"{name}.overlap must be one of {', '.join(map(repr, _OVERLAPS))}")
         least = {
             "max_concurrent": 1,
             "max_steps": 1,
@@ -145,7 +144,7 @@ class AgentSpec:
             )
         if cast(object, agent.compaction) is Summarize:
             raise UsageError(f"{name}.compaction must be an instance: write Summarize()")
-        for hook in ("key", "accepts"):
+        for hook in self.overridden & {"key", "accepts", "tenant"}:
             if iscoroutinefunction(getattr(agent, hook)):
                 raise UsageError(f"{name}.{hook} cannot be async")
         if not callable(agent.instructions):
@@ -155,7 +154,7 @@ class AgentSpec:
         methods = marked_methods(self.agent)
         for method in methods:
             name = method.__name__
-            if name == "name" or (hasattr(Agent, name) and name not in _LATER_SETTINGS):
+            if name == "name" or (hasattr(Agent, name) and name not in LATER_NAMES):
                 raise UsageError(f"the tool {name} hides Agent's own; rename it")
         own = map(tool_for, [*methods, *self.agent.tools])
         tools: dict[str, Tool] = {}

@@ -7,29 +7,49 @@ from ampere.bus.events.base import Builtin
 from ampere.bus.events.messages import Message
 from ampere.errors import AmpereError
 from ampere.journal.call_ids import phase_of
-from ampere.journal.recording import OUTCOME, Entry
+from ampere.journal.recording import OUTCOME, Entry, Recording
 from ampere.journal.writer import RunWriter
 from ampere.memory.history import turn
 from ampere.propel.editions import history_limit
 from ampere.propel.loop.turns import within_limits
 from ampere.propel.phases import Perception
+from ampere.propel.spec import AgentSpec
+
+_REPLYING = builtin.ModelCalled, builtin.HookCalled
 
 
-def append_turn(writer: RunWriter, perception: Perception | None, most: int) -> None:
+def append_turn(writer: RunWriter, perception: Perception | None, spec: AgentSpec) -> None:
     """Every call must have been closed."""
     recording = writer.recording
     outcome = recording.entries.get(OUTCOME)
     if outcome and outcome.start.expect(builtin.OutcomeRecorded).succeeded:
         return  # Learn has added its turn
+    if recording.started.isolated or not _was_admitted(recording, spec):
+        return
     inner = recording.calls_inside(recording.entries)
     entries = [e for c, e in recording.entries.items() if c not in inner and phase_of(c) != "learn"]
+    seen = recording.as_seen()
     with suppress(AmpereError):  # its trigger is erased or unreadable, and it must still end
         perception = perception or Perception.of(recording.trigger.event)
         asked = Message("user", perception.text, perception.attachments)
         summary = _summary([*recording.discarded, *entries])
-        messages = turn(asked, _tool_use(entries), summary, history_limit(recording, most))
-        event = builtin.HistoryExtended(messages=messages)
+        messages = turn(
+            asked,
+            _tool_use([e for e in entries if e.start.call in seen]),
+            summary,
+            history_limit(recording, spec.agent.max_history),
+        )
+        event = builtin.HistoryExtended(messages=messages, conversation=spec.conversation)
         writer.append(within_limits(event, writer.bus.codec.limits))
+
+
+def _was_admitted(recording: Recording, spec: AgentSpec) -> bool:
+    """Text that `check_input` has not passed must reach no prompt."""
+    if "check_input" not in spec.overridden:
+        return True
+    entry = recording.entries.get("perceive.1")
+    ending = entry.end.event if entry and entry.end else None
+    return isinstance(ending, builtin.HookReturned) and ending.error is None
 
 
 def _tool_use(entries: list[Entry]) -> list[Message]:
@@ -37,7 +57,10 @@ def _tool_use(entries: list[Entry]) -> list[Message]:
     messages: list[Message] = []
     slots: dict[str | None, int] = {}
     for entry in entries:
-        if entry.start.is_a(builtin.ModelCalled) and entry.messages and entry.messages[0].calls:
+        if entry.start.is_a(builtin.HookCalled) and entry.messages and entry.messages[0].answers:
+            if (request_id := entry.messages[0].answers) in slots:
+                messages[slots[request_id]] = entry.messages[0]
+        elif entry.start.is_a(_REPLYING) and entry.messages and entry.messages[0].calls:
             messages.append(reply := entry.messages[0])
             for request in reply.calls:
                 slots[request.id] = len(messages)

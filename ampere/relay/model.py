@@ -6,6 +6,7 @@ from typing import Any, Literal, Protocol, runtime_checkable
 
 from ampere.bus.events.messages import Citation, Message, ToolSchema
 from ampere.errors import ModelError, UsageError, needs_extra
+from ampere.journal.recording import Recording
 from ampere.relay.output_schema import OutputSchema
 
 LOCAL = "local/"
@@ -75,13 +76,22 @@ class ModelReply:
 class Caller:
     """Whose call it is. `askers` are the agents that wait for its run, each with its own run.
 
-    Their per-run budgets pay for the call too.
+    Their per-run budgets pay for the call too, and all their budgets if its run is `isolated`.
     """
 
     agent: str
     run: str | None = None
     askers: Mapping[str, str] = field(default_factory=dict)
     priority: int = 0
+    tenant: str | None = None
+    key: str | None = None
+    isolated: bool = False
+
+
+def caller_of(run: Recording, priority: int = 0) -> Caller:
+    first = run.started
+    whose = first.tenant, first.key, first.isolated
+    return Caller(first.agent or "", run.id, run.askers, priority, *whose)
 
 
 @runtime_checkable

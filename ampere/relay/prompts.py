@@ -25,6 +25,7 @@ class Prompt:
     digests: list[bytes]  # of the first 0, 1, 2, … messages
     base: "str | None"
     kept: int
+    scope: str
     setup_digest: str = ""
 
     @property
@@ -45,18 +46,18 @@ class Prompts:
         for index, message in enumerate(messages):
             self._sources[id(message)] = (message, (call, index))
 
-    def base_of(self, call: str) -> Prompt | None:
+    def base_of(self, scope: str) -> Prompt | None:
         # Never another branch's, which a fork may not share.
-        return self._latest.get(scope_of(call)) or self._latest.get("")
+        return self._latest.get(scope) or self._latest.get("")
 
-    def compose(self, call: str, messages: Sequence[Message]) -> Prompt:
+    def compose(self, call: str, messages: Sequence[Message], scope: str) -> Prompt:
         messages = list(messages)
-        base = self.base_of(call)
+        base = self.base_of(scope)
         kept = _shared_length(base.messages, messages) if base else 0
         digests = base.digests[: kept + 1] if base else [b""]
         for message in messages[kept:]:
             digests.append(_hash(digests[-1] + _dump(message, context=AttachmentMap())))
-        return Prompt(call, messages, digests, base.call if base else None, kept)
+        return Prompt(call, messages, digests, base.call if base else None, kept, scope)
 
     def added(self, prompt: Prompt) -> list[Any]:
         """As `ModelCalled.added` has them."""
@@ -93,7 +94,7 @@ class Prompts:
         return self._setup[1]
 
     def build_on(self, prompt: Prompt) -> None:
-        self._latest[scope_of(prompt.call)] = prompt
+        self._latest[prompt.scope] = prompt
 
 
 def as_data(setup: Setup, messages: Sequence[Message]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ampere.bus.bus import Bus
 from ampere.bus.events import builtin
 from ampere.bus.events.attachment import AttachmentMap
-from ampere.bus.events.messages import Message
+from ampere.bus.events.messages import Message, Usage
 from ampere.bus.storage.writer import WriteSession
 from ampere.errors import ModelError
 from ampere.limits import Limits
@@ -59,6 +59,13 @@ class Relay:
         dispatch = Dispatch(self._providers, self._admission, self._limits, fitter, log)
         return await dispatch.run(choices, caller)
 
+    def shares_provider(self, chain: Chain, own: Chain) -> bool:
+        return self._router.shares_provider(chain, own)
+
+    async def charge(self, model: str, usage: Usage, caller: Caller) -> None:
+        """Count what has been spent already, even past a budget's cap."""
+        await self._admission.charge(model, usage, caller)
+
     async def context_tokens(self, query: RouteQuery, request: ModelRequest) -> int | None:
         """That of the model which would be tried first."""
         return (await self._router.choose(query, request))[0].info.context_tokens
@@ -88,7 +95,13 @@ class Relay:
                     spent = builtin.TextEmbedded(model=model, usage=usage)
                     stream = f"embedding:{secrets.token_hex(10)}"
                     record = self._bus.codec.to_record(
-                        spent, stream, 1, self._bus.now(), AttachmentMap(), agent=caller.agent
+                        spent,
+                        stream,
+                        1,
+                        self._bus.now(),
+                        AttachmentMap(),
+                        agent=caller.agent,
+                        tenant=caller.tenant,
                     )
                     self._bus.enqueue([record], None, WriteSession())
                 if call.billed and not caller.run:  # a run's next commit comes after it anyway
@@ -112,8 +125,8 @@ class Relay:
             model, self.config.models.get(name_of(model), ModelInfo()).settings
         )
 
-    async def budgets_used(self) -> list[tuple[Budget, builtin.Amount]]:
-        return await self._admission.used()
+    async def budgets_used(self, tenant: str | None = None) -> list[tuple[Budget, builtin.Amount]]:
+        return await self._admission.used(tenant)
 
     async def drain(self) -> None:
         """Return once every budget's account is up to date on the log."""

@@ -87,6 +87,11 @@ class Router:
     def has_models(self) -> bool:
         return has_models(self._default, self.config)
 
+    def shares_provider(self, chain: Chain, own: Chain) -> bool:
+        """Whether a chain begins at the provider that an agent's settings are written for."""
+        default: Any = self._default or self.config.model
+        return _shares_provider(chain[0], own or default)
+
     async def choose(self, query: RouteQuery, request: ModelRequest) -> list[Choice]:
         """The first chain that has a model good enough. Raises rather than go below the floor."""
         config = self.config

@@ -47,7 +47,8 @@ class ChildRunManager:
         asked = ask.start.expect(builtin.AgentAsked)
         cancel = builtin.CancelRequested(reason=f"{asker.started.agent} stopped waiting for it")
         # Not `send`, since the run may not have begun.
-        await self._engine.controls.append_unless_decided(asked.run, cancel, {"agent": asked.agent})
+        whose = {"agent": asked.agent, "isolated": asker.request_of(ask).isolated}
+        await self._engine.controls.append_unless_decided(asked.run, cancel, whose)
 
     async def cancel_abandoned(self, asker: Recording) -> None:
         abandoned = [ask for ask in asker.asks if ask.end and not ask.finished]

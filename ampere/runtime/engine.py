@@ -15,8 +15,6 @@ from ampere.errors import AmpereError, ConflictError, StorageError, UsageError
 from ampere.journal.recording import Recording
 from ampere.plugins.permissions.grants import GRANTS
 from ampere.projections.runs import UNFINISHED, Runs, runs
-from ampere.propel.people.surfaces import SURFACES, check_answer, secret_names
-from ampere.propel.people.vault import names_variable
 from ampere.propel.services import RunServices
 from ampere.propel.spec import AgentSpec
 from ampere.runtime.options import RuntimeOptions
@@ -63,6 +61,7 @@ class Engine:
             Isolation(),
             CycleLimit(bus, self.projector),
             ownership,
+            self.controls,
         )
         self._deadlocks = DeadlockDetector(
             bus, self.projector, options.executed, self._cancel_by_id
@@ -168,30 +167,7 @@ class Engine:
             raise UsageError(f"{kind} wakes {names}; choose an agent with agent=")
         return woken[0]
 
-    # Answering and cancelling
-
-    async def answer(self, question_id: str, value: object, text: str) -> str:
-        question = await self.controls.question(question_id)
-        surface = SURFACES.validate_python(question.surface)
-        checked = check_answer(surface, value, text)
-        consumer = self.consumers.get(question.agent)
-        runs_here = consumer is not None and (
-            consumer.serving or question.run in consumer.scheduler.forks
-        )
-        for name in secret_names(surface) if question.open else ():
-            if (secret := checked[name]) is None:
-                continue
-            if not (runs_here or names_variable(secret)):
-                raise UsageError(
-                    f"{name} is a secret, and cannot pass through the log: answer in the process "
-                    f"that runs {question.agent}, or give env:NAME, a variable of that process"
-                )
-            checked[name] = self.services.vault.keep(question.run, secret)
-        verdict = builtin.QuestionAnswered(
-            value=checked if question.open else None, text=text or None
-        )
-        await self.controls.decide(question, verdict)
-        return str(question.run)
+    # Cancelling
 
     async def cancel(self, run: Run, reason: str) -> Run:
         if run.status in UNFINISHED:

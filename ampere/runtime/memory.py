@@ -63,6 +63,7 @@ class Episode:
     succeeded: bool
     situation: str
     summary: str
+    tenant: str | None = None
 
 
 class Memories:
@@ -79,9 +80,12 @@ class Memories:
         key: str | None = None,
         tags: Sequence[str] = (),
         limit: int = 10,
+        tenant: str | None = None,
     ) -> list[Memory]:
-        """Every scope, or only those where this agent, or this key, has learned something."""
-        query = _filtered(sa.select(entries.c.space).distinct(), entries, agent=agent, key=key)
+        """Every scope, or only those where this agent, key or tenant has learned something."""
+        query = _filtered(
+            sa.select(entries.c.space).distinct(), entries, agent=agent, key=key, tenant=tenant
+        )
         spaces = await self._engine.projector.read(lambda db: set(db.scalars(query)), Knowledge)
         asked = Query(text, tags, most=limit)
         recalled, _ = await self._engine.services.memory.search(
@@ -89,9 +93,11 @@ class Memories:
         )
         return list(recalled.memories)
 
-    async def entries(self, agent: str, *, key: str | None = None) -> list[Memory]:
+    async def entries(
+        self, agent: str, *, key: str | None = None, tenant: str | None = None
+    ) -> list[Memory]:
         """All that an agent now holds in its own scope, or else in that of `key`, oldest first."""
-        space = space_of("agent" if key is None else "key", agent, key)
+        space = space_of("agent" if key is None else "key", agent, key, tenant)
         query = entries.select().where(entries.c.space == space, is_current)
         return await self._engine.projector.read(
             lambda db: [as_memory(row) for row in db.execute(query.order_by(entries.c.position))],
@@ -106,15 +112,27 @@ class Memories:
         key: str | None = None,
         succeeded: bool | None = None,
         limit: int | None = 100,
+        tenant: str | None = None,
     ) -> list[Episode]:
         """The latest outcomes, oldest first. `text` is a passage that they must contain."""
-        query = _filtered(outcomes.select(), outcomes, agent=agent, key=key, succeeded=succeeded)
+        query = _filtered(
+            outcomes.select(), outcomes, agent=agent, key=key, succeeded=succeeded, tenant=tenant
+        )
         whole = outcomes.c.situation + " " + outcomes.c.summary
         query = query.where(whole.icontains(text, autoescape=True))
         query = query.order_by(outcomes.c.position.desc()).limit(limit)
         rows = await self._engine.projector.read(lambda db: db.execute(query).all(), Episodes)
         return [
-            Episode(r.run, r.agent, r.key, datetime.fromisoformat(r.time), *r[-3:])
+            Episode(
+                r.run,
+                r.agent,
+                r.key,
+                datetime.fromisoformat(r.time),
+                r.succeeded,
+                r.situation,
+                r.summary,
+                r.tenant,
+            )
             for r in reversed(rows)
         ]
 
@@ -142,11 +160,13 @@ class Memories:
         facts = row.task, row.tags, row.status, row.note
         return Provenance(as_memory(row), *facts, corrects, trail, recalled_by, twins)
 
-    async def add(self, agent: str, lesson: Lesson, *, key: str | None = None) -> str:
+    async def add(
+        self, agent: str, lesson: Lesson, *, key: str | None = None, tenant: str | None = None
+    ) -> str:
         """Teach an agent something. Returns the entry's id."""
         if lesson.corrects:
             lesson = replace(lesson, corrects=(await self._current(lesson.corrects)).id)
-        record = await self._append(as_event(lesson, key, None), agent, key)
+        record = await self._append(as_event(lesson, key, None), agent, key, tenant)
         self._engine.embeds = True
         newest = sa.select(sources.c.entry).where(sources.c.event == record.id)
         return str(await self._engine.projector.read(lambda db: db.scalar(newest), Knowledge))
@@ -157,7 +177,7 @@ class Memories:
             raise UsageError("a correction cannot be blank; to remove the memory, retract it")
         old = await self._current(entry_id)
         new = Lesson(old.situation, lesson, tags=old.tags, scope=old.scope, corrects=old.id)
-        return await self.add(old.agent, new, key=_private_key(old))
+        return await self.add(old.agent, new, key=_private_key(old), tenant=old.tenant)
 
     async def retract(self, entry_id: str, reason: str = "", *, twins: bool = False) -> list[str]:
         """It is never recalled again, and its history stays.
@@ -168,7 +188,7 @@ class Memories:
         alike = await self._twins(old)
         for entry in [old, *alike] if twins else [old]:
             retracted = builtin.KnowledgeRetracted(entry=entry.id, reason=reason)
-            await self._append(retracted, entry.agent, _private_key(entry))
+            await self._append(retracted, entry.agent, _private_key(entry), entry.tenant)
         return [twin.id for twin in alike]
 
     async def _twins(self, entry: Any) -> Sequence[Any]:
@@ -176,10 +196,12 @@ class Memories:
         query = query.where(is_current, entries.c.id != entry.id).order_by(entries.c.position)
         return await self._engine.projector.read(lambda db: db.execute(query).all(), Knowledge)
 
-    async def _append(self, event: Builtin, agent: str, key: str | None) -> Record:
+    async def _append(
+        self, event: Builtin, agent: str, key: str | None, tenant: str | None
+    ) -> Record:
         stream = f"knowledge:{secrets.token_hex(10)}"
         return await self._engine.bus.append(
-            stream, 1, event, agent=checked_subject(agent), key=key
+            stream, 1, event, agent=checked_subject(agent), key=key, tenant=tenant
         )
 
     async def _entry(self, prefix: str) -> Any:

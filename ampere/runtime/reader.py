@@ -16,7 +16,7 @@ from ampere.bus.events.messages import Message
 from ampere.bus.subscription import Subscription
 from ampere.errors import StorageError, UsageError
 from ampere.journal.recording import Recording
-from ampere.memory.history import History, read_history
+from ampere.memory.history import History, Thread, read_history
 from ampere.projections.base import Projection
 from ampere.projections.questions import Questions
 from ampere.projections.runs import Runs, Status, runs
@@ -53,11 +53,20 @@ class Reader:
         return run
 
     async def runs(
-        self, *, agent: str | None = None, status: Status | None = None, limit: int | None = 100
+        self,
+        *,
+        agent: str | None = None,
+        status: Status | None = None,
+        limit: int | None = 100,
+        tenant: str | None = None,
     ) -> list[Run]:
         """The latest runs, oldest first."""
         query = runs.select().order_by(runs.c.position.desc()).limit(limit)
-        for column, wanted in ((runs.c.agent, agent), (runs.c.status, status)):
+        for column, wanted in (
+            (runs.c.agent, agent),
+            (runs.c.status, status),
+            (runs.c.tenant, tenant),
+        ):
             query = query if wanted is None else query.where(column == wanted)
         log = self._engine.bus.log
         return await self._engine.projector.read(
@@ -79,27 +88,32 @@ class Reader:
             )
         return trace
 
-    async def inbox(self) -> list[Question]:
+    async def inbox(self, *, tenant: str | None = None) -> list[Question]:
         """The questions that wait for an answer, oldest first."""
         found = await self._engine.projector.read(read_questions, Questions)
         now = self._engine.bus.now()
+        found = [q for q in found if tenant in (None, q.tenant)]
         return [q for q in found if q.deadline is None or q.deadline > now]
 
-    async def history(self, agent: str, key: str) -> list[Message]:
-        """The whole conversation between an agent and a key."""
-        log = self._engine.bus.log
+    async def history(self, agent: str, key: str, *, tenant: str | None = None) -> list[Message]:
+        """All that was said between a key and an agent, or the `conversation` of that name."""
+        log, thread = self._engine.bus.log, self._thread(agent, key, tenant)
         return await self._engine.projector.read(
-            lambda db: list(read_history(db, log, agent, key, None)), History
+            lambda db: list(read_history(db, log, thread, None)), History
         )
+
+    def _thread(self, agent: str, key: str, tenant: str | None) -> Thread:
+        consumer = self._engine.consumers.get(agent)
+        return Thread(agent, key, tenant, consumer.spec.conversation if consumer else None)
 
     @property
     def memory(self) -> Memories:
         return Memories(self._engine)
 
-    async def spend(self, since: date | None = None) -> list[Spend]:
-        """What answered model calls have consumed, by day in UTC, agent and model."""
+    async def spend(self, since: date | None = None, *, tenant: str | None = None) -> list[Spend]:
+        """What answered model calls have consumed, by day in UTC, agent, model and tenant."""
         first = f"{since:%Y-%m-%d}" if since else ""
-        return await self._engine.projector.read(lambda db: read_spend(db, first), Spending)
+        return await self._engine.projector.read(lambda db: read_spend(db, first, tenant), Spending)
 
     async def query(
         self, projection: type[Projection], statement: sa.Executable

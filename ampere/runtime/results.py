@@ -1,7 +1,7 @@
 """How runs and questions stand, as callers see them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Generic
 
@@ -26,7 +26,10 @@ Output_co = TypeVar("Output_co", covariant=True, default=Any)
 
 @dataclass(frozen=True)
 class Question:
-    """Something a run has asked a person. Give its `id` to `Runtime.answer`."""
+    """Something a run has asked a person. Give its `id` to `Runtime.answer`.
+
+    An approval has its `tool`, with the `description` and `arguments`, and any `approvers`.
+    """
 
     id: str
     run: str
@@ -34,6 +37,11 @@ class Question:
     surface: Surface
     deadline: datetime | None
     key: str | None
+    tenant: str | None = None
+    tool: str | None = None
+    description: str = ""
+    arguments: dict[str, Any] | None = field(default=None, hash=False)
+    approvers: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -42,7 +50,8 @@ class Run(Generic[Output_co]):
 
     `questions` are its own, and those of the runs that it waits for. `code` says for programs why
     it failed. An `incomplete` run's answer was cut off at the `max_tokens` that its agent set.
-    `citations` are the passages of documents that its answer rests on.
+    `citations` are the passages of documents that its answer rests on. A run whose message
+    was taken by another has that one's id as `joined`.
     """
 
     id: str
@@ -59,9 +68,10 @@ class Run(Generic[Output_co]):
     code: str | None = None
     incomplete: bool = False
     citations: Sequence[Passage] = ()
+    tenant: str | None = None
+    joined: str | None = None
 
 
-one_run = runs.select().where(runs.c.id == sa.bindparam("id"))
 _woken_by = runs.select().where(runs.c.caused_by == sa.bindparam("id")).order_by(runs.c.position)
 
 
@@ -81,6 +91,8 @@ def read_run(db: sa.Connection, log: Log, row: Any) -> Run:
         row.code,
         bool(row.incomplete),
         _passages(row.citations),
+        row.tenant,
+        row.joined,
     )
 
 
@@ -99,6 +111,8 @@ def ended_run(recording: Recording) -> Run:
         first.time,
         started.origin.run if started.origin else None,
         reason,
+        tenant=first.tenant,
+        joined=recording.joined,
         **verdict,
     )
 
@@ -134,9 +148,26 @@ def _questions_behind(db: sa.Connection, row: Any) -> list[Question]:
 
 
 def _question(row: Any) -> Question:
-    deadline = datetime.fromtimestamp(row.deadline, UTC) if row.deadline else None
-    surface = SURFACES.validate_python(row.surface)
-    return Question(row.id, row.run, row.agent, surface, deadline, row.key)
+    deadline = datetime.fromtimestamp(row.deadline, UTC).isoformat() if row.deadline else None
+    return question_of(row.id, row, {**row._mapping, "deadline": deadline})
+
+
+def question_of(question_id: str, whose: Any, asked: dict[str, Any]) -> Question:
+    """`whose` is a record or a row, and `asked` has the stored fields of `QuestionAsked`."""
+    approval, deadline = asked.get("approval") or {}, asked.get("deadline")
+    return Question(
+        question_id,
+        whose.run,
+        whose.agent,
+        SURFACES.validate_python(asked["surface"]),
+        datetime.fromisoformat(deadline) if deadline else None,
+        whose.key,
+        whose.tenant,
+        approval.get("tool"),
+        approval.get("description", ""),
+        approval.get("arguments"),
+        tuple(approval.get("approvers", ())),
+    )
 
 
 def resolve_run(log: Log, prefix: str) -> str:

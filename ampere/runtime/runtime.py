@@ -9,8 +9,7 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import contextmanager
-from functools import partial
+from contextlib import aclosing, contextmanager
 from os import PathLike
 from typing import Any, Generic, Protocol, Self, overload
 
@@ -30,8 +29,10 @@ from ampere.plugins.permissions.kinds import Permission
 from ampere.projections.base import Projection
 from ampere.projections.otel.live import current_traceparent
 from ampere.relay.model import Models, checked_chain
+from ampere.runtime import answers
 from ampere.runtime.configuration import ConfigSource
 from ampere.runtime.engine import Engine
+from ampere.runtime.following import Follower
 from ampere.runtime.history.forget import Forgotten, forget
 from ampere.runtime.history.fork import KEEP, fork
 from ampere.runtime.history.replay import Replay, replay
@@ -43,7 +44,7 @@ from ampere.runtime.scheduling.consumer import AgentConsumer
 from ampere.runtime.scheduling.timers import Span
 from ampere.runtime.scheduling.waiter import Trigger
 from ampere.runtime.startup import open_engine
-from ampere.runtime.streaming import StreamItem, follow
+from ampere.runtime.streaming import StreamItem
 
 T = TypeVar("T")
 Output_co = TypeVar("Output_co", covariant=True, default=Any)
@@ -153,7 +154,7 @@ class Runtime(Reader, Generic[Output_co]):
         """
         consumer = self._match(event, agent)
         trigger = await self.publish(event, id=id)
-        return await self._engine.waiter.wait(
+        return await self._engine.waiter.wait_for_answer(
             run_id_for(consumer.name, trigger.id), Trigger(consumer, trigger)
         )
 
@@ -163,10 +164,12 @@ class Runtime(Reader, Generic[Output_co]):
         agent: Producing[Any] | str | None = None,
         *,
         id: str | None = None,
+        follow: bool = False,
     ) -> AsyncIterator[StreamItem]:
         """Like `run`, but yield the run, its text, tools and questions, and then the run again.
 
         Given a run's id, attach to it and start from its beginning. Leaving cancels nothing.
+        With `follow`, it goes on through the runs that this one asks or wakes.
         """
         engine, started_by = self._engine, None
         if isinstance(event_or_run, str):
@@ -179,9 +182,10 @@ class Runtime(Reader, Generic[Output_co]):
             if not isinstance(event_or_run, str):
                 started_by = Trigger(consumer, await self.publish(event_or_run, id=id))
             new = started_by is not None and started_by.record.position > before
-            wait = partial(engine.waiter.wait, run_id, started_by)
-            async for item in follow(engine, run_id, live, wait, new=new):
-                yield item
+            items = Follower(engine, live, others_too=follow).follow(run_id, started_by, new=new)
+            async with aclosing(items):
+                async for item in items:
+                    yield item
 
     async def schedule(
         self, event: Event, *, after: Span = None, every: Span = None, name: str | None = None
@@ -199,24 +203,31 @@ class Runtime(Reader, Generic[Output_co]):
 
     async def wait(self, run_id: str) -> Run[Output_co]:
         """Return a run once it has ended or waits."""
-        return await self._engine.waiter.wait(await self._engine.resolve(run_id))
+        return await self._engine.waiter.wait_for_answer(await self._engine.resolve(run_id))
 
     async def idle(self) -> None:
         """Return once this process has no run to carry on and no timer is due."""
         await self._engine.idle()
 
-    async def answer(self, question_id: str, value: object, text: str = "") -> str:
+    async def answer(
+        self,
+        question_id: str,
+        value: object,
+        text: str = "",
+        *,
+        by: str | None = None,
+        arguments: Mapping[str, Any] | None = None,
+    ) -> str:
         """Answer a question, and return the id of its run, which goes on.
 
-        `text` is a reason, or what an option needs.
+        `text` is a reason, or what an option needs. `by` is who answers. An approval may change
+        some of the tool's `arguments`.
         """
-        return await self._engine.answer(question_id, value, text)
+        return await answers.answer(self._engine, question_id, value, text, by, arguments)
 
-    async def dismiss(self, question_id: str, text: str = "") -> None:
+    async def dismiss(self, question_id: str, text: str = "", *, by: str | None = None) -> None:
         """Decline to answer a question, and let its run go on."""
-        controls = self._engine.controls
-        verdict = builtin.QuestionDismissed(text=text or None)
-        await controls.decide(await controls.question(question_id), verdict)
+        await answers.dismiss(self._engine, question_id, text, by)
 
     async def cancel(self, run_id: str, reason: str = "cancelled by a person") -> Run[Output_co]:
         """Stop a run for good, and return it once closed. One that has ended stays as it is."""
@@ -233,20 +244,26 @@ class Runtime(Reader, Generic[Output_co]):
         await self._engine.bus.append_next(GRANTS, event)
 
     async def import_history(
-        self, agent: str, key: str, messages: Sequence[Mapping[str, Any]]
+        self,
+        agent: str,
+        key: str,
+        messages: Sequence[Mapping[str, Any]],
+        *,
+        tenant: str | None = None,
     ) -> None:
         """Add OpenAI-style messages to the conversation between an agent and a key."""
-        event = builtin.HistoryExtended(messages=from_openai(messages))
+        shared = self._thread(agent, key, tenant).conversation
+        event = builtin.HistoryExtended(messages=from_openai(messages), conversation=shared)
         stream = f"history:{derive_id(agent, key)}"
-        await self._engine.bus.append_next(stream, event, agent=agent, key=key)
+        await self._engine.bus.append_next(stream, event, agent=agent, key=key, tenant=tenant)
 
     def configure(self, config: ConfigSource) -> None:
         """Swap routes, models, provider limits and budgets at once, from the next call on."""
         self._engine.configuration.replace(config)
 
-    async def forget(self, key: str) -> Forgotten:
-        """Cancel a key's unfinished runs, and erase its part of the log and the projections."""
-        return await forget(self._engine, key)
+    async def forget(self, key: str | None = None, *, tenant: str | None = None) -> Forgotten:
+        """Cancel the unfinished runs of a key or a whole tenant, and erase all that is theirs."""
+        return await forget(self._engine, key, tenant)
 
     # Retrying, replaying and forking
 

@@ -27,6 +27,7 @@ from ampere.propel.services import RunServices
 from ampere.relay.relay import Relay
 from ampere.runtime.child_runs import ChildRunManager
 from ampere.runtime.engine import Engine
+from ampere.runtime.joins import JoinManager
 from ampere.runtime.options import RuntimeOptions
 
 
@@ -73,7 +74,7 @@ def _services(
         budgets,
     )
     memory = MemorySearch(projector, Embedder(bus, projector, relay), bus.now)
-    parts = grants, projector, relay, memory, ChildRunManager(engine)
+    parts = grants, projector, relay, memory, ChildRunManager(engine), JoinManager(engine)
     return RunServices(limits, options.deps, *parts, options.only_model)
 
 

@@ -1,41 +1,46 @@
-"""One run as it happens: its text, reasoning, tool calls and questions."""
+"""Turns one run's records into the items of a stream: text, reasoning, tool calls and questions."""
 
-import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from ampere.bus.encoding.record import RUN, Record
 from ampere.bus.events import builtin
-from ampere.bus.subscription import Subscription
+from ampere.journal.call_ids import OUTPUT, enclosing
 from ampere.journal.recording import Recording
 from ampere.projections.questions import question_id
-from ampere.projections.trace import ModelCall, PersonCall, ToolUse
+from ampere.projections.trace import HookCall, ModelCall, PersonCall, ToolUse
 from ampere.projections.trace_builder import TraceBuilder
-from ampere.propel.people.surfaces import SURFACES
 from ampere.relay.output_schema import partial_value
-from ampere.runtime.engine import Engine
-from ampere.runtime.results import Question, Run
+from ampere.runtime.results import Question, Run, question_of
 
 _PARTIAL_GROWTH = 1.01
 
 
 @dataclass(frozen=True)
-class Text:
-    """The next piece of a model's reply. After a retry, `restart` voids the earlier pieces."""
-
+class _Piece:
     text: str
     call: str
     restart: bool = False
+    _: KW_ONLY
+    agent: str = field(default="", compare=False)
+    run: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
-class Thinking:
-    """The next piece of a model's reasoning, where its provider shows any."""
+class Text(_Piece):
+    """The next piece of a model's reply. After a retry, `restart` voids the call's earlier pieces.
 
-    text: str
-    call: str
-    restart: bool = False
+    It belongs to the `answer` unless it is a side call's, or that of a run which was asked.
+    """
+
+    _: KW_ONLY
+    answer: bool = field(default=True, compare=False)
+
+
+@dataclass(frozen=True)
+class Thinking(_Piece):
+    """The next piece of a model's reasoning, where its provider shows any."""
 
 
 @dataclass(frozen=True)
@@ -48,111 +53,106 @@ class Partial(Text):
 StreamItem = Run[Any] | Text | Thinking | ToolUse | Question
 
 
-async def follow(
-    engine: Engine,
-    run_id: str,
-    live: Subscription,
-    wait: Callable[[], Awaitable[Run]],
-    *,
-    new: bool,
-) -> AsyncIterator[StreamItem]:
-    """The log fills in whatever `live` came too late for, or dropped."""
-    builder = _StreamBuilder()
-    if not new and (run := await engine.waiter.find(run_id)):
-        recording = await asyncio.to_thread(Recording.load, engine.bus.log, run.id)
-        for item in builder.catch_up(recording):
-            yield item
-    stopping = asyncio.ensure_future(wait())
-    try:
-        while True:
-            has_stopped = stopping.done()
-            records = await live.take_all(unless=stopping)
-            for record in records:
-                missed = []
-                if record.stream.startswith(RUN) and record.seq > builder.seq + 1:
-                    missed = await engine.bus.stream(RUN + run_id, builder.seq + 1)
-                for item in builder.items([*missed, record]):
-                    yield item
-            if has_stopped and not records:
-                run = stopping.result()
-                for item in builder.items(await engine.bus.stream(RUN + run_id, builder.seq + 1)):
-                    yield item
-                # The reader may have answered a question meanwhile.
-                if await engine.waiter.find(run_id) == run:
-                    yield run
-                    return
-                stopping = asyncio.ensure_future(wait())
-    finally:
-        stopping.cancel()
+class StreamBuilder:
+    """It gives each item once, and none of the records up to the sequence number `after`."""
 
-
-class _StreamBuilder:
-    """Turns a run's records into stream items, each once."""
-
-    def __init__(self) -> None:
+    def __init__(self, on_record: Callable[[Record], None], is_asked: bool, after: int) -> None:
         self.seq = 0
+        self.is_asked = is_asked
+        self._on_record = on_record
+        self._after = after
+        self._whose: dict[str, Any] = {}
         self._trace = TraceBuilder()
         self._shown: dict[tuple[type, str], str] = {}
         self._schemas: dict[str, dict[str, Any] | None] = {}
         self._partials: dict[str, tuple[int, Any]] = {}  # the length read, and its value
         self._closed: set[str] = set()
+        self._shown_as: dict[str, str] = {}  # a call that `around_model` passed on, as the hook's
+        self._wrappers: set[str] = set()
+        self._side: set[str] = set()
+        self._is_checked = False
 
     def catch_up(self, recording: Recording) -> Iterator[StreamItem]:
         for record in recording.inherited:
             self._trace.feed(record, inherited=True)
-            self._note_schema(record)
+            self._note_start(record)
         self._closed = {c for c, e in recording.entries.items() if e.end or recording.verdict_on(c)}
         return self.items(recording.own)
 
     def items(self, records: Iterable[Record]) -> Iterator[StreamItem]:
         for record in records:
+            self._whose = {"agent": record.agent or "", "run": record.run or ""}
             if record.type == builtin.TextStreamed.__wire_name__:
                 if (call := record.call or "") not in self._closed:
                     so_far = record.expect(builtin.TextStreamed)
                     yield from self._reply(call, so_far.text, so_far.thinking or "", is_whole=False)
             elif record.stream.startswith(RUN) and record.seq > self.seq:
                 self.seq = record.seq
-                yield from self._stored(record, record.run or "", record.agent or "")
+                items = list(self._stored(record))
+                if record.seq > self._after:
+                    self._on_record(record)
+                    yield from items
 
-    def _stored(self, record: Record, run: str, agent: str) -> Iterator[StreamItem]:
+    def _stored(self, record: Record) -> Iterator[StreamItem]:
+        self._note_start(record)
         match self._trace.feed(record):
-            case ModelCall(private=True):
+            case HookCall(hook="check_output"):
+                self._is_checked = True
+            case ModelCall(private=True) | HookCall(private=True):
                 pass
             case ModelCall(call=call, status="unfinished"):
                 self._closed.discard(call)
-                self._note_schema(record)
             case ModelCall(call=call, text=text, thinking=thinking, status=status):
                 self._closed.add(call)
                 if status != "ok":  # its reasoning is not stored, and the next try will void it
-                    thinking = self._shown.get((Thinking, call), "")
+                    thinking = self._shown.get((Thinking, self._shown_as.get(call, call)), "")
                 yield from self._reply(call, text, thinking, is_whole=status == "ok")
+            case HookCall(hook="around_model", call=call, status="changed" | "answered", text=text):
+                thinking = self._shown.get((Thinking, call), "")
+                yield from self._reply(call, text, thinking, is_whole=True)
             case ToolUse() as use:
-                yield use.model_copy()
+                yield use.model_copy(update=self._whose)
             case PersonCall(call=call, status="unfinished") if call not in self._closed:
-                asked = record.expect(builtin.QuestionAsked)
-                surface = SURFACES.validate_python(asked.surface)
-                yield Question(question_id(record), run, agent, surface, asked.deadline, record.key)
+                yield question_of(question_id(record), record, record.data or {})
             case None if record.seq == 1 and isinstance(first := record.event, builtin.RunStarted):
                 parent = first.origin.run if first.origin else None
-                yield Run(
-                    run, agent, "running", None, first.trigger, record.key, record.time, parent
-                )
+                about = first.trigger, record.key, record.time, parent
+                run, agent = self._whose["run"], self._whose["agent"]
+                yield Run(run, agent, "running", None, *about, tenant=record.tenant)
+            case None if record.call == OUTPUT and self._is_checked and record.payload:
+                yield self._checked_output(record)
 
-    def _note_schema(self, record: Record) -> None:
-        if record.is_a(builtin.ModelCalled) and (data := record.data):
-            base = self._schemas.get(data.get("base", ""))
-            self._schemas[record.call or ""] = data.get("setup", {"output": base}).get("output")
+    def _checked_output(self, record: Record) -> Text:
+        """No text of a run that has `check_output` is shown until this."""
+        about: dict[str, Any] = self._whose | {"answer": not self.is_asked}
+        if record.is_a(builtin.TextOutput):
+            return Text(record.expect(builtin.TextOutput).text, OUTPUT, **about)
+        return Partial((record.payload or b"").decode(), OUTPUT, False, record.data, **about)
+
+    def _note_start(self, record: Record) -> None:
+        call = record.call or ""
+        if record.is_a((builtin.ModelCalled, builtin.HookCalled)) and (data := record.data):
+            self._side.update([call] * bool(data.get("side")))
+            if data.get("hook") == "around_model":
+                self._wrappers.add(call)
+            elif record.is_a(builtin.ModelCalled):
+                base = self._schemas.get(data.get("base", ""))
+                self._schemas[call] = data.get("setup", {"output": base}).get("output")
+                if (outer := enclosing(call)) in self._wrappers and not data.get("private"):
+                    self._shown_as[call], self._schemas[outer] = outer, self._schemas[call]
 
     def _reply(
         self, call: str, text: str, thinking: str, *, is_whole: bool
     ) -> Iterator[StreamItem]:
+        about: dict[str, Any] = self._whose | {"answer": not (self.is_asked or call in self._side)}
+        call = self._shown_as.get(call, call)
         if thought := self._unseen(Thinking, call, thinking):
-            yield Thinking(thought[0], call, thought[1])
+            yield Thinking(thought[0], call, thought[1], **self._whose)
         piece, restart = self._unseen(Text, call, text) or ("", False)
         if (value := self._new_value(call, text, is_whole=is_whole)) is not None:
-            yield Partial(piece, call, restart, value)
+            yield Partial(piece, call, restart, value, **about)
         elif piece or restart:
-            yield Text(piece, call, restart)
+            yield Text(piece, call, restart, **about)
 
     def _unseen(self, kind: type, call: str, so_far: str) -> tuple[str, bool] | None:
         """What has not been shown yet, and whether it voids what has."""

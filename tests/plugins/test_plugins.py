@@ -53,7 +53,10 @@ async def test_a_broken_plugin_is_reported_and_takes_down_nothing_else(site, cap
 
 def test_a_mistyped_name_lists_what_is_installed(caplog):
     Runtime(agents=[using("flies")], model="any")
-    assert "no plugin 'flies' is installed; there are: fetch, files, terminal" in caplog.text
+    assert (
+        "no plugin 'flies' is installed; there are: documents, fetch, files, terminal"
+        in caplog.text
+    )
 
 
 @pytest.mark.slow

@@ -112,7 +112,7 @@ async def until(condition):
 async def assert_every_call_ends_once(runtime, run_id):
     starts = ("PhaseEntered", "ModelCalled", "ToolCalled", "QuestionAsked", "AgentAsked")
     ends = ("PhaseExited", "ModelReplied", "ModelFailed", "ToolFinished", "QuestionClosed")
-    ends += ("AgentAnswered",)
+    starts, ends = (*starts, "HookCalled"), (*ends, "AgentAnswered", "HookReturned")
     open_calls = set()
     async for record in runtime.events(run=run_id):
         if record.type.removeprefix("ampere.") in starts:

@@ -41,7 +41,7 @@ class RunBoardStore:
             if started.fork:
                 raise UsageError("a fork cannot change the board")
             cause = recording.entries[self._loop.journal.scope_id].start.id
-            envelope = {"agent": started.agent, "key": started.key, "depth": started.depth}
+            envelope = started.owner | {"depth": started.depth}
             return await action(self._store(**envelope, cause=cause))
 
         return str(await self._ctx.step(change_board, idempotent=True, read_only=started.fork))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 HIDDEN = "[hidden]"
 
@@ -16,16 +16,24 @@ class ApiKeys:
 
     def __init__(self) -> None:
         self._values: tuple[str, ...] = ()
+        self._held: dict[str | None, set[str]] = {}  # by the run that has them; `None` for good
         self.learn(os.environ)
 
     def learn(self, settings: Mapping[str, object]) -> None:
-        for name, value in settings.items():
-            if isinstance(value, Mapping):
-                self.learn(value)
-            elif isinstance(value, str) and _SECRET_NAME.search(str(name)):
-                key = value.removeprefix("Bearer ").strip()
-                if key not in self._values and _KEY_LIKE.fullmatch(key):
-                    self._values = tuple(sorted((*self._values, key), key=len, reverse=True))
+        self.borrow(None, settings)
+
+    def borrow(self, run: str | None, settings: Mapping[str, object]) -> None:
+        """Hide these until `release`. Hiding every tenant's key for good would slow each event."""
+        if new := {*_keys_in(settings)} - self._held.get(run, set()):
+            self._held[run] = self._held.get(run, set()) | new
+            self._sort()
+
+    def release(self, run: str) -> None:
+        if self._held.pop(run, None):
+            self._sort()
+
+    def _sort(self) -> None:
+        self._values = tuple(sorted(set[str]().union(*self._held.values()), key=len, reverse=True))
 
     def hide(self, text: str) -> str:
         for value in self._values:
@@ -36,3 +44,12 @@ class ApiKeys:
         for value in self._values:
             payload = payload.replace(value.encode(), HIDDEN.encode())
         return payload
+
+
+def _keys_in(settings: Mapping[str, object]) -> Iterator[str]:
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _keys_in(value)
+        elif isinstance(value, str) and _SECRET_NAME.search(str(name)):
+            key = value.removeprefix("Bearer ").strip()
+            yield from [key] if _KEY_LIKE.fullmatch(key) else ()

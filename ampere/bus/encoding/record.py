@@ -63,6 +63,14 @@ class Record:
     traceparent: str | None = None
     to: str | None = None  # the only agent that it wakes
     askers: dict[str, str] | None = None  # each agent that waits for that one, with its run
+    tenant: str | None = None
+    isolated: bool = False  # a request for a run with a clean context, or an event of that run
+
+    @property
+    def owner(self) -> dict[str, Any]:
+        """The part of its envelope that says whose it is."""
+        names = "agent", "key", "tenant", "isolated"
+        return {name: getattr(self, name) for name in names}
 
     @property
     def id(self) -> str:
@@ -127,6 +135,7 @@ class Record:
             "run": self.run,
             "agent": self.agent,
             "key": self.key,
+            "tenant": self.tenant,
             "phase": self.phase,
             "call": self.call,
             "cause": self.cause,
@@ -135,5 +144,6 @@ class Record:
             "traceparent": self.traceparent,
             "to": self.to,
             "askers": self.askers,
+            "isolated": self.isolated,
             "data": self.data,
         }

@@ -1,6 +1,7 @@
 """A conversation with a model, in no provider's format."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -17,6 +18,14 @@ class ToolRequest:
     name: str
     arguments: str
     opaque: dict[str, Any] | None = None
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """The arguments by name; none if they are not a JSON object."""
+        with suppress(ValueError, RecursionError):
+            if isinstance(parsed := json.loads(self.arguments), dict):
+                return parsed
+        return {}
 
 
 @dataclass(frozen=True, slots=True)

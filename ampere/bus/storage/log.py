@@ -3,7 +3,6 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from datetime import datetime
 from os import PathLike
 from typing import Any
@@ -29,7 +28,19 @@ PAGE = 1000
 
 _FORMAT_STREAM = "log:format"
 _READERS = 4
-_ENVELOPE = ("agent", "key", "call", "cause", "depth", "fork", "traceparent", "to", "askers")
+_ENVELOPE = (
+    "agent",
+    "key",
+    "call",
+    "cause",
+    "depth",
+    "fork",
+    "traceparent",
+    "to",
+    "askers",
+    "tenant",
+    "isolated",
+)
 
 
 class Log:
@@ -140,9 +151,8 @@ class Log:
         with self._failures("read"):
             return [self._to_record(row) for row in self._reader.select_containing(needle)]
 
-    def erase(self, records: Sequence[Record], key: str, mark: Record) -> None:
-        """Drop these payloads, and `key` from their envelopes, in one commit with `mark`."""
-        bare = (replace(r, payload=None, key=None if r.key == key else r.key) for r in records)
+    def erase(self, bare: Sequence[Record], mark: Record) -> None:
+        """Store these records in place of those at their positions, in one commit with `mark`."""
         with self._failures("erase from"):
             self._reader.rewrite([(as_row(r)[3], r.position) for r in bare], as_row(mark))
 

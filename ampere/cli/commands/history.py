@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,7 +15,7 @@ from ampere.cli.output import render
 from ampere.cli.output.comparison import as_table
 from ampere.cli.output.render import run_json
 from ampere.cli.output.terminal import out, say, say_json, show_table, styled
-from ampere.cli.session import DEFAULT_DB, MOST, Db, Json, RunId, reading
+from ampere.cli.session import DEFAULT_DB, MOST, Db, Json, RunId, Tenant, reading
 from ampere.errors import UsageError, describe
 from ampere.projections.comparison import compare
 from ampere.projections.runs import Status
@@ -35,27 +35,31 @@ async def runs(
     limit: Annotated[
         int | None, typer.Option(min=1, max=MOST, help="Only the latest so many.")
     ] = None,
+    tenant: Tenant = None,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
     """List runs, oldest first."""
     async with reading(db) as runtime:
-        found = await runtime.runs(agent=agent, status=status, limit=limit)
+        found = await runtime.runs(agent=agent, status=status, limit=limit, tenant=tenant)
     if as_json:
         for run in found:
             say_json(run_json(run))
         return
-    rows = [
+    has_tenants = any(run.tenant for run in found)
+    rows: list[tuple[Any, ...]] = [
         (
             run.id,
             f"{run.started.astimezone():%m-%d %H:%M}",
             run.agent + " (fork)" * bool(run.fork_of),
+            *[run.tenant or ""] * has_tenants,
             styled(render.status(run.status)),
             brief(run.reason or run_json(run)["output"] or "", 70),
         )
         for run in found
     ]
-    show_table(("run", "started", "agent", "status", "output or reason"), rows, "No runs.")
+    columns = "run", "started", "agent", *["tenant"] * has_tenants, "status", "output or reason"
+    show_table(columns, rows, "No runs.")
 
 
 async def trace(
@@ -134,12 +138,13 @@ async def events(
 
 
 async def history(
-    agent: Annotated[str, typer.Argument(help="The agent's name.")],
+    agent: Annotated[str, typer.Argument(help="The agent's name, or a shared conversation's.")],
     key: Annotated[str, typer.Argument(help="Whose conversation.")],
     source: Annotated[
         Path | None,
         typer.Option("--import", help="First add a JSON list of OpenAI-style messages."),
     ] = None,
+    tenant: Annotated[str | None, typer.Option(help="The key's tenant.")] = None,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
@@ -150,8 +155,8 @@ async def history(
         raise UsageError(f"{source} is not JSON: {describe(error)}") from None
     async with Runtime(db) if source else reading(db) as runtime:
         if source:
-            await runtime.import_history(agent, key, imported)  # type: ignore[arg-type]
-        messages = await runtime.history(agent, key)
+            await runtime.import_history(agent, key, imported, tenant=tenant)  # type: ignore[arg-type]
+        messages = await runtime.history(agent, key, tenant=tenant)
     if as_json:
         say_json(write_messages(messages))
     elif messages:

@@ -7,16 +7,16 @@ import typer
 from ampere.cli.output import questions
 from ampere.cli.output.render import run_json
 from ampere.cli.output.terminal import say, say_json
-from ampere.cli.session import DEFAULT_DB, Db, Json, RunId, db_option, reading
+from ampere.cli.session import DEFAULT_DB, Db, Json, RunId, Tenant, db_option, reading
 from ampere.errors import UsageError
 from ampere.propel.people.surfaces import SURFACES
 from ampere.runtime.runtime import engine_of
 
 
-async def inbox(db: Db = DEFAULT_DB, as_json: Json = False) -> None:
+async def inbox(tenant: Tenant = None, db: Db = DEFAULT_DB, as_json: Json = False) -> None:
     """List the questions that wait for a person."""
     async with reading(db) as runtime:
-        waiting = await runtime.inbox()
+        waiting = await runtime.inbox(tenant=tenant)
     for question in waiting:
         if as_json:
             say_json(
@@ -37,16 +37,25 @@ async def answer(
         ),
     ] = None,
     dismiss: Annotated[bool, typer.Option("--dismiss", help="Decline to answer.")] = False,
+    by: Annotated[
+        str | None, typer.Option(envvar=questions.LOGIN_NAMES, help="Who answers.")
+    ] = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="Approve with this argument changed."),
+    ] = None,
     db: Db = DEFAULT_DB,
 ) -> None:
     """Answer a question from the inbox."""
     async with reading(db) as runtime:
         asked = await engine_of(runtime).controls.question(question_id)
         if dismiss:
-            await runtime.dismiss(asked.id, " ".join(words or ()))
+            await runtime.dismiss(asked.id, " ".join(words or ()), by=by)
         else:
             surface = SURFACES.validate_python(asked.surface)
-            await runtime.answer(asked.id, *questions.from_words(surface, words or ()))
+            value, text = questions.from_words(surface, words or ())
+            arguments = questions.changed_arguments(asked.approval, changes or ())
+            await runtime.answer(asked.id, value, text, by=by, arguments=arguments)
     say(f"Recorded. Run {asked.run} goes on in its agent's process, or with `ampere resume APP`.")
 
 

@@ -16,6 +16,7 @@ from ampere.cli.session import (
     ConfigFile,
     Db,
     Json,
+    Tenant,
     db_option,
     default_config,
     reading,
@@ -31,6 +32,7 @@ async def search(
     words: Annotated[list[str], typer.Argument(metavar="TEXT", help="What to look for.")],
     agent: AgentFilter = None,
     key: KeyFilter = None,
+    tenant: Tenant = None,
     tags: Annotated[list[str] | None, typer.Option("--tag", help="Prefer this tag.")] = None,
     limit: Limit = 10,
     db: Db = DEFAULT_DB,
@@ -40,7 +42,7 @@ async def search(
     """Rank memories as Recall does."""
     async with reading(db, config or default_config()) as runtime:
         found = await runtime.memory.search(
-            " ".join(words), agent=agent, key=key, tags=tags or (), limit=limit
+            " ".join(words), agent=agent, key=key, tags=tags or (), limit=limit, tenant=tenant
         )
     for memory in found:
         if as_json:
@@ -54,7 +56,8 @@ async def search(
 def _show_memory(memory: Memory, *facts: str, length: int = 200) -> None:
     owner = f"key {memory.key}" if memory.key else f"{memory.scope} scope"
     learned = f"learned {memory.times} times" * (memory.times > 1)
-    say((memory.id, "bold"), render.aside(memory.agent, owner, learned, *facts))
+    tenant = f"tenant {memory.tenant}" if memory.tenant else ""
+    say((memory.id, "bold"), render.aside(memory.agent, owner, tenant, learned, *facts))
     say(("  when ", "dim"), brief(memory.situation, length))
     say(("  then ", "dim"), (brief(memory.lesson, length), "red" * memory.failure))
 
@@ -133,6 +136,7 @@ async def outcomes(
     text: Annotated[str, typer.Argument(help="Only those that contain this.")] = "",
     agent: AgentFilter = None,
     key: KeyFilter = None,
+    tenant: Tenant = None,
     failed: Annotated[bool, typer.Option("--failed", help="Only failures.")] = False,
     limit: Limit = 100,
     db: Db = DEFAULT_DB,
@@ -141,7 +145,12 @@ async def outcomes(
     """List how the latest runs went."""
     async with reading(db) as runtime:
         found = await runtime.memory.outcomes(
-            text, agent=agent, key=key, succeeded=False if failed else None, limit=limit
+            text,
+            agent=agent,
+            key=key,
+            succeeded=False if failed else None,
+            limit=limit,
+            tenant=tenant,
         )
     if as_json:
         for outcome in found:
@@ -160,13 +169,16 @@ async def outcomes(
 
 
 async def forget(
-    key: Annotated[str, typer.Argument(help="Whose runs and memories to erase.")],
+    key: Annotated[str | None, typer.Argument(help="Whose runs and memories to erase.")] = None,
+    tenant: Annotated[
+        str | None, typer.Option(help="The key's tenant. With no key, all of it is erased.")
+    ] = None,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
-    """Erase a key's events, attachments and memories, for good."""
+    """Erase a key's or a tenant's events, attachments and memories, for good."""
     async with reading(db) as runtime:
-        erased = await runtime.forget(key)
+        erased = await runtime.forget(key, tenant=tenant)
     if as_json:
         say_json(erased)
     elif erased.events:
@@ -175,4 +187,4 @@ async def forget(
         if erased.other_keys:
             say(f"They also woke runs of {', '.join(erased.other_keys)}, which keep what they saw.")
     else:
-        say(f"The log holds nothing under the key {key}.")
+        say(f"The log holds nothing under the {f'key {key}' if key else f'tenant {tenant}'}.")

@@ -23,6 +23,7 @@ from ampere.cli.session import (
     Db,
     Json,
     ModelName,
+    Tenant,
     db_option,
     existing,
     reading,
@@ -48,6 +49,7 @@ async def retry(
         str | None, typer.Option(help="Only those that failed since: 90m, 2d, or a time in UTC.")
     ] = None,
     codes: Annotated[list[str] | None, typer.Option("--code", help="Only with this code.")] = None,
+    tenant: Tenant = None,
     at: Annotated[str | None, typer.Option(help="Go on from this earlier call.")] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List them, and change nothing.")
@@ -60,11 +62,12 @@ async def retry(
     """Carry on failed runs from the call that failed, with today's code."""
     if bool(ids) == failed:
         raise UsageError("name the runs to retry, or else give --failed")
-    if ids and (agents or since or codes):
-        raise UsageError("--agent, --since and --code go with --failed")
+    if ids and (agents or since or codes or tenant):
+        raise UsageError("--agent, --since, --code and --tenant go with --failed")
     loaded = App(app)
     conditions: list[sa.ColumnElement[bool]] = [runs.c.agent.in_(_chosen(loaded, agents))]
     conditions += [runs.c.code.in_(codes)] if codes else []
+    conditions += [runs.c.tenant == tenant] if tenant else []
     conditions += [summaries.c.ended >= _moment(since).isoformat()] if since else []
     # A dry run opens no agent, since that would record any which is new to the log.
     runtime = reading(db) if dry_run else loaded.runtime(existing(db), model, config)

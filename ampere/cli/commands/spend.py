@@ -8,19 +8,22 @@ import typer
 
 from ampere.cli.output import render
 from ampere.cli.output.terminal import say, say_json, show_table
-from ampere.cli.session import DEFAULT_DB, ConfigFile, Db, Json, default_config, reading
+from ampere.cli.session import DEFAULT_DB, ConfigFile, Db, Json, Tenant, default_config, reading
 from ampere.errors import UsageError
 from ampere.projections.spend import SUMS, Spend
 from ampere.runtime.runtime import engine_of
 
-_KEYS = ("day", "agent", "model")
+_KEYS = ("day", "agent", "model", "tenant")
 
 
 async def spend(
-    by: Annotated[str, typer.Option(help="Any of day, agent and model.")] = "day,agent,model",
+    by: Annotated[
+        str, typer.Option(help="Any of day, agent, model and tenant.")
+    ] = "day,agent,model",
     since: Annotated[
         datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The first day, in UTC.")
     ] = None,
+    tenant: Tenant = None,
     db: Db = DEFAULT_DB,
     config: ConfigFile = None,
     as_json: Json = False,
@@ -31,17 +34,17 @@ async def spend(
         raise UsageError(f"--by takes any of {', '.join(_KEYS)}, not {by!r}")
     async with reading(db, config or default_config()) as runtime:
         spent, budgets = (
-            await runtime.spend(since),
-            await engine_of(runtime).services.relay.budgets_used(),
+            await runtime.spend(since, tenant=tenant),
+            await engine_of(runtime).services.relay.budgets_used(tenant),
         )
 
     def group(row: Spend) -> list[str]:
-        return [getattr(row, key) for key in keys]
+        return [getattr(row, key) or "" for key in keys]
 
     groups = [(names, _sum([*rows])) for names, rows in groupby(sorted(spent, key=group), group)]
     if as_json:
         for names, sums in groups:
-            say_json(dict(zip(keys, names, strict=True)) | sums)
+            say_json({key: name or None for key, name in zip(keys, names, strict=True)} | sums)
         return
     if len(groups) > 1:
         groups.append((["total", *[""] * len(keys[1:])], _sum(spent)))

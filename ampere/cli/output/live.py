@@ -111,7 +111,7 @@ class _View:
             return None if call.type in _QUIET else call_line(call)
         if isinstance(call, Denial):
             return call_line(call)
-        if call.status == "unfinished":
+        if call.status in ("unfinished", "passed"):  # a hook that changed nothing is no news
             return None
         streamed = isinstance(call, ModelCall) and self._streamed.pop((run, call.call), "")
         line = call_line(call, with_text=not streamed)
@@ -165,5 +165,6 @@ def _life_line(record: Record) -> Text | None:
         return styled(("output ", "green"), name, brief(output_data(record), 2000))
     if record.is_a((builtin.RunEnded, builtin.RunWaiting)):
         reason = f": {data['reason']}" if "reason" in data else ""
+        reason = reason or f": it joined run {data.get('joined')}" * ("joined" in data)
         return styled(status(ENDINGS.get(record.type, "waiting")), reason)
     return None

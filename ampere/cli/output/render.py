@@ -14,12 +14,14 @@ from ampere.bus.events.attachment import AttachmentMap
 from ampere.bus.events.base import Event, UnknownEvent
 from ampere.bus.events.messages import Usage
 from ampere.cli.output.terminal import styled
+from ampere.journal.call_ids import SUMMARY
 from ampere.plugins.permissions.gate import explain
 from ampere.projections.trace import (
     AgentCall,
     Call,
     Denial,
     EventNote,
+    HookCall,
     ModelCall,
     PersonCall,
     ToolUse,
@@ -28,9 +30,9 @@ from ampere.projections.trace import (
 from ampere.runtime.results import Run
 
 _COLOURS = {
-    "green": ("completed", "ok", "done", "passed"),
+    "green": ("completed", "ok", "done", "passed", "changed", "answered"),
     "cyan": ("running", "in_progress", "in_review"),
-    "yellow": ("waiting", "blocked", "waiting_for_human"),
+    "yellow": ("waiting", "blocked", "waiting_for_human", "try_again"),
     "dim": ("backlog", "ready", "pending", "deferred", "open", "resolved"),
 }
 _DENIAL = {"target", "permission", "reason", "detail"}
@@ -97,13 +99,22 @@ def call_line(call: Call, *, with_text: bool = True) -> Text:
             asked = styled(("tool ", "cyan"), (f"{call.name} ", "bold"), brief(call.arguments, 80))
             trouble = "" if call.status == "ok" else status(f"{call.status} ")
             result = "" if call.status == "unfinished" else brief(call.result)
-            facts = aside("supplied" * call.supplied, seconds(call.seconds))
+            edited = f"changed from {brief(call.requested, 80)}" if call.requested else ""
+            facts = aside(edited, "supplied" * call.supplied, seconds(call.seconds))
             return styled(asked, " → ", trouble, result, facts)
         case PersonCall():
             answer = brief(call.value) if call.status == "answered" else call.status
             answer = "no answer yet" if call.status == "unfinished" else answer
             title = brief(call.surface.get("title", ""))
-            return styled(("person ", "yellow"), f"{title} → {answer} {brief(call.text or '')}")
+            said = f"{title} → {answer} {brief(call.text or '')}"
+            when = f"at {call.at.astimezone():%m-%d %H:%M:%S}" if call.at and call.by else ""
+            changes = f"with {brief(call.arguments, 80)}" if call.arguments else ""
+            facts = aside(changes, f"by {brief(call.by)}" if call.by else "", when)
+            return styled(("person ", "yellow"), said.rstrip() if facts[0] else said, facts)
+        case HookCall():
+            name = " ".join(filter(None, [call.hook, call.name]))
+            did = styled(status(call.status), f": {brief(call.text, 200)}" * bool(call.text))
+            return styled(("hook ", "blue"), f"{name} → ", did, aside(seconds(call.seconds)))
         case AgentCall():
             said = call.reason or ("" if call.output is None else brief(call.output))
             trouble = "" if call.status == "completed" else status(f"{call.status} ")
@@ -121,7 +132,7 @@ def _model_line(call: ModelCall, with_text: bool) -> Text:
     if call.text and with_text:
         did.append(brief(call.text))
     line = styled(
-        ("summary " if call.private else "model ", "magenta"),
+        ("summary " if SUMMARY in call.call else "model ", "magenta"),
         " ".join(did) or "answers" * (call.status == "ok"),
     )
     if call.status != "ok":
@@ -132,6 +143,7 @@ def _model_line(call: ModelCall, with_text: bool) -> Text:
             f": {brief(call.error, 200)}" * (call.error not in (None, call.status)),
         )
     facts = ["incomplete" * call.incomplete, f"{call.retries} retries" * bool(call.retries)]
+    facts.append("not streamed" * (call.private and SUMMARY not in call.call))
     if trim := call.trim:
         facts.append(f"{count(trim.dropped, 'message')} trimmed" * bool(trim.dropped))
         facts.append(f"texts clipped to {trim.clip} characters" * bool(trim.clip))
@@ -160,6 +172,12 @@ def _note_line(note: EventNote) -> Text:
         return styled(("recalls ", "blue"), lines, aside(data.get("embeddings", ""), words_only))
     if note.type == builtin.PatchTaken.__wire_name__:
         return styled(("patched ", "blue"), brief(data["name"]))
+    if note.type == builtin.MessagesJoined.__wire_name__:
+        said = " / ".join(brief(message["text"], 80) for message in data["messages"])
+        return styled(("joined ", "blue"), said, aside(*(f"run {run}" for run in data["runs"])))
+    if note.type == builtin.ModelCharged.__wire_name__:
+        used = Usage(**{"cost": None} | data["usage"])
+        return styled(("charged ", "magenta"), brief(data["model"]), aside(usage(used)))
     if note.type == builtin.CallRefused.__wire_name__:
         return styled(("not made: ", "red"), brief(data["error"], 200))
     if note.type == builtin.KnowledgeContradicted.__wire_name__:
@@ -213,11 +231,13 @@ def trace_tree(trace: Trace, caused: dict[str, Trace]) -> Tree:
         styled(
             ("woken by ", "dim"),
             f"{trace.trigger.type} {fields}",
-            aside(key),
+            aside(key, f"tenant {trace.tenant}" if trace.tenant else ""),
         )
     )
     if trace.origin:
         tree.add(styled(("fork of ", "dim"), f"{trace.origin.run} at {trace.origin.at}"))
+    if trace.joined:
+        tree.add(styled(("joined ", "dim"), f"run {trace.joined}"))
     route, sparks = None, list[str]()
     for phase in trace.phases:
         error = (f"  {brief(phase.error, 200)}", "red") if phase.error else ""
@@ -263,6 +283,7 @@ def run_json(run: Run) -> dict[str, Any]:
         output = output.data
     elif isinstance(output, Event):
         output = output.model_dump(mode="json", context=AttachmentMap())
-    flaws = {name: value for name in ("code", "incomplete") if (value := getattr(run, name))}
+    optional = "code", "incomplete", "tenant", "joined"
+    more = {name: value for name in optional if (value := getattr(run, name))}
     cited = {"citations": to_jsonable_python(run.citations)} if run.citations else {}
-    return {"id": run.id, "status": run.status, "output": output, **flaws, **cited}
+    return {"id": run.id, "status": run.status, "output": output, **more, **cited}

@@ -47,11 +47,12 @@ class Embeddable:
     agent: str
     key: str | None = None
     cause: str | None = None
+    tenant: str | None = None
 
     @classmethod
     def of(cls, entry: Any) -> "Embeddable":
         text = f"{entry.situation} {entry.lesson}".strip()
-        return cls(entry.id, text, entry.agent, entry.key, entry.event)
+        return cls(entry.id, text, entry.agent, entry.key, entry.event, entry.tenant)
 
 
 class Embedder:
@@ -130,7 +131,8 @@ class Embedder:
     async def _log(self, model: str, item: Embeddable, vector: bytes) -> None:
         event = builtin.KnowledgeEmbedded(entry=item.id, model=model, vector=vector)
         stream = f"vector:{secrets.token_hex(10)}"
-        await self._bus.append(stream, 1, event, agent=item.agent, key=item.key, cause=item.cause)
+        whose = {"agent": item.agent, "key": item.key, "tenant": item.tenant}
+        await self._bus.append(stream, 1, event, cause=item.cause, **whose)
 
     # In the background
 
@@ -171,15 +173,15 @@ class Embedder:
         last, rows = await self._projector.read(
             lambda db: (db.scalar(newest) or 0, db.execute(lacking).all()), Knowledge
         )
-        items = sorted(map(Embeddable.of, rows), key=lambda item: item.agent)
-        for agent, its in groupby(items, lambda item: item.agent):
+        items = sorted(map(Embeddable.of, rows), key=lambda item: (item.agent, item.tenant or ""))
+        for (agent, tenant), its in groupby(items, lambda item: (item.agent, item.tenant)):
             try:
                 if new := [item for item in its if item.id not in self.underway]:
-                    await self.embed_apart(model, new, Caller(agent))
+                    await self.embed_apart(model, new, Caller(agent, tenant=tenant))
                     self._retry_seconds = _FIRST_RETRY_SECONDS
             except (ModelError, Denied) as error:
                 self._retry_later(error)
-                if not isinstance(error, Denied) and error.code != "denied":
+                if not isinstance(error, Denied) and error.code not in ("denied", "over_budget"):
                     self._written = 0  # the next batch would fare no better
                     return
         self._passed = model, rows[-1].position if len(rows) == BATCH else last

@@ -11,6 +11,7 @@ from ampere.plugins.tools.tool import (
     MARK,
     SCHEMA,
     Approval,
+    Approvers,
     Policy,
     SchemaTool,
     checked_name,
@@ -20,11 +21,12 @@ from ampere.plugins.tools.tool import (
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class _Options(TypedDict, total=False):
+class ToolOptions(TypedDict, total=False):
     requires: Iterable[Permission | Derived]
     idempotent: bool
     read_only: bool
     approval: Approval
+    approvers: Approvers
     approval_timeout: float | None
     timeout: float | None
 
@@ -35,7 +37,7 @@ class _Decorator(Protocol):
     @overload
     def __call__(self, function: F, /) -> F: ...
     @overload
-    def __call__(self, **options: Unpack[_Options]) -> Callable[[F], F]: ...
+    def __call__(self, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
 
     def from_schema(
         self,
@@ -43,7 +45,7 @@ class _Decorator(Protocol):
         description: str,
         schema: Mapping[str, Any],
         function: Callable[..., Any],
-        **options: Unpack[_Options],
+        **options: Unpack[ToolOptions],
     ) -> Callable[..., Any]: ...
 
 
@@ -54,6 +56,7 @@ def _tool(function: F | None = None, /, **options: Any) -> F | Callable[[F], F]:
     idempotent: safe to run again after a crash.
     read_only: changes nothing, so it is idempotent and a fork need not ask first.
     approval: ask a person first; always, or when a function of the arguments says so.
+    approvers: who alone may answer: names, or a function of the arguments that gives them.
     approval_timeout: seconds after which an unanswered approval counts as a refusal.
     timeout: seconds the tool may take.
     """

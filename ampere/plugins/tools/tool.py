@@ -38,6 +38,7 @@ from ampere.plugins.permissions.kinds import Derived, Permission
 from ampere.plugins.tools.json_text import validate_decoding
 
 Approval = bool | Callable[..., bool]
+Approvers = Sequence[str] | Callable[..., Sequence[str]]
 
 MARK = "__ampere_tool__"
 SCHEMA = "__ampere_schema__"
@@ -69,6 +70,7 @@ class Policy:
     approval: Approval = False
     approval_timeout: float | None = None
     timeout: float | None = None
+    approvers: Approvers = ()
 
     @property
     def repeatable(self) -> bool:
@@ -147,7 +149,7 @@ class Tool:
 
     def _read_rules(self, names: list[str]) -> None:
         rules = [p.function for p in self.policy.requires if isinstance(p, Derived)]
-        rules += [self.policy.approval] if callable(self.policy.approval) else []
+        rules += filter(callable, (self.policy.approval, self.policy.approvers))
         self._takes = {rule: self._read_rule(rule, names) for rule in rules}
 
     def _open_hints(self) -> dict[str, Any]:
@@ -221,6 +223,12 @@ class Tool:
         if isinstance(self.policy.approval, bool):
             return self.policy.approval
         return bool(self._apply(self.policy.approval, arguments))
+
+    def approvers(self, arguments: dict[str, Any]) -> Sequence[str]:
+        """Who alone may approve the call. If none is named, anyone may."""
+        rule = self.policy.approvers
+        names = self._apply(rule, arguments) if callable(rule) else rule
+        return [names] if isinstance(names, str) else list(names or ())
 
     def required(self, arguments: dict[str, Any]) -> Iterator[Permission]:
         """Lazy, so that a rule which raises does so inside the gate, and denies."""

@@ -47,6 +47,7 @@ class Spans:
         self._shared = {
             "gen_ai.agent.name": first.agent,
             "gen_ai.conversation.id": first.key,
+            "ampere.tenant": first.tenant,
             "ampere.run.id": recording.id,
         }
         about = {
@@ -123,6 +124,8 @@ class Spans:
             self._begin_model(call, record, data)
         elif record.is_a(builtin.ToolCalled) and data and not data.get("held"):
             self._begin_tool(call, record, record.time)
+        elif record.is_a(builtin.HookCalled):
+            self._begin(call, data.get("hook", "hook"), record.time, {})
 
     def _on_end(self, call: str, start: Record, end: Record, data: dict[str, Any]) -> None:
         if end.is_a(builtin.PhaseExited):
@@ -149,6 +152,8 @@ class Spans:
             else:
                 facts = {"gen_ai.tool.call.result": result} if self._with_content else {}
                 self._finish(call, end.time, facts)
+        elif end.is_a(builtin.HookReturned):
+            self._finish(call, end.time, {}, data.get("code"), data.get("error"))
         elif end.is_a(builtin.AgentAnswered):
             asked = {"ampere.asked": (start.data or {}).get("agent")}
             self._begin(

@@ -20,6 +20,8 @@ class LoopConfig:
     overridden: Collection[str]  # the hooks that are the user's own code
     docstring: str
     instructions: Callable[[Any], str | Awaitable[str]]
+    hooks: Mapping[str, Callable[..., Any]]  # the guards and wrappers among them
+    model_settings: Callable[[Any], Any] | None
     output: OutputSchema
     models: Chain
     settings: Mapping[str, Any]
@@ -30,7 +32,8 @@ class LoopConfig:
     compaction: Summarize | None
     memory_mode: str | None
     outage_seconds: float
-    supersedes: bool
+    overlap: str
+    conversation: str | None
     tools: Mapping[str, Tool]
     servers: Sequence[Mcp]
     broken_plugins: Sequence[PermissionDenied]

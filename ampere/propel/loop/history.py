@@ -41,14 +41,17 @@ class RunHistory:
         self._memory = memory
         self._prompts = models.prompts
         self._compactor = models.compactor
-        self._agent, self._key = journal.recording.started.agent, journal.recording.started.key
+        self._started = first = journal.recording.started
+        self._key = None if first.isolated else first.key
+        self._thread = history.Thread(
+            config.name, self._key or "", first.tenant, config.conversation
+        )
         self._read_ahead: tuple[str, Conversation] | None = None  # for the call with this id
 
     async def recall(self, most: int | None) -> Sequence[Message]:
         journal, limit = self._journal, history_limit(self._journal.recording, most)
-        if self._key is None and not (
-            self._config.supersedes and journal.patched("ampere.superseded")
-        ):
+        supersedes = self._config.overlap == "supersede" and not self._started.isolated
+        if self._key is None and not (supersedes and journal.patched("ampere.superseded")):
             return ()
         live: Conversation | None = None
 
@@ -97,7 +100,7 @@ class RunHistory:
         log = self._journal.writer.bus.log
         is_sent = any(self._compactor.layout(it).history for it in self._compactor.prompts.values())
         if conversation and is_sent and conversation.limit is None:
-            whose = self._agent or "", self._key or "", conversation.turns[-1].position
+            whose = self._thread, conversation.turns[-1].position
             turns = await self._services.projector.read(
                 lambda db: list(history.latest_turns(db, log, *whose))[::-1], History
             )
@@ -126,9 +129,8 @@ class RunHistory:
 
     async def _read(self, limit: int | None) -> Conversation:
         log, projector = self._journal.writer.bus.log, self._services.projector
-        whose = self._agent or "", self._key or ""
         conversation = await projector.read(
-            lambda db: history.read_conversation(db, log, *whose, limit), History
+            lambda db: history.read_conversation(db, log, self._thread, limit), History
         )
         recalled = {r.id: ids for r in conversation.records if (ids := turn_in(r).recalled)}
         if not recalled:
@@ -149,7 +151,7 @@ class RunHistory:
             lambda db: (
                 history.read_superseded(db, log, started, most)
                 if self._key is None
-                else history.read_history(db, log, self._agent or "", self._key, most)
+                else history.read_history(db, log, self._thread, most)
             ),
             History,
         )
@@ -157,6 +159,6 @@ class RunHistory:
 
 def _tool_use(recording: Recording) -> Iterator[Message]:
     """The calls that a model asked for, and their results."""
-    for entry in recording.entries.values():
-        if entry.start.is_a((builtin.ModelCalled, builtin.ToolCalled)):
+    for entry in recording.as_seen().values():
+        if entry.start.is_a((builtin.ModelCalled, builtin.ToolCalled, builtin.HookCalled)):
             yield from (m for m in entry.messages if m.calls or m.answers)

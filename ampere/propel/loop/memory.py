@@ -17,7 +17,7 @@ from ampere.propel.loop.config import LoopConfig
 from ampere.propel.loop.toolset import Toolset
 from ampere.propel.phases import Lesson
 from ampere.propel.services import RunServices
-from ampere.relay.model import Caller
+from ampere.relay.model import Caller, caller_of
 
 logger = logging.getLogger("ampere")
 
@@ -44,12 +44,12 @@ class RunMemory:
         """Those that this run may read, and why not the rest."""
         started, spaces, denials = self._started, [], []
         teams = (f"team:{team}" for team in self._config.teams)
-        scopes = ["agent", *["key"] * bool(started.key), *teams]
+        scopes = ["agent", *["key"] * bool(started.key and not started.isolated), *teams]
         for scope in scopes if self._config.memory_mode != "off" else ():
             if denial := self._gate(scope):
                 denials.append(denial)
             else:
-                spaces.append(space_of(scope, started.agent, started.key))
+                spaces.append(space_of(scope, started.agent, started.key, started.tenant))
         return spaces, denials
 
     async def search(
@@ -67,7 +67,7 @@ class RunMemory:
             recalled, denied = await self._services.memory.search(asked, spaces, self._caller)
             if denied:
                 journal.writer.append(denied.denial, call)
-            if started.key is None and self._config.memory_mode is None:
+            if started.key is None and not started.isolated and self._config.memory_mode is None:
                 self._warn_of_sharing(recalled.memories)
             return recalled
 
@@ -80,7 +80,7 @@ class RunMemory:
 
     @property
     def _caller(self) -> Caller:
-        return Caller(self._config.name, self._started.run, self._journal.recording.askers)
+        return caller_of(self._journal.recording)
 
     def _warn_of_sharing(self, memories: Sequence[builtin.Memory]) -> None:
         if not any(memory.scope == "agent" and memory.run for memory in memories):

@@ -1,55 +1,50 @@
 """Journalled model calls: serve the recorded reply, or else build a request for the relay."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from ampere.bus.events import builtin
 from ampere.bus.events.messages import Message, ToolSchema, with_text_files
-from ampere.errors import LimitError, ModelError
+from ampere.bus.events.trims import Trim
+from ampere.errors import LimitError, ModelError, UsageError
 from ampere.journal.call_ids import SUMMARY, phase_of
 from ampere.journal.compare import diff
 from ampere.journal.journal import Journal
 from ampere.memory.rereading import REREAD
+from ampere.propel.loop.around_model import AroundModel
 from ampere.propel.loop.call_log import RunCallLog
 from ampere.propel.loop.compaction import Compactor
 from ampere.propel.loop.config import LoopConfig
 from ampere.propel.loop.fitting import CompactingFitter
+from ampere.propel.loop.hooks import Hooks
+from ampere.propel.loop.options import ModelCallOptions, Prepared
 from ampere.propel.loop.toolset import Toolset
 from ampere.propel.loop.turns import Exchange
 from ampere.propel.services import RunServices
 from ampere.propel.sparks.spark import prompt_of
 from ampere.relay.calls.dispatch import FALLBACK
-from ampere.relay.catalogue import Needs
-from ampere.relay.model import REPLY_LIMITS, Caller, ModelRequest, checked_chain
-from ampere.relay.output_schema import OutputSchema, output_schema_of
+from ampere.relay.model import REPLY_LIMITS, ModelRequest, caller_of, checked_chain
+from ampere.relay.output_schema import output_schema_of
 from ampere.relay.prompts import Prompt, Prompts, as_data, scope_of
-from ampere.relay.router import Chain, RouteQuery, portable
+from ampere.relay.router import RouteQuery, portable
 from ampere.relay.trimming import Fitter
 
+_SETTINGS = ".settings"
 _OF_THE_ANSWER = (*REPLY_LIMITS, "response_format", "stop", "tool_choice", "tools")
-
-
-@dataclass(frozen=True, slots=True)
-class ModelCallOptions:
-    """What stays the same through one conversation with a model."""
-
-    instructions: Callable[[], Awaitable[str]]
-    tools: bool
-    output: OutputSchema
-    settings: Mapping[str, Any]
-    tags: Sequence[str]
-    needs: Needs | None
-    model: Chain = ()
-    enforce_output: bool = False
-    private: bool = False
 
 
 class ModelCaller:
     def __init__(
-        self, config: LoopConfig, journal: Journal, services: RunServices, toolset: Toolset
+        self,
+        config: LoopConfig,
+        journal: Journal,
+        services: RunServices,
+        toolset: Toolset,
+        hooks: Hooks,
     ) -> None:
         self.prompts = Prompts(journal.recording.trigger)
         self.compactor = Compactor(journal, config.compaction, self)
@@ -58,6 +53,8 @@ class ModelCaller:
         self._journal = journal
         self._services = services
         self._toolset = toolset
+        self._hooks = hooks
+        self._around = AroundModel(journal, hooks, self)
         self._max_steps = config.max_steps or services.limits.steps
         self._recorded: dict[str, builtin.Setup] = {}
         self._last_setup: tuple[object, builtin.Setup] | None = None
@@ -71,11 +68,25 @@ class ModelCaller:
         return f"the run reached its limit of {self._max_steps} steps (max_steps)"
 
     async def call(self, messages: Sequence[Message], options: ModelCallOptions) -> Message:
+        journal, messages = self._journal, list(messages)
+        make = self._around.call if self._hooks.applies("around_model") else self.call_unhooked
+        call, trim = await make(messages, options)
+        self.prompts.recorded_at(call, said := journal.recording.entries[call].messages)
+        if options.tools:
+            self.compactor.prompts[scope_of(journal.last_call)] = messages
+        if journal.scope_id in ("plan", "execute") and (options.tools or self._is_turn(messages)):
+            self.exchange = Exchange(messages, said[0], trim, options.output)
+        return said[0]
+
+    async def call_unhooked(
+        self, messages: Sequence[Message], options: ModelCallOptions
+    ) -> tuple[str, Trim | None]:
         journal = self._journal
         with journal.call() as call:
             entry = journal.find(call, builtin.ModelCalled)
-            prompt = self.prompts.compose(call, messages)
-            if entry and journal.exact:
+            scope = options.prepared.scope if options.prepared else scope_of(call)
+            prompt = self.prompts.compose(call, messages, scope)
+            if entry and journal.exact and not options.prepared:
                 await self._expect_same(prompt, options, entry.start.expect(builtin.ModelCalled))
             if not (entry and entry.finished):
                 try:
@@ -87,23 +98,29 @@ class ModelCaller:
         if isinstance(entry.end.event, builtin.ModelFailed):
             raise ModelError(entry.end.event.error, code=entry.end.event.code or "model")
         called = entry.start.expect(builtin.ModelCalled)
-        trim = None
-        if called.digest == prompt.digest:  # they differ if edited code has reworded the prompt
-            if called.trim and called.trim.opening is not None:
-                self.compactor.note(prompt, called.model, called.trim)
-                trim = None if FALLBACK in called.route else called.trim
-            prompt.setup_digest = called.setup_digest
-            self.prompts.build_on(prompt)
-        self.prompts.recorded_at(call, said := entry.messages)
-        if options.tools:
-            self.compactor.prompts[scope_of(call)] = prompt.messages
-        if journal.scope_id in ("plan", "execute") and (options.tools or self._is_turn(prompt)):
-            self.exchange = Exchange(prompt.messages, said[0], trim, options.output)
-        return said[0]
+        if called.digest != prompt.digest:  # edited code has reworded the prompt
+            return call, None
+        prompt.setup_digest = called.setup_digest
+        self.prompts.build_on(prompt)
+        if called.trim is None or called.trim.opening is None:
+            return call, None
+        self.compactor.note(prompt, called.model, called.trim)
+        return call, None if FALLBACK in called.route else called.trim
 
-    def _is_turn(self, prompt: Prompt) -> bool:
+    async def prepare(
+        self, call: str, messages: Sequence[Message], options: ModelCallOptions
+    ) -> tuple[ModelRequest, Prepared, str]:
+        journal, is_new = self._journal, call not in self._journal.recording.entries
+        if is_new and SUMMARY not in call and (reason := self.step_limit_reached):
+            raise LimitError(reason)
+        setup, denials = await self._offer(call, options, reaches_out=not journal.replaying)
+        request = self._request(setup, messages, options, journal.recording.steps + 1)
+        own = setup.instructions.removesuffix(self._toolset.instructions_again(setup)).rstrip()
+        return request, Prepared(setup, denials, scope_of(call), messages), own
+
+    def _is_turn(self, messages: Sequence[Message]) -> bool:
         """A call with no tools is the run's turn if it has the conversation, and no other is."""
-        return not self.compactor.prompts and bool(self.compactor.layout(prompt.messages).history)
+        return not self.compactor.prompts and bool(self.compactor.layout(messages).history)
 
     async def ask_for_summary(self, instructions: str, text: str) -> str:
         return (await self.call([Message("user", text)], self._for_summary(instructions))).text
@@ -126,7 +143,9 @@ class ModelCaller:
         settings = {k: v for k, v in config.settings.items() if k not in _OF_THE_ANSWER}
         own = ({}, None) if model else (settings, config.needs)
         tags, text = [*config.tags, "summary"], output_schema_of(str)
-        return ModelCallOptions(given, False, text, own[0], tags, own[1], model, private=True)
+        return ModelCallOptions(
+            given, False, text, own[0], tags, own[1], model, private=True, side=True
+        )
 
     async def _setup(
         self,
@@ -170,26 +189,61 @@ class ModelCaller:
         difference = diff(recorded[part], today[part])
         self._journal.diverge(prompt.call, f"the model's {part} changed", difference)
 
-    async def _call_relay(self, prompt: Prompt, options: ModelCallOptions) -> None:
-        writer, call = self._journal.writer, prompt.call
-        tools, denials = await self._toolset.offer() if options.tools else ((), [])
+    async def _offer(
+        self, call: str, options: ModelCallOptions, *, reaches_out: bool = True
+    ) -> tuple[builtin.Setup, Sequence[builtin.PermissionDenied]]:
+        tools, denials = await self._toolset.offer() if options.tools and reaches_out else ((), [])
         # Which tools a spark names is decided by code, so a replay works that out afresh.
         withheld = tuple(d.target for d in denials if d.permission or d.reason != "spark")
-        setup = await self._setup(call, options, tools, withheld, self._toolset.instructions(tools))
-        request = ModelRequest(
+        from_servers = self._toolset.instructions(tools) if tools else ""
+        return await self._setup(call, options, tools, withheld, from_servers), denials
+
+    def _request(
+        self,
+        setup: builtin.Setup,
+        messages: Sequence[Message],
+        options: ModelCallOptions,
+        step: int,
+    ) -> ModelRequest:
+        return ModelRequest(
             setup.instructions,
-            [with_text_files(m) if m.attachments else m for m in prompt.messages],
+            [with_text_files(m) if m.attachments else m for m in messages],
             setup.tools,
             options.output,
             options.settings,
-            writer.recording.id,
+            self._journal.recording.id,
             self._config.name,
-            self._step_for(call),
+            step,
             options.enforce_output,
-            bool(tools) or (options.tools and self.compactor.has_whole_conversation),
+            bool(setup.tools) or (options.tools and self.compactor.has_whole_conversation),
         )
+
+    async def _unlogged_settings(self, call: str, options: ModelCallOptions) -> Mapping[str, Any]:
+        """What `model_settings` gives. Its key must not go to another provider than the agent's."""
+        hook, relay = self._config.model_settings, self._services.relay
+        if hook is None or f"{_SETTINGS}." in call:
+            return {}
+        if options.model and not relay.shares_provider(options.model, self._config.models):
+            return {}
+        with self._journal.inside(call + _SETTINGS):
+            settings = hook(self._hooks.context)
+            settings = await settings if inspect.isawaitable(settings) else settings
+        if not isinstance(settings, Mapping):
+            raise UsageError(f"model_settings must return a dict, not {type(settings).__name__}")
+        self._journal.codec.keys.borrow(self._journal.recording.id, settings)
+        return settings
+
+    async def _call_relay(self, prompt: Prompt, options: ModelCallOptions) -> None:
+        writer, call, prepared = self._journal.writer, prompt.call, options.prepared
+        setup, denials = (
+            (prepared.setup, prepared.denials) if prepared else await self._offer(call, options)
+        )
+        unlogged = await self._unlogged_settings(call, options)
+        request = self._request(setup, prompt.messages, options, self._step_for(call))
+        if unlogged:
+            request = replace(request, settings={**options.settings, **unlogged})
         fitter = self._fitter(request, prompt, setup, options)
-        base = self.prompts.base_of(call)
+        base = self.prompts.base_of(prompt.scope)
 
         def start() -> dict[str, Any]:
             sent = getattr(fitter, "setup", None) or setup
@@ -202,9 +256,10 @@ class ModelCaller:
                 "setup": None if base and base.setup_digest == digest else sent,
                 "digest": prompt.digest,
                 "setup_digest": digest,
+                "side": options.side or None,
             }
 
-        caller = Caller(request.agent, request.run, writer.recording.askers, self._config.priority)
+        caller = caller_of(writer.recording, self._config.priority)
         log = RunCallLog(
             writer,
             call,
@@ -231,6 +286,7 @@ class ModelCaller:
             prompt,
             self.compactor,
             with_rereader if may_offer else None,
+            options.prepared.messages if options.prepared else prompt.messages,
         )
 
     def _route_query(self, call: str, options: ModelCallOptions) -> RouteQuery:

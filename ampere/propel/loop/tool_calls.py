@@ -1,6 +1,5 @@
 """Journalled tool calls: validate, gate, ask if need be, commit its start, and only then act."""
 
-import json
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +7,7 @@ from pydantic import SecretStr
 
 from ampere.bus.events import builtin
 from ampere.bus.events.attachment import AttachmentMap, AttachmentSources
-from ampere.bus.events.builtin import PermissionDenied, ToolFinished
+from ampere.bus.events.builtin import ToolFinished
 from ampere.errors import LimitError, UsageError, describe
 from ampere.journal.compare import diff
 from ampere.journal.journal import Journal
@@ -17,8 +16,8 @@ from ampere.plugins.permissions.gate import Denied
 from ampere.plugins.tools.tool import Tool
 from ampere.propel.loop.tool_runner import OutcomeUnknown, run_tool
 from ampere.propel.loop.toolset import Toolset
+from ampere.propel.people.approvals import APPROVAL, Approvals, check_approver
 from ampere.propel.people.questions import QuestionAsker
-from ampere.propel.people.surfaces import Confirmation
 from ampere.propel.repeats import RepeatGuard
 from ampere.propel.running_tools import RunningTools
 from ampere.propel.services import RunServices
@@ -63,7 +62,7 @@ class ToolExecutor:
         self._running_tools = running_tools
         self._repeats = repeats
         self._context = context
-        self._started = journal.recording.started
+        self._approvals = Approvals(journal, questions, running_tools)
 
     async def call(self, invocation: ToolInvocation) -> tuple[str, Entry]:
         """Returns the call's id, and its finished entry."""
@@ -114,7 +113,7 @@ class ToolExecutor:
                 self._journal.diverge(call, f"the record has {error.ending.result}")
 
     def _was_refused(self, call: str) -> bool:
-        recording, question = self._journal.recording, f"{call}.approval"
+        recording, question = self._journal.recording, call + APPROVAL
         verdict = recording.verdict_on(question) if question in recording.entries else None
         return verdict is not None and not (verdict.data or {}).get("value")
 
@@ -129,7 +128,10 @@ class ToolExecutor:
             self._append_start(call, invocation, held=True)
             writer.append(denied.denial, call)
             ending = ToolFinished(status="denied", result=str(denied))
-        if note := self._repeats.reminder(self._journal.recording.entries[call], ending):
+        notes = [self._repeats.reminder(self._journal.recording.entries[call], ending)]
+        if changed := self._approvals.changed_arguments(call, invocation.arguments):
+            notes.append(f"Note: the approver changed the arguments to {changed}.")
+        if note := " ".join(filter(None, notes)):
             ending = ending.model_copy(update={"note": note})
         try:
             writer.append(ending, call)
@@ -166,9 +168,8 @@ class ToolExecutor:
         repeatable = tool is not None and tool.policy.repeatable
         if not dispatches or (repeatable and question not in self._journal.recording.entries):
             return None
-        return self._repeats.ask_outcome(
-            question, invocation.name, invocation.arguments, "was interrupted"
-        )
+        ran = self._approvals.changed_arguments(call, invocation.arguments) or invocation.arguments
+        return self._repeats.ask_outcome(question, invocation.name, ran, "was interrupted")
 
     async def _execute(
         self, call: str, invocation: ToolInvocation, found: Tool | None
@@ -184,13 +185,13 @@ class ToolExecutor:
             self._append_start(call, invocation, held=True)
             if ending := self._repeats.decide(call):
                 return ending
-        self._approve(call, invocation, tool, arguments)
+        changed, arguments = self._approve(call, invocation, tool, arguments)
         self._reveal_secrets(call, invocation, arguments)
         if tool.context_parameter:
             arguments[tool.context_parameter] = self._context
         writer.check_running(call)
         if not self._append_start(call, invocation, held=False):
-            writer.append(builtin.ToolDispatched(), call)
+            writer.append(builtin.ToolDispatched(arguments=changed), call)
         if not tool.policy.repeatable:
             writer.unrepeatable.add(call)
         try:
@@ -198,7 +199,9 @@ class ToolExecutor:
             # The commit brought in every earlier revocation, from any process.
             self._gate(tool, arguments)
             self._running_tools.add(call, tool)
-            return await run_tool(tool, arguments, call, self._journal, self._services)
+            return await run_tool(
+                tool, arguments, call, self._journal, self._services, self._running_tools
+            )
         finally:
             writer.unrepeatable.discard(call)
 
@@ -229,29 +232,34 @@ class ToolExecutor:
 
     def _approve(
         self, call: str, invocation: ToolInvocation, tool: Tool, arguments: dict[str, Any]
-    ) -> None:
-        question = f"{call}.approval"
-        try:
-            needed = tool.needs_approval(arguments)
-        except Exception as error:
-            denial = PermissionDenied(target=tool.name, reason="error", detail=describe(error))
-            raise Denied(denial) from None
-        # In a fork, a tool that writes was itself approved, with all that it does.
-        covered = (outer := self._running_tools.current) and not outer.tool.policy.read_only
-        unsafe_in_fork = self._started.fork and not (tool.policy.read_only or covered)
-        if not (needed or unsafe_in_fork or question in self._journal.recording.entries):
-            return
+    ) -> tuple[str | None, dict[str, Any]]:
+        """The arguments to run with, and their text if an approver has changed them."""
+        if not self._approvals.is_needed(call, tool, arguments):
+            return None, arguments
         self._append_start(call, invocation, held=True)
-        title = (
-            f"Allow {'a fork of ' * self._started.fork}{self._started.agent} to run {tool.name}?"
-        )
-        shown = json.dumps(tool.as_json(arguments), ensure_ascii=False)
-        surface = Confirmation(title, shown, "warning")
-        if not (answer := self._questions.ask_at(question, surface, tool.policy.approval_timeout)):
-            why = (
-                "nobody approved it in time" if answer.status == "timed_out" else "a person said no"
-            )
-            raise _NotRun("denied", f"{tool.name} was not run: {why}. {answer.text}".strip())
+        verdict = self._approvals.ask(call, tool, invocation.arguments, arguments)
+        if verdict.refusal:
+            raise _NotRun("denied", verdict.refusal)
+        if verdict.arguments:
+            _, arguments = self._validate(replace(invocation, arguments=verdict.arguments), tool)
+            self._gate(tool, arguments)
+            try:  # a larger sum may be another person's to approve
+                check_approver(self._approvals.approvers(tool, arguments), verdict.by)
+            except ValueError as error:
+                raise _NotRun("denied", f"{tool.name} was not run: {error}") from None
+        return verdict.arguments, arguments
+
+    async def refusal(self, call: str, invocation: ToolInvocation) -> ToolFinished | None:
+        """What the gate says against a call that is not going to be made."""
+        try:
+            if tool := invocation.tool or await self._toolset.find(invocation.name):
+                self._gate(*self._validate(invocation, tool))
+        except _NotRun as not_run:
+            return not_run.ending
+        except Denied as denied:
+            self._journal.writer.append(denied.denial, call)
+            return ToolFinished(status="denied", result=str(denied))
+        return None
 
     def _reveal_secrets(
         self, call: str, invocation: ToolInvocation, arguments: dict[str, Any]
@@ -273,4 +281,6 @@ def _start_of(invocation: ToolInvocation, *, held: bool = False) -> builtin.Tool
 
 def result_of(entry: Entry) -> ToolFinished:
     assert entry.end is not None
+    if isinstance(hook := entry.end.event, builtin.HookReturned) and hook.result:
+        return hook.result
     return entry.end.expect(ToolFinished)

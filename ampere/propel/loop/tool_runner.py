@@ -18,6 +18,7 @@ from ampere.journal.journal import Journal
 from ampere.plugins.permissions.gate import Denied
 from ampere.plugins.tools.results import Collector, as_json
 from ampere.plugins.tools.tool import Tool
+from ampere.propel.running_tools import RunningTools
 from ampere.propel.services import RunServices
 from ampere.threads import DAEMON_THREADS
 
@@ -30,7 +31,12 @@ _STATUSES: dict[type, ToolStatus] = {Denied: "denied", OutcomeUnknown: "unknown"
 
 
 async def run_tool(
-    tool: Tool, arguments: dict[str, Any], call: str, journal: Journal, services: RunServices
+    tool: Tool,
+    arguments: dict[str, Any],
+    call: str,
+    journal: Journal,
+    services: RunServices,
+    running: RunningTools,
 ) -> ToolFinished:
     seconds = tool.policy.timeout or services.limits.tool_seconds
     run = journal.recording.id
@@ -44,7 +50,8 @@ async def run_tool(
         with journal.inside(call):
             async with asyncio.timeout(seconds) as deadline:
                 bound = partial(tool.function, **arguments)
-                value = await _value_of(bound, tool.is_async, files, services)
+                with running.timed(call, deadline):
+                    value = await _value_of(bound, tool.is_async, files, services)
                 has_run = True
                 tool.check_result(value)
                 if not isinstance(value, str):

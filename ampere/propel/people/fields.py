@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter
 from pydantic.dataclasses import dataclass
 
+from ampere.errors import UsageError, describe
+
 LAZY = ConfigDict(defer_build=True)
 
 
@@ -51,6 +53,20 @@ class _Field:
     label: str = ""
     _: dataclasses.KW_ONLY
     required: bool = True
+    # Left out when there is none, since a stored question must equal the one that resumes.
+    default: Any = Field(default=None, exclude_if=lambda value: value is None)
+
+    def __post_init__(self) -> None:
+        try:
+            if self.default is not None:
+                self.check(self.default)
+        except ValueError as error:
+            raise UsageError(
+                f"the default of {self.name} is not valid: {describe(error)}"
+            ) from None
+
+    def check(self, value: object) -> Any:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, kw_only=True, config=LAZY)
@@ -125,6 +141,10 @@ class SecretField(_Field):
     min_length: int = 1
     max_length: int = 10_000
     kind: Literal["secret"] = "secret"
+
+    def __post_init__(self) -> None:
+        if self.default is not None:
+            raise UsageError(f"the secret {self.name} cannot have a default, which would be logged")
 
     def check(self, value: object) -> str:
         return str(convert(value, str, min_length=self.min_length, max_length=self.max_length))

@@ -6,6 +6,7 @@ from datetime import timedelta
 from pydantic_core import from_json
 
 from ampere.bus.events import builtin
+from ampere.journal.call_ids import derive_id
 from ampere.journal.compare import diff
 from ampere.journal.halts import Suspended
 from ampere.journal.journal import Journal
@@ -13,6 +14,13 @@ from ampere.propel.people.fields import SecretField
 from ampere.propel.people.surfaces import SURFACES, Answer, Form, Surface
 from ampere.propel.people.vault import Vault
 from ampere.propel.running_tools import RunningTools
+
+_STATUSES: dict[type, str] = {
+    builtin.QuestionAnswered: "answered",
+    builtin.QuestionDismissed: "dismissed",
+    builtin.QuestionSuperseded: "superseded",
+    builtin.QuestionTimedOut: "timed_out",
+}
 
 
 class QuestionAsker:
@@ -31,39 +39,56 @@ class QuestionAsker:
                     self._journal.diverge(call, "the question differs", diff(shown, today))
             return self.ask_at(call, surface, timeout)
 
-    def ask_at(self, call: str, surface: Surface, timeout: float | None = None) -> Answer:
+    def ask_at(
+        self,
+        call: str,
+        surface: Surface,
+        timeout: float | None = None,
+        approval: builtin.ToolApproval | None = None,
+    ) -> Answer:
         entries = self._journal.recording.entries
         if call not in entries:
-            self._append_start(call, surface, timeout)
+            self._append_start(call, surface, timeout, approval)
         if not entries[call].finished:
             self._close(call)
         end = entries[call].end
         assert end is not None
         closed = end.expect(builtin.QuestionClosed)
         assert closed.status != "abandoned"
-        return Answer(closed.status, closed.value, closed.text or "")
+        return Answer(closed.status, closed.value, closed.text or "", closed.by, closed.at)
 
-    def _append_start(self, call: str, surface: Surface, timeout: float | None) -> None:
+    def _append_start(
+        self,
+        call: str,
+        surface: Surface,
+        timeout: float | None,
+        approval: builtin.ToolApproval | None,
+    ) -> None:
         self._running_tools.check_may_wait("a person", "; or give it approval=True")
         writer = self._journal.writer
         deadline = None if timeout is None else writer.bus.now() + timedelta(seconds=timeout)
         shown = SURFACES.dump_python(surface, mode="json")
-        again = self._journal.recording.was_discarded(call) or None
-        writer.append(builtin.QuestionAsked(surface=shown, deadline=deadline, again=again), call)
+        recording = self._journal.recording
+        again = recording.was_discarded(call) or None
+        cause = [f"{recording.started.stream}@{len(recording.own) + 1}"] if again else []
+        asked = builtin.QuestionAsked(
+            id=derive_id(recording.id, call, *cause),  # as `question_id` gives it
+            run=recording.id,
+            approval=approval,
+            surface=shown,
+            deadline=deadline,
+            again=again,
+        )
+        writer.append(asked, call)
 
     def _close(self, call: str) -> None:
         recording, writer = self._journal.recording, self._journal.writer
         verdict = recording.verdict_on(call)
-        match verdict.event if verdict else None:
-            case builtin.QuestionAnswered(value=value, text=text):
-                closed = builtin.QuestionClosed(status="answered", value=value, text=text)
-            case builtin.QuestionDismissed(text=text):
-                closed = builtin.QuestionClosed(status="dismissed", text=text)
-            case builtin.QuestionTimedOut():
-                closed = builtin.QuestionClosed(status="timed_out")
-            case _:
-                raise Suspended(self._surface_at(call).title)
-        writer.append(closed, call)
+        if verdict is None:
+            raise Suspended(self._surface_at(call).title)
+        status = _STATUSES[type(verdict.event)]
+        closed = {**dict(verdict.event), "status": status, "at": verdict.time}
+        writer.append(builtin.QuestionClosed.model_validate(closed), call)
 
     def reveal(self, handle: str, call: str) -> str:
         """The secret behind a handle. If only another process had it, ask for it again."""

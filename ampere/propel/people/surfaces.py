@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
@@ -73,6 +74,8 @@ class Form:
             try:
                 if value.get(field.name) not in (None, ""):
                     checked[field.name] = field.check(value[field.name])
+                elif field.default is not None:
+                    checked[field.name] = field.check(field.default)
                 elif field.required:
                     raise ValueError("is required")
             except ValueError as error:
@@ -115,9 +118,11 @@ SURFACES: TypeAdapter[Surface] = TypeAdapter(
 class Answer:
     """What came of a question. It is true only if answered, and not with "no"."""
 
-    status: Literal["answered", "dismissed", "timed_out"]
+    status: Literal["answered", "dismissed", "timed_out", "superseded"]
     value: Any = None
     text: str = ""
+    by: str | None = dataclasses.field(default=None, compare=False, repr=False)
+    at: datetime | None = dataclasses.field(default=None, compare=False, repr=False)
 
     def __bool__(self) -> bool:
         return self.status == "answered" and self.value is not False

@@ -19,6 +19,7 @@ class Budget:
     """Without `agent`, all agents share it. `model` is a name or a pattern such as `openai/*`.
 
     A dollar budget refuses a model that has no known price, unless it is to `allow_unpriced`.
+    With `each`, every tenant or key has this cap to itself.
     """
 
     dollars: NonNegativeFloat | None = None
@@ -28,6 +29,7 @@ class Budget:
     agent: str | None = None
     model: Annotated[str, Field(min_length=1)] = "*"
     allow_unpriced: bool = False
+    each: Literal["tenant", "key"] | None = None
 
     def __post_init__(self) -> None:
         if (self.dollars, self.tokens, self.calls) == (None, None, None):
@@ -39,6 +41,7 @@ class Budget:
         caps += [f"{cap:,} {unit}" for unit, cap in counted.items() if cap is not None]
         period = {"ever": "in all", "hour": "an hour"}.get(self.per, f"a {self.per}")
         whose = f" for {self.agent}" if self.agent else ""
+        whose += f" for each {self.each}" if self.each else ""
         return f"{' and '.join(caps)} {period}{whose}" + f" on {self.model}" * (self.model != "*")
 
 
@@ -51,7 +54,15 @@ def period_of(budget: Budget, now: datetime) -> str:
     return now.isoformat()[: _PERIODS[budget.per]]
 
 
-def account_of(budget: Budget, run: str | None, now: datetime) -> str:
+def account_of(
+    budget: Budget,
+    run: str | None,
+    now: datetime,
+    tenant: str | None = None,
+    key: str | None = None,
+) -> str:
     """The stream of its charges. Its caps are not in the name, so changing one resets nothing."""
     period = run or "" if budget.per == "run" else period_of(budget, now)
-    return f"budget:{derive_id(budget.agent or '', budget.model, budget.per, period)}"
+    whose = {"tenant": ["tenant", tenant], "key": ["key", tenant, key]}.get(budget.each or "", [])
+    parts = budget.agent, budget.model, budget.per, period, *whose
+    return f"budget:{derive_id(*(part or '' for part in parts))}"

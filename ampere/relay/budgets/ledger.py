@@ -8,8 +8,10 @@ import asyncio
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import astuple, dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
 
 from ampere.bus.bus import Bus
 from ampere.bus.encoding.record import Record
@@ -39,8 +41,14 @@ class Reservation:
     least_output: int
     replies: int  # that the request asks for, each of `output_tokens`
     fees: float
+    tenant: str | None = None
+    key: str | None = None
+    is_spent: bool = False  # then `amount` is charged, whatever the caps
     amount: Amount = field(default_factory=Amount)
     accounts: dict[str, Budget] = field(default_factory=dict)
+
+    def account(self, budget: Budget, run: str | None, now: datetime) -> str:
+        return account_of(budget, run, now, self.tenant, self.key)
 
     def costing(self, output_tokens: int) -> Amount:
         tokens = self.input_tokens, output_tokens * self.replies
@@ -61,6 +69,7 @@ class Ledger:
         self._settlements: list[tuple[Reservation, Amount]] = []
         self._in_flight: set[Reservation] = set()
         self._reconciled: set[str] = set()
+        self._by_tenant: dict[Budget, tuple[str, dict[str | None, Amount]]] = {}  # with its period
         self._changed = False
         self._task: asyncio.Task[None] | None = None
 
@@ -86,15 +95,16 @@ class Ledger:
     def reconcile(self) -> None:
         """Check each account against what was really spent, when it is next used."""
         self._reconciled = set()  # a new one, so that a commit under way cannot add to it
+        self._by_tenant = {}
 
     async def drain(self) -> None:
         if self._task:
             await asyncio.wait([self._task])
 
-    async def used(self, budget: Budget) -> Amount:
+    async def used(self, budget: Budget, tenant: str | None) -> Amount:
         """What is charged to a budget in its present period."""
-        name = account_of(budget, None, self._bus.now())
-        return (await self._open({name: budget}))[name].total
+        name = account_of(budget, None, self._bus.now(), tenant)
+        return (await self._open({name: budget}, {name: tenant}))[name].total
 
     def _wake(self) -> None:
         self._changed = True
@@ -130,14 +140,17 @@ class Ledger:
     ) -> None:
         now, settled = self._bus.now(), {reservation for reservation, _ in settlements}
         for reservation in claims:
-            reservation.accounts = {account_of(b, run, now): b for b, run in reservation.budgets}
+            reservation.accounts = {
+                reservation.account(b, run, now): b for b, run in reservation.budgets
+            }
         budgets = {
             name: b
             for reservation in (*claims, *settled)
             for name, b in reservation.accounts.items()
         }
-        of_runs = {name for name, budget in budgets.items() if budget.per == "run"}
-        reconciled, accounts = self._reconciled, await self._open(budgets)
+        tenants = {name: r.tenant for r in (*claims, *settled) for name in r.accounts}
+        many = {name for name, budget in budgets.items() if budget.per == "run" or budget.each}
+        reconciled, accounts = self._reconciled, await self._open(budgets, tenants)
         records = [
             record
             for reservation, used in settlements
@@ -148,10 +161,14 @@ class Ledger:
         _count(returnable, self._in_flight - settled)
         verdicts: dict[Reservation, Denied | None] = {}
         for reservation in claims:
+            if reservation.is_spent:
+                records += self._charge(reservation, reservation.amount, accounts)
+                verdicts[reservation] = None
+                continue
             totals = [
                 (budget, accounts[name].total, returnable[name])
                 for budget, run in reservation.budgets
-                for name in [account_of(budget, run, now)]
+                for name in [reservation.account(budget, run, now)]
             ]
             try:
                 output = min(_affordable(reservation, b, total - held) for b, total, held in totals)
@@ -165,7 +182,7 @@ class Ledger:
                 verdicts[reservation] = None
         if records:
             await self._bus.commit(records)
-        reconciled.update(r.stream for r in records if r.stream not in of_runs)
+        reconciled.update(r.stream for r in records if r.stream not in many)
         self._in_flight -= settled
         for reservation, verdict in verdicts.items():
             self._deliver(reservation, claims[reservation], verdict)
@@ -173,7 +190,10 @@ class Ledger:
     def _deliver(
         self, reservation: Reservation, granted: asyncio.Future[None], verdict: Denied | None
     ) -> None:
-        if verdict is None:
+        if reservation.is_spent:
+            if not granted.done():
+                granted.set_result(None)
+        elif verdict is None:
             reservation.output_tokens = (
                 reservation.amount.tokens - reservation.input_tokens
             ) // reservation.replies
@@ -201,27 +221,40 @@ class Ledger:
             )
         return records
 
-    async def _open(self, budgets: dict[str, Budget]) -> dict[str, _Account]:
+    async def _open(
+        self, budgets: dict[str, Budget], tenants: Mapping[str, str | None]
+    ) -> dict[str, _Account]:
         found = await asyncio.to_thread(lambda: [*map(self._bus.log.last, budgets)])
         accounts = {}
         for (name, budget), last in zip(budgets.items(), found, strict=True):
             total = last.expect(BudgetCharged).total if last else Amount()
-            if budget.per != "run" and (last is None or name not in self._reconciled):
+            is_known = last is not None and name in self._reconciled
+            if budget.per != "run" and budget.each != "key" and not is_known:
                 # The period may hold calls that were made while this budget was not in force.
-                total = Amount(*map(max, astuple(total), astuple(await self._spent(budget))))
+                spent = await self._spent(budget, tenants[name])
+                total = Amount(*map(max, _figures(total), _figures(spent)))
             accounts[name] = _Account(last.seq if last else 0, total)
         return accounts
 
-    async def _spent(self, budget: Budget) -> Amount:
-        await self._bus.refresh()  # for replies that are on their way to the log
-        since = period_of(budget, self._bus.now())
-        rows = await self._projector.read(lambda db: read_spend(db, since), Spending)
-        spent = (
-            Amount(row.calls, row.input_tokens + row.output_tokens, row.dollars)
-            for row in rows
-            if covers(budget, row.agent, row.model)
-        )
-        return sum(spent, Amount())
+    async def _spent(self, budget: Budget, tenant: str | None) -> Amount:
+        """All tenants are read at once, so that a tenant's first call costs nothing extra."""
+        since, known = period_of(budget, self._bus.now()), self._by_tenant
+        period, spent = known.get(budget, (None, {}))
+        if period != since:
+            await self._bus.refresh()  # for replies that are on their way to the log
+            spent = defaultdict(Amount)
+            for row in await self._projector.read(lambda db: read_spend(db, since), Spending):
+                if covers(budget, row.agent, row.model):
+                    tokens = row.input_tokens + row.output_tokens
+                    spent[row.tenant if budget.each else None] += Amount(
+                        row.calls, tokens, row.dollars
+                    )
+            known |= {budget: (since, spent)} if budget.each else {}
+        return spent.get(tenant if budget.each else None, Amount())
+
+
+def _figures(amount: Amount) -> tuple[Any, ...]:
+    return amount.calls, amount.tokens, amount.dollars
 
 
 def _count(returnable: dict[str, Amount], reservations: Iterable[Reservation]) -> None:

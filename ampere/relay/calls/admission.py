@@ -16,6 +16,7 @@ from ampere.relay import trimming
 from ampere.relay.budgets.budget import Budget, covers
 from ampere.relay.budgets.ledger import Ledger, Reservation
 from ampere.relay.calls.throttle import QueuedCall, Throttle
+from ampere.relay.catalogue import ModelInfo
 from ampere.relay.config import Config, ProviderLimit
 from ampere.relay.model import Caller, ModelReply, ModelRequest, provider_of, reply_limit
 from ampere.relay.providers.registry import Providers
@@ -64,9 +65,30 @@ class Admission:
     def budgets(self) -> list[Budget]:
         return [*self._router.config.budgets, *self._agents_budgets]
 
-    async def used(self) -> list[tuple[Budget, Amount]]:
-        """How each budget stands that is not counted run by run."""
-        return [(b, await self.ledger.used(b)) for b in self.budgets if b.per != "run"]
+    async def used(self, tenant: str | None) -> list[tuple[Budget, Amount]]:
+        """How each budget stands that has one account, or one for this tenant."""
+        shown = (None, "tenant") if tenant else (None,)
+        budgets = (b for b in self.budgets if b.per != "run" and b.each in shown)
+        return [(budget, await self.ledger.used(budget, tenant)) for budget in budgets]
+
+    async def charge(self, model: str, usage: Usage, caller: Caller) -> None:
+        if budgets := self._paying(caller, model):
+            whose = caller.agent, model, caller.run, ModelInfo()
+            spent = Reservation(budgets, *whose, 0, 0, 0, 1, 0, caller.tenant, caller.key, True)
+            spent.amount = amount_of(usage)
+            await self.ledger.reserve(spent)
+
+    def _paying(self, caller: Caller, model: str) -> list[tuple[Budget, str | None]]:
+        """Each budget that covers a call, with the run that it counts for."""
+        own = {caller.agent: caller.run}
+        runs = {**caller.askers, **own} if caller.run else {}
+        return [
+            (budget, payer)
+            for budget in self.budgets
+            if caller.run or budget.each != "key"
+            for agent, payer in (runs if budget.per == "run" or caller.isolated else own).items()
+            if covers(budget, agent, model)
+        ]
 
     def check(self, agent: str, model: str) -> None:
         if denial := gate(agent, [_access_to(model)], self._grants.of(agent)):
@@ -129,15 +151,7 @@ class Admission:
     async def _reservation_for(
         self, choice: Choice, request: ModelRequest, caller: Caller
     ) -> Reservation | None:
-        run = caller.run
-        runs = {**caller.askers, request.agent: run} if run else {}
-        budgets = [
-            (budget, payer)
-            for budget in self.budgets
-            for agent, payer in (runs if budget.per == "run" else {request.agent: run}).items()
-            if covers(budget, agent, choice.name)
-        ]
-        if not budgets:
+        if not (budgets := self._paying(caller, choice.name)):
             return None
         most = least = reply_limit(choice.settings)
         if most is None or least is None:
@@ -150,7 +164,17 @@ class Admission:
             info = listing.dearest(choice.settings, prompt) or info
             fees = listing.most_fees(choice.settings)
         sizes = prompt, most, least, replies
-        return Reservation(budgets, request.agent, choice.name, run, info, *sizes, fees)
+        return Reservation(
+            budgets,
+            request.agent,
+            choice.name,
+            caller.run,
+            info,
+            *sizes,
+            fees,
+            caller.tenant,
+            caller.key,
+        )
 
 
 def within(permit: Permit, request: ModelRequest) -> ModelRequest:

@@ -54,6 +54,11 @@ def adapt(request: ModelRequest, settings: Json, target: Target) -> WireRequest:
             _ask_claude_for(schema, wire, request.enforce_output, target.listing)
         else:
             _ask_for(schema, wire, request.enforce_output, target)
+    if target.is_claude and not (wire.tools or wire.provider_tools):
+        # It refuses a history with tool calls unless there are tools, as after a hand-off.
+        named = dict.fromkeys(call.name for message in wire.messages for call in message.calls)
+        wire.tools = [ToolSchema(name, "", {"type": "object"}) for name in named]
+        wire.tool_choice = "none" if named else wire.tool_choice
     is_free = wire.tool_choice in (None, "auto", "none")
     if target.is_claude and not (is_free or claude.can_be_forced(settings, target.listing)):
         wire.tool_choice = "auto"

@@ -20,6 +20,7 @@ from ampere.propel.spec import AgentSpec
 from ampere.runtime.engine import POLL_SECONDS
 from ampere.runtime.fleet.jobs import Jobs
 from ampere.runtime.scheduling.execution import SUPERSEDED, Execution
+from ampere.runtime.scheduling.ownership import Queue
 from ampere.runtime.scheduling.scheduler import Claim, RunScheduler, Shared
 
 logger = logging.getLogger("ampere")
@@ -37,13 +38,13 @@ class FleetScheduler(RunScheduler):
         self._jobs = jobs
         self._arrivals: list[Recording] = []
         self._claiming = False
-        self._positions: dict[str, tuple[str | None, int]] = {}  # of active runs: queue, position
+        self._positions: dict[str, tuple[Queue | None, int]] = {}  # of active runs: queue, position
         self._retrying: set[str] = set()  # marked as waiting for code, but about to be tried
         # Runs that have begun and not yet stopped, each with its recording until that changes.
         self._begun: dict[str, Recording | None] = {}
         mine = (runs.c.agent == spec.name) & runs.c.fork_of.is_(None)
         self._unfinished = (
-            sa.select(*runs.c["id", "key", "status", "waits_for"])
+            sa.select(*runs.c["id", "key", "tenant", "isolated", "status", "waits_for"])
             .where(mine, runs.c.status.in_(UNFINISHED))
             .order_by(runs.c.queued)
         )
@@ -81,23 +82,21 @@ class FleetScheduler(RunScheduler):
                 begun = await asyncio.to_thread(self._bus.log.begin_streams, records) if new else ()
                 del self._arrivals[:taken]
                 ours = [each for each in new if RUN + each.id in begun and not each.ended]
-                locks = {
-                    each.id: self._lock(each.id, self.queue_of(each.started.key)) for each in ours
-                }
+                locks = {each.id: self._lock(each.id, self.queue_of(each.started)) for each in ours}
                 await self._jobs.defer(self.spec.name, locks)
         finally:
             self._claiming = False
 
-    def wake(self, run: str, queue: str | None) -> None:
+    def wake(self, run: str, queue: Queue | None) -> None:
         if run in self.forks:
             super().wake(run, queue)
         elif self.stalled.pop(run, None) is None:  # or else its job is to be retried
             self._in_background(self._jobs.defer_once(self.spec.name, run, self._lock(run, queue)))
 
-    def on_retried(self, run: str, queue: str | None) -> None:
+    def on_retried(self, run: str, queue: Queue | None) -> None:
         self.wake(run, queue)
 
-    def on_ended(self, run: str, queue: str | None) -> None:
+    def on_ended(self, run: str, queue: Queue | None) -> None:
         super().on_ended(run, queue)
         if run in self.active:  # if another worker ended it, this one was presumed dead
             self.active[run][0].interrupt()
@@ -111,13 +110,13 @@ class FleetScheduler(RunScheduler):
         """Give a job to each run that should have one. Returns whether any run has work to do."""
         queues: dict[object, list[Any]] = defaultdict(list)
         for row in await self._read(self._unfinished):
-            queue = self.queue_of(row.key)
-            queues[(row.id,) if queue is None else queue].append(row)
+            queue = self.queue_of(row)
+            queues[row.id if queue is None else queue].append(row)
         due = [
             row for in_queue in queues.values() if (row := self._due(in_queue, code_too=code_too))
         ]
         covered = await self._jobs.runs_of(self.spec.name)
-        locks = {r.id: self._lock(r.id, self.queue_of(r.key)) for r in due if r.id not in covered}
+        locks = {r.id: self._lock(r.id, self.queue_of(r)) for r in due if r.id not in covered}
         for run in self._retrying - covered:
             self._retrying.discard(run)
             self._on_stop(run, None)
@@ -132,11 +131,11 @@ class FleetScheduler(RunScheduler):
             return in_queue[0]
         return next((row for row in in_queue if row.status == "running"), None)
 
-    def _lock(self, run: str, queue: str | None) -> str:
+    def _lock(self, run: str, queue: Queue | None) -> str:
         name = self.spec.name
         if self.spec.agent.max_concurrent == 1:
             return derive_id(name)
-        return run if queue is None else derive_id(name, queue)
+        return run if queue is None else derive_id(name, queue[1] or "", *filter(None, queue[:1]))
 
     def _in_background(self, operation: Coroutine[Any, Any, None]) -> None:
         async def run() -> None:
@@ -178,15 +177,15 @@ class FleetScheduler(RunScheduler):
 
     async def _requeue(self, run: str) -> None:
         for row in await self._read(self._unfinished.where(runs.c.id == run)):
-            await self._jobs.defer(self.spec.name, {run: self._lock(run, self.queue_of(row.key))})
+            await self._jobs.defer(self.spec.name, {run: self._lock(run, self.queue_of(row))})
 
-    async def _prepare(self, run: str, queue: str | None, execution: Execution) -> Claim | None:
+    async def _prepare(self, run: str, queue: Queue | None, execution: Execution) -> Claim | None:
         if run in self.forks:
             return await super()._prepare(run, queue, execution)
         recording = self._take_begun(run) or await asyncio.to_thread(
             Recording.load, self._bus.log, run
         )
-        queue = self.queue_of(recording.started.key)
+        queue = self.queue_of(recording.started)
         if not self.ownership.allows(recording.trigger.id, queue):
             return None  # it gets another job from `reconcile`, if its owner leaves it unfinished
         self._positions[run] = queue, recording.started.position
@@ -203,6 +202,8 @@ class FleetScheduler(RunScheduler):
             if is_waiting or self._due(in_queue[:2] if self._supersedes else in_queue[:1]):
                 return None  # it gets a job again when the one in front stops
             behind = in_queue[0].id
+            if self.spec.agent.overlap == "join" and await self._offer_to(behind, recording):
+                return None
         elif waits_for in ("person", "agent", "provider"):
             return None
         writer = RunWriter(self._bus, recording)
@@ -225,7 +226,7 @@ class FleetScheduler(RunScheduler):
         if self._supersedes and record.agent == self.spec.name and not record.fork:
             for run, (queue, position) in self._positions.items():
                 if (
-                    queue == self.queue_of(record.key)
+                    queue == self.queue_of(record)
                     and position < record.position
                     and run in self.active
                 ):
@@ -235,9 +236,9 @@ class FleetScheduler(RunScheduler):
     def _supersedes(self) -> bool:
         return self.spec.agent.overlap == "supersede"
 
-    async def _read_queue(self, queue: str) -> Sequence[Any]:
-        theirs = runs.c.key == queue if queue else runs.c.key.is_(None)
-        return await self._read(self._unfinished.where(theirs).limit(_QUEUE_HEAD))
+    async def _read_queue(self, queue: Queue) -> Sequence[Any]:
+        theirs = self._unfinished.filter_by(tenant=queue[0], key=queue[1], isolated=False)
+        return await self._read(theirs.limit(_QUEUE_HEAD))
 
     async def _read(self, query: sa.Select[Any]) -> Sequence[Any]:
         return await self._services.projector.read(lambda db: db.execute(query).all(), Runs)

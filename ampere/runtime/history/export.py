@@ -39,6 +39,8 @@ class _Line(BaseModel, defer_build=True):
     fork: bool
     to: str | None = None
     askers: dict[str, str] | None = None
+    tenant: str | None = None
+    isolated: bool = False
 
 
 def export_run(log: Log, run_id: str) -> str:

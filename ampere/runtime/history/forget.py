@@ -1,9 +1,10 @@
-"""Erases one key. This is the only rewrite that a log ever sees."""
+"""Erases one key or tenant. This is the only rewrite that a log ever sees."""
 
 import asyncio
 import secrets
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from ampere.bus.encoding.record import ATTACHMENT, CONTROL, RUN, Record
 from ampere.bus.events import builtin
@@ -33,30 +34,49 @@ class Forgotten:
 @dataclass
 class _ToErase:
     records: dict[str, Record] = field(default_factory=dict)
-    runs: dict[str, str | None] = field(default_factory=dict)  # all that lose their trigger
+    # All that lose their trigger, each with its key if that is another.
+    runs: dict[str, str | None] = field(default_factory=dict)
 
 
-async def forget(engine: Engine, key: str) -> Forgotten:
+class _Whose(NamedTuple):
+    """A key of one tenant, or of none. With no key, all of the tenant."""
+
+    key: str | None
+    tenant: str | None
+
+    def has(self, record: Record) -> bool:
+        return record.tenant == self.tenant and self.key in (None, record.key)
+
+    def erased(self, record: Record) -> Record:
+        """An earlier erasure's totals stay, but are no longer the tenant's."""
+        payload = record.payload if record.is_a(builtin.KeyForgotten) else None
+        if not self.has(record):
+            return replace(record, payload=payload)
+        return replace(record, payload=payload, key=None, tenant=self.key and self.tenant)
+
+
+async def forget(engine: Engine, key: str | None, tenant: str | None) -> Forgotten:
     """Each step can be repeated, so forgetting again completes an attempt that was cut short."""
-    if not key:
-        raise UsageError("a key cannot be empty")
+    if key == "" or tenant == "" or not (key or tenant):
+        raise UsageError("name a key or a tenant to forget; neither can be empty")
+    whose = _Whose(key, tenant)
     erased: list[Record] = []
     other_keys: set[str] = set()
     # A run that begins meanwhile may recall the old text, so look again afterwards.
     for round_ in range(_MOST_ROUNDS):
-        found = await _stop_runs(engine, key)
-        records = [record for record in found.records.values() if record.payload is not None]
+        found = await _stop_runs(engine, whose)
+        records = [r for r in found.records.values() if r.payload or (not key and whose.has(r))]
         if round_ and not records:
             break
-        other_keys.update(other for other in found.runs.values() if other and other != key)
+        other_keys.update(other for other in found.runs.values() if other)
         records += await asyncio.to_thread(_attachments_only_of, engine.bus.log, found.records)
-        await _erase(engine, key, records)
+        await _erase(engine, whose, records)
         erased += records
     await asyncio.to_thread(engine.bus.log.scrub)
     return Forgotten(**_counts(erased), other_keys=sorted(other_keys))
 
 
-async def _stop_runs(engine: Engine, key: str) -> _ToErase:
+async def _stop_runs(engine: Engine, whose: _Whose) -> _ToErase:
     log = engine.bus.log
 
     def unfinished(found: _ToErase) -> list[str]:
@@ -64,7 +84,7 @@ async def _stop_runs(engine: Engine, key: str) -> _ToErase:
         return [end.run or "" for end in ends if end and not end.is_a(builtin.RunEnded)]
 
     while True:
-        found = await asyncio.to_thread(_find, log, key)
+        found = await asyncio.to_thread(_find, log, whose)
         if not (running := await asyncio.to_thread(unfinished, found)):
             return found
         for run_id in reversed(running):  # the last first, so that none takes its turn
@@ -72,20 +92,27 @@ async def _stop_runs(engine: Engine, key: str) -> _ToErase:
                 await engine.cancel(run, "a key was forgotten")
 
 
-async def _erase(engine: Engine, key: str, records: list[Record]) -> None:
+async def _erase(engine: Engine, whose: _Whose, records: list[Record]) -> None:
     async def live_timers() -> dict[str, str]:
         return {
             r["set_by"]: r["name"] for r in await engine.projector.rows(Timers, timers.select())
         }
 
     bus, spend = engine.bus, totals([record for record in records if record.is_a(USES)])
-    note = builtin.KeyForgotten(digest=derive_id(key), spend=spend, **_counts(records))
+    note = builtin.KeyForgotten(
+        digest=derive_id(*filter(None, whose)), spend=spend, **_counts(records)
+    )
     mark = bus.codec.to_record(
-        note, f"forgotten:{secrets.token_hex(10)}", 1, bus.now(), AttachmentMap()
+        note,
+        f"forgotten:{secrets.token_hex(10)}",
+        1,
+        bus.now(),
+        AttachmentMap(),
+        tenant=whose.key and whose.tenant,
     )
     async with engine.timers.ticking:
         before, position = await live_timers(), await asyncio.to_thread(bus.log.head)
-        await asyncio.to_thread(bus.log.erase, records, key, mark)
+        await asyncio.to_thread(bus.log.erase, [*map(whose.erased, records)], mark)
         await engine.projector.wipe()
         for set_by, name in (await live_timers()).items():
             setting = await asyncio.to_thread(bus.log.get, set_by)
@@ -100,7 +127,7 @@ def _counts(records: Sequence[Record]) -> dict[str, int]:
     return {"runs": runs, "events": len(records) - files, "attachments": files}
 
 
-def _find(log: Log, key: str) -> _ToErase:
+def _find(log: Log, whose: _Whose) -> _ToErase:
     found = _ToErase()
 
     def include(records: Iterable[Record]) -> None:
@@ -109,9 +136,13 @@ def _find(log: Log, key: str) -> _ToErase:
             if record.is_a(builtin.TimerSet):
                 include(log.stream(fired_stream(record.id)))
 
-    include(record for record in log.containing("key", key) if record.key == key)
+    named = log.containing(*(("key", whose.key) if whose.key else ("tenant", whose.tenant)))
+    include(filter(whose.has, named))
+    tenants = sorted({r.tenant for r in named if r.tenant and r.key == whose.key})
+    if tenants and not (whose.tenant or found.records):
+        raise UsageError(f"that key belongs to a tenant; name it: {', '.join(tenants[:5])}")
     for first in [record for record in found.records.values() if record.is_a(builtin.RunStarted)]:
-        found.runs[first.run or ""] = key
+        found.runs[first.run or ""] = None
         include(_origins(log, first))
     after, types = 0, log.codec.registry.names(builtin.RunStarted, builtin.KnowledgeEmbedded)
     while page := log.read(after, None, types):
@@ -120,7 +151,7 @@ def _find(log: Log, key: str) -> _ToErase:
             if record.run is None:
                 include([record])
                 continue
-            found.runs[record.run] = record.key
+            found.runs[record.run] = None if whose.has(record) else record.key
             if record.key is None:  # it is nobody else's, and holds the words of its trigger
                 include([*log.stream(RUN + record.run), *log.stream(CONTROL + record.run)])
     return found

@@ -43,10 +43,10 @@ async def _start(
     at = [*parent.effects(), "perceive"][0] if at is None else parent.checked_point(at, "forked")
     names = tuple(name for name in model if isinstance(name, str))
     origin = builtin.Origin(parent.id, at, len(parent.own), names)
-    run, key = derive_id(parent.id, secrets.token_hex()), parent.started.key
+    run, owner = derive_id(parent.id, secrets.token_hex()), parent.started.owner
     name, shared = spec.name, parent.before(at)
     writer = RunWriter.start(
-        engine.bus, run, name, parent.trigger, key, origin, shared, edition=parent.edition
+        engine.bus, run, name, parent.trigger, owner, origin, shared, edition=parent.edition
     )
     if result is not KEEP:
         start = parent.entries[at].start.event if at in parent.entries else None

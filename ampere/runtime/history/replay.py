@@ -41,7 +41,7 @@ class _Unreachable:
 
 
 def no_services(limits: Limits, deps: object) -> RunServices:
-    return RunServices(limits, deps, *[cast(Any, _Unreachable())] * 5)
+    return RunServices(limits, deps, *[cast(Any, _Unreachable())] * 6)
 
 
 async def replay_file(
@@ -72,6 +72,8 @@ async def replay(
 
 async def _replay_one(recording: Recording, spec: AgentSpec, codec: Codec, deps: object) -> Replay:
     recording.check_whole()
+    if recording.joined:  # it ran no code of its own
+        return Replay(recording.id, 0, True, None)
     journal = Journal(recording, codec, None, exact=True)
     cycle = Cycle(spec, journal, no_services(codec.limits, deps))
     calls = sum(

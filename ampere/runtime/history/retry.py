@@ -24,7 +24,7 @@ _failed = (
             _askers, _askers.c.id == runs.c.asker
         )
     )
-    .where(runs.c.status == "failed", runs.c.fork_of.is_(None))
+    .where(runs.c.status == "failed", runs.c.fork_of.is_(None), runs.c.joined.is_(None))
     .where(runs.c.asker.is_(None) | (_askers.c.status == "failed"))
     .order_by(runs.c.position)
 )
@@ -90,6 +90,8 @@ async def check_retry(engine: Engine, recording: Recording, at: str | None) -> b
         return False
     if status != "failed" and waits_for != "code":
         raise UsageError(f"run {run} is {status}, and only a failed run can be retried")
+    if recording.joined:
+        raise UsageError(f"run {run} joined run {recording.joined}; retry that one")
     if not recording.entries:
         raise UsageError(f"run {run} failed before it began ({reason}); publish its event again")
     if recording.cancel_reason:
@@ -105,7 +107,9 @@ async def _would_supersede(engine: Engine, recording: Recording) -> str | None:
     agent, key = recording.started.agent or "", recording.started.key
     if agent not in engine.consumers or engine.consumers[agent].spec.agent.overlap != "supersede":
         return None
-    theirs = sa.select(runs.c.id).filter_by(agent=agent, key=key, fork_of=None)
+    theirs = sa.select(runs.c.id).filter_by(
+        agent=agent, key=key, fork_of=None, tenant=recording.started.tenant
+    )
     query = theirs.where(runs.c.status.in_(UNFINISHED), runs.c.id != recording.id)
     later: str | None = await engine.projector.read(lambda db: db.scalar(query.limit(1)), Runs)
     return later

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from ampere.bus.bus import Bus
 from ampere.bus.encoding.record import CONTROL, RUN, Record
 from ampere.bus.events import builtin
-from ampere.bus.events.base import BUILTIN_PREFIX, Builtin
+from ampere.bus.events.base import Builtin
 from ampere.errors import ConflictError
 from ampere.journal.call_ids import run_id_for
 from ampere.projections.projector import Projector
@@ -92,12 +92,12 @@ class AgentConsumer:
         """As of `through`, though a call of `run_sync` may be starting runs meanwhile."""
         mine = runs.c.status.in_(UNFINISHED) & (runs.c.agent == self.name)
         mine &= runs.c.position <= through
-        columns = runs.c["id", "key", "fork_of", "status", "waits_for"]
+        columns = runs.c["id", "key", "tenant", "isolated", "fork_of", "status", "waits_for"]
         query = sa.select(*columns).where(mine).order_by(runs.c.queued)
         unfinished = await self._projector.read(lambda db: list(db.execute(query)), Runs)
         types = self._bus.codec.registry.names(*self.spec.triggers)
         triggers = [
-            r async for r in self._bus.read(self.checkpoint, through, types) if self._is_trigger(r)
+            r async for r in self._bus.read(self.checkpoint, through, types) if self.is_trigger(r)
         ]
 
         def without_runs() -> list[Record]:
@@ -111,7 +111,7 @@ class AgentConsumer:
         return unfinished, await asyncio.to_thread(without_runs)
 
     def _recover(self, row: Any) -> None:
-        queue = self.scheduler.queue_of(row.key, fork=bool(row.fork_of))
+        queue = self.scheduler.queue_of(row, fork=bool(row.fork_of))
         # Code that diverged may have been fixed, and a queued run may now be first.
         is_ready = row.status == "running" or row.waits_for == "code"
         is_ready |= row.waits_for == "turn" and self.scheduler.is_first(row.id, queue)
@@ -142,7 +142,7 @@ class AgentConsumer:
             elif self._adopt(fork):
                 self.scheduler.wake(fork, None)
 
-    def _is_trigger(self, record: Record) -> bool:
+    def is_trigger(self, record: Record) -> bool:
         triggers = self.spec.triggers
         # Only a run that was refused for a limit on causes is this deep. It must wake no other.
         too_deep = record.depth > self._bus.codec.limits.causal_depth
@@ -152,7 +152,7 @@ class AgentConsumer:
             return record.to == self.name
         if self.spec.declines(lambda: record.event):
             return False
-        if not record.type.startswith(BUILTIN_PREFIX):
+        if not record.is_a(Builtin):
             return True
         # Ampere's own events wake only an agent that names them, and never from its own runs.
         named = tuple(kind for kind in triggers if issubclass(kind, Builtin))
@@ -164,12 +164,12 @@ class AgentConsumer:
             return
         if record.agent == self.name and (run := record.run):
             self._on_run_event(run, record)
-        if self._is_admitting and self._is_trigger(record):
+        if self._is_admitting and self.is_trigger(record):
             self._admitted = True
             self.scheduler.admit(record)
 
     def _on_run_event(self, run: str, record: Record) -> None:
-        queue = self.scheduler.queue_of(record.key, fork=record.fork)
+        queue = self.scheduler.queue_of(record, fork=record.fork)
         if record.fork and record.is_a((builtin.RunWaiting, builtin.RunEnded)):
             self._others_forks.discard(run)
         if record.is_a(builtin.RunStarted):

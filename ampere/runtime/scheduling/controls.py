@@ -19,6 +19,7 @@ _TOO_LATE = {
     builtin.QuestionAnswered: "it is already answered",
     builtin.QuestionDismissed: "it was dismissed",
     builtin.QuestionTimedOut: "it has timed out",
+    builtin.QuestionSuperseded: "a new message has superseded it",
     builtin.CancelRequested: "its run is cancelled",
 }
 
@@ -52,7 +53,7 @@ class Controls:
     ) -> str | None:
         """Append `event`, or else say why it comes too late."""
         (first,) = await asyncio.to_thread(self._bus.log.stream, RUN + run, 1, 1)
-        envelope = {"agent": first.agent, "key": first.key, "fork": first.fork, **about}
+        envelope = {**first.owner, "fork": first.fork, **about}
         refusal = await self.append_unless_decided(run, event, envelope, is_open=is_open)
         if not refusal and "asker" in (first.data or {}):
             # The run does this too as it resumes, but by then our caller may have looked.
@@ -64,7 +65,7 @@ class Controls:
         waits = [record.id for record in woken.own if record.is_a(builtin.RunWaiting)]
         for agent, run in reversed([*woken.askers.items()]) if waits else ():
             (first,) = await asyncio.to_thread(self._bus.log.stream, RUN + run, 1, 1)
-            envelope = {"agent": agent, "key": first.key, "cause": waits[-1]}
+            envelope = {**first.owner, "agent": agent, "cause": waits[-1]}
             await self.append_unless_decided(run, builtin.AskedRunWoke(), envelope)
 
     async def append_unless_decided(

@@ -22,7 +22,20 @@ from ampere.projections.runs import UNFINISHED, Runs, runs
 _unfinished = runs.c.status.in_(UNFINISHED) & runs.c.fork_of.is_(None)
 _asked = sa.select(runs.c.agent).where(_unfinished, runs.c.asker.is_not(None))
 _involved = (
-    sa.select(*runs.c["id", "agent", "key", "asker", "status", "queued", "slots", "queues"])
+    sa.select(
+        *runs.c[
+            "id",
+            "agent",
+            "key",
+            "tenant",
+            "isolated",
+            "asker",
+            "status",
+            "queued",
+            "slots",
+            "queues",
+        ]
+    )
     .where(_unfinished, runs.c.agent.in_(_asked.correlate(None)))
     .order_by(runs.c.queued)
 )
@@ -86,17 +99,17 @@ class _WaitGraph:
     def __init__(self, rows: Sequence[Any]) -> None:
         self.children: dict[str, list[str]] = defaultdict(list)
         self._rows = {row.id: row for row in rows}
-        self._heads: dict[tuple[str, str], str] = {}
+        self._heads: dict[tuple[object, ...], str] = {}
         self._askers: dict[str, list[str]] = defaultdict(list)  # those that hold a slot, by agent
         for row in rows:
             self.children[row.asker].append(row.id)
-            self._heads.setdefault((row.agent, row.key), row.id)
+            self._heads.setdefault((row.agent, row.tenant, row.key, row.isolated), row.id)
         for row in rows:
             if self.children[row.id] and row.status == "running":
                 self._askers[row.agent].append(row.id)
 
     def ahead_of(self, row: Any) -> str | None:
-        head = self._heads[row.agent, row.key]
+        head = self._heads[row.agent, row.tenant, row.key, row.isolated]
         return head if row.queues and head != row.id else None
 
     def remove(self, run: str) -> None:

@@ -45,6 +45,8 @@ class Execution:
         if not self.is_called_off:
             if behind:
                 _append_waiting(writer, "turn", f"queued behind the waiting run {behind}")
+            elif ending := await _ending_if_joined(recording, spec, services):
+                writer.end(ending)
             else:
                 self._journal = Journal(recording, writer.bus.codec, writer)
                 self._task = asyncio.create_task(self._run_phases(spec, self._journal, services))
@@ -60,6 +62,7 @@ class Execution:
         ):
             writer.append(builtin.RunStopped())
         writer.sealed = True
+        writer.bus.codec.keys.release(recording.id)
         await services.child_runs.cancel_abandoned(recording)
         await commit(writer)
 
@@ -79,7 +82,7 @@ class Execution:
             replaying = Journal(writer.recording, writer.bus.codec, None)
             perception = await Cycle(spec, replaying, services).perceive_again()
         writer.abandon(reason)
-        superseded.append_turn(writer, perception, spec.agent.max_history)
+        superseded.append_turn(writer, perception, spec)
 
     async def _append_outcome(
         self, writer: RunWriter, spec: AgentSpec, cycle: asyncio.Task[Outcome[Any]]
@@ -134,6 +137,13 @@ class Execution:
             self._task.cancel()
             if again:  # code that swallows this one too is left behind
                 asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._over.set)
+
+
+async def _ending_if_joined(
+    run: Recording, spec: AgentSpec, services: RunServices
+) -> builtin.RunEnded | None:
+    may_have = spec.agent.overlap == "join" and not (run.entries or run.started.fork)
+    return await services.queues.ending_if_joined(run) if may_have else None
 
 
 async def commit(writer: RunWriter) -> None:

@@ -10,6 +10,8 @@ from ampere.propel.spec import AgentSpec
 
 _PREFIX = "sync-"
 
+Queue = tuple[str | None, str | None]  # a tenant and a key
+
 
 def new_event_id() -> str:
     return _PREFIX + secrets.token_hex(10)
@@ -20,7 +22,7 @@ class Ownership:
 
     def __init__(self, locks: Locks, event: str | None, *, has_deps: bool) -> None:
         self.event = event
-        self.queue: str | None = None  # of its own run
+        self.queue: Queue | None = None  # of its own run
         self.is_serving = False
         self._locks = locks
         self._has_deps = has_deps
@@ -35,7 +37,7 @@ class Ownership:
     def is_others(self, trigger: str) -> bool:
         return trigger != self.event and trigger.startswith(_PREFIX)
 
-    def allows(self, trigger: str, queue: str | None) -> bool:
+    def allows(self, trigger: str, queue: Queue | None) -> bool:
         """Whether this runtime may execute the run of this event now."""
         if trigger == self.event:
             self.queue = queue

@@ -21,7 +21,6 @@ from ampere.errors import (
     LimitError,
     ModelError,
     StorageError,
-    UsageError,
     code_of,
     describe,
 )
@@ -33,14 +32,15 @@ from ampere.projections.trace_builder import status_of
 from ampere.propel.services import RunServices
 from ampere.propel.spec import AgentSpec
 from ampere.relay.router import Chain
+from ampere.runtime.scheduling.controls import Controls
 from ampere.runtime.scheduling.crashes import Isolation, append_claim, crashes_of
 from ampere.runtime.scheduling.cycle_limit import CycleLimit
 from ampere.runtime.scheduling.execution import SUPERSEDED, Execution, commit
-from ampere.runtime.scheduling.ownership import Ownership
+from ampere.runtime.scheduling.owners import owner_of
+from ampere.runtime.scheduling.ownership import Ownership, Queue
 
 logger = logging.getLogger("ampere")
 
-MAX_KEY_LENGTH = 500
 _LONGEST_PAUSE_SECONDS = 300
 _SLOT_POLL_SECONDS = 0.025
 
@@ -53,7 +53,7 @@ class Claim(NamedTuple):
 class Stall(NamedTuple):
     """Why a run stopped through no fault of its own. It is retried."""
 
-    queue: str | None
+    queue: Queue | None
     error: AmpereError
 
 
@@ -66,6 +66,7 @@ class Shared(NamedTuple):
     isolation: Isolation
     cycle_limit: CycleLimit
     ownership: Ownership
+    controls: Controls
 
 
 class RunScheduler:
@@ -75,16 +76,17 @@ class RunScheduler:
         self._bus = shared.bus
         self._services = shared.services
         self._on_stop = shared.on_stop
+        self._controls = shared.controls
         self._isolation = shared.isolation
         self._cycle_limit = shared.cycle_limit
         self.unclaimed: dict[str, Record] = {}  # triggers whose RunStarted is not yet stored
         self.stalled: dict[str, Stall] = {}
         self.forks: dict[str, Chain] = {}  # those this process holds the lock of
         self.active: dict[str, tuple[Execution, asyncio.Task[None]]] = {}
-        self._not_ours: dict[str, tuple[str, str | None]] = {}  # each run's trigger and queue
+        self._not_ours: dict[str, tuple[str, Queue | None]] = {}  # each run's trigger and queue
         self._taken_over: set[str] = set()  # active, and begun by a call of `run_sync` that left
-        self._ready: dict[str, str | None] = {}  # each run's queue, oldest run first
-        self._queues: dict[str, list[str]] = {}
+        self._ready: dict[str, Queue | None] = {}  # each run's queue, oldest run first
+        self._queues: dict[Queue, list[str]] = {}
         self._queued: set[str] = set()  # behind another run, and not yet marked as waiting
         self._wake_after: set[str] = set()
         self._retries: dict[str, tuple[float, float]] = {}  # when, and the pause before it
@@ -94,18 +96,19 @@ class RunScheduler:
     def is_busy_with(self, run: str) -> bool:
         return run in self.active or run in self._ready or run in self._not_ours
 
-    def queue_of(self, key: str | None, *, fork: bool = False) -> str | None:
+    def queue_of(self, run: Any, *, fork: bool = False) -> Queue | None:
+        """`run` is one of its records, or its row."""
         overlap = self.spec.agent.overlap
-        if fork or overlap == "parallel":
+        if fork or run.isolated or overlap == "parallel":
             return None
-        return key or ("" if overlap == "supersede" else None)
+        return (run.tenant, run.key) if run.key or overlap == "supersede" else None
 
     # Queueing
 
     def admit(self, trigger: Record) -> None:
         run = run_id_for(self.spec.name, trigger.id)
         writer, self.unclaimed[run] = self._start(run, trigger), trigger
-        queue = None if writer.recording.ended else self.queue_of(writer.recording.started.key)
+        queue = None if writer.recording.ended else self.queue_of(writer.recording.started)
         if not self.ownership.is_others(trigger.id) and self.ownership.allows(trigger.id, queue):
             self._writers[run] = writer
             writer.flush()
@@ -117,7 +120,7 @@ class RunScheduler:
         self.wake(writer.recording.id, None)
 
     def _start(self, run: str, trigger: Record) -> RunWriter:
-        key, failure = None, None
+        owner, failure = {"tenant": trigger.tenant}, None
         deepest = self._services.limits.causal_depth
         try:
             if trigger.depth >= deepest:
@@ -126,23 +129,21 @@ class RunScheduler:
                 )
             if "accepts" in self.spec.overridden:
                 self.spec.agent.accepts(trigger.event)  # for its error, if it raised one
-            # A run inherits its trigger's key, so a customer's data stays theirs across agents.
-            key = trigger.key
-            if "key" in self.spec.overridden:
-                key = _checked_key(self.spec.agent.key(trigger.event))
+            owner = owner_of(self.spec, trigger)
         except Exception as error:
             failure = builtin.RunFailed(reason=describe(error), code=code_of(error))
-        queues = self.spec.agent.overlap == "queue" and key is not None
+        queues = self.spec.agent.overlap in ("queue", "join")
+        queues = queues and owner.get("key") is not None and not owner.get("isolated")
         asked: dict[str, Any] = {"queues": queues or None, "slots": self.spec.agent.max_concurrent}
         writer = RunWriter.start(
-            self._bus, run, self.spec.name, trigger, key, **(asked if trigger.to else {})
+            self._bus, run, self.spec.name, trigger, owner, **(asked if trigger.to else {})
         )
         if failure:
             with traced(writer):
                 writer.end(failure)
         return writer
 
-    def enqueue(self, run: str, queue: str | None, *, is_ready: bool) -> None:
+    def enqueue(self, run: str, queue: Queue | None, *, is_ready: bool) -> None:
         """Put an unfinished run at the end of its queue."""
         in_queue = [] if queue is None else self._queues.setdefault(queue, [])
         in_queue.append(run)
@@ -157,17 +158,17 @@ class RunScheduler:
         elif is_ready:
             self.wake(run, queue)
 
-    def _superseded(self, run: str, queue: str | None) -> str | None:
+    def _superseded(self, run: str, queue: Queue | None) -> str | None:
         """They end in order, each once it is first, so that their turns are stored in order."""
         if queue is None or self.spec.agent.overlap != "supersede" or not self.is_first(run, queue):
             return None
         newest = self._queues.get(queue, [run])[-1]
         return None if newest == run else SUPERSEDED + newest
 
-    def is_first(self, run: str, queue: str | None) -> bool:
+    def is_first(self, run: str, queue: Queue | None) -> bool:
         return queue is None or self._queues.get(queue, [run])[0] == run
 
-    def wake(self, run: str, queue: str | None) -> None:
+    def wake(self, run: str, queue: Queue | None) -> None:
         self._queued.discard(run)
         self._not_ours.pop(run, None)
         self.stalled.pop(run, None)
@@ -177,7 +178,7 @@ class RunScheduler:
             self._ready[run] = queue
             self._fill_slots()
 
-    def cancel(self, run: str, queue: str | None, reason: str) -> None:
+    def cancel(self, run: str, queue: Queue | None, reason: str) -> None:
         """Ending a cancelled run takes no slot, so it never waits for one."""
         self.wake(run, queue)
         if run in self._ready and not self._stopping:
@@ -185,18 +186,18 @@ class RunScheduler:
         if run in self.active:
             self.active[run][0].cancel(reason)
 
-    def on_retried(self, run: str, queue: str | None) -> None:
+    def on_retried(self, run: str, queue: Queue | None) -> None:
         """One that had failed goes to the end of its queue. One that waited keeps its position."""
         if queue is not None and run in self._queues.get(queue, ()):
             self.wake(run, queue)
         else:
             self.enqueue(run, queue, is_ready=True)
 
-    def on_waiting(self, run: str, queue: str | None) -> None:
+    def on_waiting(self, run: str, queue: Queue | None) -> None:
         if self._not_ours.pop(run, None):
             self._mark_followers(run, queue)
 
-    def on_ended(self, run: str, queue: str | None) -> None:
+    def on_ended(self, run: str, queue: Queue | None) -> None:
         """The log shows that the run is over, whoever closed it."""
         self._services.vault.forget(run)
         self._queued.discard(run)
@@ -246,7 +247,7 @@ class RunScheduler:
         task = asyncio.create_task(drive, name=f"ampere-run-{run}", context=contextvars.Context())
         self.active[run] = execution, task
 
-    async def _execute(self, run: str, queue: str | None, execution: Execution) -> None:
+    async def _execute(self, run: str, queue: Queue | None, execution: Execution) -> None:
         stored = None
         try:
             if claim := await self._prepare(run, queue, execution):
@@ -285,7 +286,7 @@ class RunScheduler:
             )
             self._on_stop(run, stored)
 
-    async def _prepare(self, run: str, queue: str | None, execution: Execution) -> Claim | None:
+    async def _prepare(self, run: str, queue: Queue | None, execution: Execution) -> Claim | None:
         """Claim a run, unless there is nothing to do for it."""
         writer = self._writers.pop(run, None) or await self._claim(run, queue, execution)
         if writer is None:
@@ -295,9 +296,22 @@ class RunScheduler:
             return None
         if reason := self._superseded(run, queue):
             execution.cancel(reason)
-        return Claim(writer, None if self.is_first(run, queue) else self._queues[queue or ""][0])
+        behind = None if queue is None or self.is_first(run, queue) else self._queues[queue][0]
+        if behind and self.spec.agent.overlap == "join" and not execution.is_called_off:
+            await commit(writer)
+            self._queued.add(run)  # so that it is looked at again when that run stops
+            if await self._offer_to(behind, writer.recording):
+                return None
+            self._queued.discard(run)
+        return Claim(writer, behind)
 
-    def _after_execution(self, run: str, queue: str | None, *, waits: bool) -> None:
+    async def _offer_to(self, first: str, queued: Recording) -> bool:
+        """Wake a waiting run, once, so that it may take the message of a run behind it."""
+        if queued.trigger.to or queued.entries or queued.cancel_reason:
+            return False
+        return await self._controls.send(first, builtin.MessageQueued(), cause=queued.id) is None
+
+    def _after_execution(self, run: str, queue: Queue | None, *, waits: bool) -> None:
         if run in self._wake_after:
             self._wake_after.remove(run)
             self.wake(run, queue)
@@ -305,14 +319,14 @@ class RunScheduler:
             self._mark_followers(run, queue)
         self._fill_slots()
 
-    def _mark_followers(self, run: str, queue: str | None) -> None:
+    def _mark_followers(self, run: str, queue: Queue | None) -> None:
         """The runs behind a waiting one are marked as waiting too, so that their callers return."""
         if queue is not None and self.is_first(run, queue):
             for follower in self._queues.get(queue, []):
                 if follower in self._queued:
                     self.wake(follower, queue)
 
-    async def _claim(self, run: str, queue: str | None, execution: Execution) -> RunWriter | None:
+    async def _claim(self, run: str, queue: Queue | None, execution: Execution) -> RunWriter | None:
         await self._bus.refresh()
         if trigger := self.unclaimed.get(run):
             writer = self._start(run, trigger)
@@ -331,7 +345,7 @@ class RunScheduler:
             self._taken_over.add(run)
         return writer if trigger or recording.ended else await self._resume(writer, execution)
 
-    def _is_unfinished(self, run: str, queue: str | None) -> bool:
+    def _is_unfinished(self, run: str, queue: Queue | None) -> bool:
         """It may have ended since it was loaded."""
         return queue is None or run in self._queues.get(queue, ())
 
@@ -351,9 +365,3 @@ class RunScheduler:
 
 def fork_lock(run: str) -> str:
     return f"fork:{run}"
-
-
-def _checked_key(key: object) -> str | None:
-    if key is None or (isinstance(key, str) and 0 < len(key) <= MAX_KEY_LENGTH):
-        return key
-    raise UsageError(f"key() must return None or 1 to {MAX_KEY_LENGTH} characters of text")

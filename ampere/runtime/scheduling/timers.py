@@ -106,7 +106,7 @@ class TimerService:
         event = Record(
             stream, seq + 1, planned.type, planned.version, now, to_json(planned.data), codec
         )
-        event.cause, event.key = row.set_by, row.key
+        event.cause, event.key, event.tenant = row.set_by, row.key, row.tenant
         with suppress(ConflictError):
             mark = codec.to_record(fired, stream, seq, now, AttachmentMap(), cause=row.set_by)
             await self._bus.commit([mark, event])

@@ -14,8 +14,8 @@ from ampere.errors import StorageError, UsageError
 from ampere.journal.recording import Recording
 from ampere.projections.projector import Projector
 from ampere.projections.questions import Questions
-from ampere.projections.runs import Runs
-from ampere.runtime.results import Run, ended_run, one_run, read_run
+from ampere.projections.runs import Runs, one_run
+from ampere.runtime.results import Run, ended_run, read_run
 from ampere.runtime.scheduling.consumer import AgentConsumer
 
 logger = logging.getLogger("ampere")
@@ -52,6 +52,11 @@ class RunWaiter:
     async def wait(self, run_id: str, trigger: Trigger | None = None) -> Run:
         found = await self.wait_for_result(run_id, trigger)
         return ended_run(found) if isinstance(found, Recording) else found
+
+    async def wait_for_answer(self, run_id: str, trigger: Trigger | None = None) -> Run:
+        """Like `wait`, but a message that has joined another run is answered by that one."""
+        run = await self.wait(run_id, trigger)
+        return await self.wait(run.joined) if run.joined and run.status != "cancelled" else run
 
     async def wait_for_result(self, run_id: str, trigger: Trigger | None = None) -> Run | Recording:
         """A run that ends here comes as its recording, which spares a query of the projections."""

@@ -43,19 +43,28 @@ async def cancel(site: Site, run: str, reason: str = "cancelled by a person") ->
     return {"id": closed.id, "status": closed.status}
 
 
-async def inbox(site: Site, run: str | None = None) -> object:
-    position = site.engine.bus.position
-    waiting = await site.runtime.inbox() if run is None else (await site.runtime.get(run)).questions
+async def inbox(site: Site, run: str | None = None, tenant: str | None = None) -> object:
+    position, runtime = site.engine.bus.position, site.runtime
+    waiting = (
+        await runtime.inbox(tenant=tenant) if run is None else (await runtime.get(run)).questions
+    )
     return {"questions": waiting, "position": position}
 
 
-async def answer(site: Site, question: str, value: Any, text: str = "") -> object:
-    await site.runtime.answer(question, value, text)
+async def answer(
+    site: Site,
+    question: str,
+    value: Any,
+    text: str = "",
+    by: str | None = None,
+    arguments: dict[str, Any] | None = None,
+) -> object:
+    await site.runtime.answer(question, value, text, by=by, arguments=arguments)
     return {}
 
 
-async def dismiss(site: Site, question: str, text: str = "") -> object:
-    await site.runtime.dismiss(question, text)
+async def dismiss(site: Site, question: str, text: str = "", by: str | None = None) -> object:
+    await site.runtime.dismiss(question, text, by=by)
     return {}
 
 

@@ -6,11 +6,19 @@ from ampere.ui.api.events import as_json
 from ampere.ui.api.site import Count, Site, Words
 
 
-async def listing(site: Site, q: Words = "", agent: str | None = None, limit: Count = 50) -> object:
+async def listing(
+    site: Site,
+    q: Words = "",
+    agent: str | None = None,
+    limit: Count = 50,
+    tenant: str | None = None,
+) -> object:
     if q.strip():
-        return {"memories": await site.runtime.memory.search(q, agent=agent, limit=limit)}
+        found = await site.runtime.memory.search(q, agent=agent, limit=limit, tenant=tenant)
+        return {"memories": found}
     latest = entries.select().where(is_current).order_by(entries.c.position.desc()).limit(limit)
     query = latest.where(entries.c.agent == agent) if agent else latest
+    query = query.where(entries.c.tenant == tenant) if tenant else query
     rows = await site.engine.projector.read(lambda db: db.execute(query).all(), Knowledge)
     return {"memories": [*map(as_memory, rows)]}
 

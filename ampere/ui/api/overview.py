@@ -17,6 +17,7 @@ from ampere.projections.spend import spend as hours
 from ampere.ui.api.site import Site
 
 _MOST_STREAMS = 100_000
+_any_tenant = sa.select(runs.c.tenant).where(runs.c.tenant.is_not(None)).limit(1)
 
 
 def trigger_types(site: Site) -> dict[str, type[Event]]:
@@ -52,6 +53,8 @@ async def info(site: Site) -> object:
         "log": _name_of(log.location),
         "position": engine.bus.position,
         "questions": await engine.projector.read(lambda db: db.scalar(waiting), Questions),
+        "has_tenants": await engine.projector.read(lambda db: db.scalar(_any_tenant), Runs)
+        is not None,
         "agents": [name.removeprefix("agent:") for name in streams],
         "loaded": list(engine.consumers),
         "triggers": {name: _schema_of(kind) for name, kind in trigger_types(site).items()},
@@ -75,16 +78,21 @@ async def graph(site: Site) -> object:
 
 
 async def spend(
-    site: Site, by: Literal["hour", "day"] = "day", since: date | None = None
+    site: Site,
+    by: Literal["hour", "day"] = "day",
+    since: date | None = None,
+    tenant: str | None = None,
+    by_tenant: bool = False,
 ) -> object:
     period = sa.func.substr(hours.c.hour, 1, {"hour": 13, "day": 10}[by]).label("period")
-    keys = period, hours.c.agent, hours.c.model
+    keys = (period, hours.c.tenant) if by_tenant else (period, hours.c.agent, hours.c.model)
     sums: list[Any] = [sa.func.sum(hours.c[name]).label(name) for name in SUMS]
     query = sa.select(*keys, *sums).where(hours.c.hour >= str(since or ""))
+    query = query if tenant is None else query.where(hours.c.tenant == tenant)
     budgets = [
         {"budget": str(budget), "used": used}
         | {"cap": {name: getattr(budget, name) for name in ("calls", "tokens", "dollars")}}
-        for budget, used in await site.engine.services.relay.budgets_used()
+        for budget, used in await site.engine.services.relay.budgets_used(tenant)
     ]
     rows = await site.runtime.query(Spending, query.group_by(*keys).order_by(*keys))
     return {"rows": rows, "budgets": budgets}

@@ -12,7 +12,17 @@ from ampere.projections.spend import SUMS, Spending, run_spend
 from ampere.runtime.history.retry import failed_runs, start_retry
 from ampere.ui.api.site import Count, Position, Site, Words
 
-_INTERNAL = ("citations", "output", "controls", "queued", "queues", "slots", "wait", "due")
+_INTERNAL = (
+    "citations",
+    "isolated",
+    "output",
+    "controls",
+    "queued",
+    "queues",
+    "slots",
+    "wait",
+    "due",
+)
 _LISTED = sa.select(
     *(column for column in runs.c if column.name not in _INTERNAL),
     *summaries.c["given", "result", "ended"],
@@ -36,9 +46,10 @@ async def listing(
     code: str | None = None,
     before: Position | None = None,
     limit: Count = 50,
+    tenant: str | None = None,
 ) -> object:
     exactly = {"agent": agent, "status": status, "key": key, "trigger": trigger, "code": code}
-    exactly |= {"caused_by": caused_by, "fork_of": fork_of}
+    exactly |= {"caused_by": caused_by, "fork_of": fork_of, "tenant": tenant}
     query = _LISTED.where(
         *_matching(q, exactly), sa.true() if before is None else runs.c.position < before
     )
@@ -66,9 +77,10 @@ async def retry_failed(
     caused_by: str | None = None,
     code: str | None = None,
     dry_run: bool = False,
+    tenant: str | None = None,
 ) -> object:
     exactly = {"agent": agent, "key": key, "trigger": trigger, "caused_by": caused_by, "code": code}
-    found, skipped = await failed_runs(site.engine, *_matching(q, exactly)), {}
+    found, skipped = await failed_runs(site.engine, *_matching(q, exactly | {"tenant": tenant})), {}
     for run in () if dry_run else found:
         try:
             await start_retry(site.engine, run)

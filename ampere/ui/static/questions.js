@@ -1,4 +1,5 @@
 // The four surfaces as forms. The server checks every answer, and has the last word.
+import { argumentEditor, nameField } from "./approvals.js";
 import { h } from "./kit/dom.js";
 import { time } from "./kit/format.js";
 import { field, form } from "./kit/forms.js";
@@ -10,12 +11,20 @@ const asOption = (option) => (typeof option === "string" ? { id: option, enabled
 const action = (label, value, classes = "", more = {}) =>
   Object.assign(h(`button.${classes}`, more, label), { answer: value });
 
+// As a datetime-local input takes it.
+function localTime(moment) {
+  const date = new Date(moment);
+  return new Date(date - 60e3 * date.getTimezoneOffset()).toISOString().slice(0, 16);
+}
+
 // Each of these returns its elements, and a function that reads its value.
 
-function options(name, given, least, most, legend) {
+function options(name, given, least, most, legend, chosen = []) {
   const type = most > 1 || least === 0 ? "checkbox" : "radio";
   const all = given.map(asOption);
-  const inputs = all.map((option) => h("input", { type, name, disabled: !option.enabled }));
+  const inputs = all.map(({ id, enabled }) =>
+    h("input", { type, name, disabled: !enabled, checked: chosen.includes(id) }),
+  );
   const hint =
     type === "checkbox" &&
     h("small", least === most ? `Choose ${least}` : `Choose ${least} to ${most}`);
@@ -36,6 +45,7 @@ function formField(spec) {
       spec.required ? spec.min : 0,
       spec.max,
       label,
+      [spec.default].flat(),
     );
     return [element, () => (read().length || spec.required ? read() : null)];
   }
@@ -45,10 +55,12 @@ function formField(spec) {
       text: { minlength: spec.min_length, maxlength: spec.max_length },
       secret: { type: "password", autocomplete: "new-password" },
       number: { type: "number", min: spec.min, max: spec.max, step: spec.integer ? 1 : "any" },
-      toggle: { type: "checkbox" },
+      toggle: { type: "checkbox", required: false, checked: spec.default === true },
       datetime: { type: "datetime-local" },
     }[spec.kind],
   });
+  if (spec.default != null && spec.kind !== "toggle")
+    input.value = spec.kind === "datetime" ? localTime(spec.default) : spec.default;
   if (spec.kind === "toggle") return [h("label.option", input, label), () => input.checked];
   const hint = [
     spec.pattern && `Must match ${spec.pattern}`,
@@ -118,20 +130,24 @@ function noteFor(given) {
   );
 }
 
-function questionCard(view, { id, run, agent, surface, deadline }) {
+function questionCard(view, question) {
+  const { id, run, agent, surface, deadline, tenant, description } = question;
+  const [name, editor] = [nameField(question), argumentEditor(question)];
   const { body, read, note, buttons } = SURFACES[surface.kind](surface);
   // Enter would press the first button, and so turn a reason for saying no into a yes.
-  const onkeydown = (event) => event.key === "Enter" && !read && event.preventDefault();
-  const text = h("input", { onkeydown });
+  const onkeydown = (event) =>
+    event.key === "Enter" && !read && event.target.matches("input") && event.preventDefault();
+  const text = h("input");
   const dismiss = h("button.quiet", { formnovalidate: true }, "Dismiss");
   const heading = h(".actions", h("h2", surface.title));
   async function submit(pressed) {
-    if (pressed === dismiss) await view.post(`inbox/${id}/dismiss`, { text: text.value });
-    else
-      await view.post(`inbox/${id}/answer`, {
-        value: read ? read() : pressed.answer,
-        text: text.value,
-      });
+    const said = { text: text.value, by: name.read() };
+    if (pressed === dismiss) await view.post(`inbox/${id}/dismiss`, said);
+    else {
+      const value = read ? read() : pressed.answer;
+      const changes = value === true ? editor?.read() : undefined;
+      await view.post(`inbox/${id}/answer`, { ...said, value, arguments: changes });
+    }
     close(pressed === dismiss ? "dismissed" : "answered");
   }
   // It keeps its place, so that a second click cannot land on the next question.
@@ -142,7 +158,7 @@ function questionCard(view, { id, run, agent, surface, deadline }) {
   }
   const card = h(
     `article.card.asked.${TONES[surface.severity] ?? "accent"}`,
-    { "aria-label": surface.title },
+    { "aria-label": surface.title, onkeydown },
     form(
       submit,
       h(
@@ -152,13 +168,17 @@ function questionCard(view, { id, run, agent, surface, deadline }) {
           "p.muted",
           `${agent} asks, in run `,
           runLink(run),
+          tenant && `, for ${tenant}`,
           deadline && `, until ${time(deadline)}`,
         ),
       ),
+      description && h("p.prose", description),
       surface.details &&
         (/^[[{]/.test(surface.details) ? block(surface.details) : h("p.prose", surface.details)),
       body,
+      editor?.element,
       note && field(note, text),
+      name.element,
       h(".actions", buttons, dismiss),
     ),
   );

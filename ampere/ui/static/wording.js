@@ -24,6 +24,22 @@ function reply({ text, calls }) {
     .join(" ");
 }
 
+export const answerIn = ({ status, value }) =>
+  status === "answered"
+    ? ({ true: "yes", false: "no" }[JSON.stringify(value)] ?? value)
+    : status.replace("_", " ");
+
+// What a hook did, from its last event.
+export function verdict({ error, kind, abandoned, message, result, output, source }) {
+  if (error !== undefined) {
+    const did = abandoned ? "abandoned" : { Blocked: "blocks", TryAgain: "asks again" }[kind];
+    return [did ?? "fails", error, kind === "TryAgain" ? "warn" : "bad"];
+  }
+  const given = output ?? (message && reply(message)) ?? result?.result;
+  if (!(message || result) && output === undefined) return ["passes", "", "plain"];
+  return [source || output !== undefined ? "changes it" : "answers", given ?? null, "accent"];
+}
+
 const WORDS = {
   RunStarted: (d) => [
     d.origin ? "forked" : "woken",
@@ -36,7 +52,19 @@ const WORDS = {
   RunStopped: () => ["stopped", "it can be resumed"],
   WaitEnded: () => ["tries again", ""],
   PatchTaken: (d) => ["patched", d.name],
-  RunCompleted: () => ["completed", "", "good"],
+  RunCompleted: (d) => ["completed", d.joined ? `it joined run ${d.joined}` : "", "good"],
+  MessageQueued: () => ["roused", "a message has come"],
+  MessagesJoined: (d) => ["hears", d.messages.map(({ text }) => text).join(" / "), "accent"],
+  HookCalled: (d) => [d.hook, d.name ?? ""],
+  HookReturned(d) {
+    const [did, text, tone] = verdict(d);
+    return ["hook", text === "" ? did : `${did}: ${brief(text)}`, tone];
+  },
+  ModelCharged: ({ model, usage }) => [
+    "charged",
+    `${model}, ${count(usage.input_tokens + usage.output_tokens, "token")}`,
+    "model",
+  ],
   RunFailed: (d) => ["failed", d.reason, "bad"],
   RunCancelled: (d) => ["cancelled", d.reason],
   CancelRequested: (d) => ["asked to stop", d.reason],
@@ -64,9 +92,7 @@ const WORDS = {
   QuestionAsked: (d) => ["asks", d.surface.title, "question"],
   QuestionClosed: (d) => [
     "hears",
-    d.status === "answered"
-      ? ({ true: "yes", false: "no" }[JSON.stringify(d.value)] ?? d.value)
-      : d.status.replace("_", " "),
+    d.by ? `${brief(answerIn(d))}, by ${d.by}` : answerIn(d),
     "question",
   ],
   AgentAsked: (d) => [`asks ${d.agent}`, "", "accent"],

@@ -6,6 +6,7 @@ A field that is `None` is not stored, so every field that can be `None` defaults
 from ampere.bus.events.builtin.budgets import *  # noqa: F403
 from ampere.bus.events.builtin.calls import *  # noqa: F403
 from ampere.bus.events.builtin.child_runs import *  # noqa: F403
+from ampere.bus.events.builtin.hooks import *  # noqa: F403
 from ampere.bus.events.builtin.log import *  # noqa: F403
 from ampere.bus.events.builtin.memory import *  # noqa: F403
 from ampere.bus.events.builtin.models import *  # noqa: F403

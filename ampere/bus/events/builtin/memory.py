@@ -55,6 +55,7 @@ class Memory:
     times: int = 1
     facts: dict[str, Any] = field(default_factory=dict)
     score: float | None = None
+    tenant: str | None = None
     in_history: bool | None = None  # the conversation holds it, so a prompt with that needs no more
 
 
@@ -98,6 +99,7 @@ class HistoryExtended(Builtin):
     recalled: tuple[str, ...] | None = None
     after: tuple[str, ...] | None = None
     compaction: Compaction | None = None
+    conversation: str | None = None  # the name that its agent shares it under
     abridged: bool | None = None  # it was too large, and its run's record has the rest
     is_outcome: bool | None = None  # the run's `OutcomeRecorded` leaves its texts to this
 

@@ -44,6 +44,13 @@ class TextEmbedded(Builtin):
     usage: StoredUsage
 
 
+class ModelCharged(Builtin):
+    """What a model consumed that was called past the relay, by `ctx.charge`."""
+
+    model: str
+    usage: StoredUsage
+
+
 class ModelReplied(CallEnded):
     model: str | None = None  # none for a reply that a fork was given
     message: Message
@@ -93,6 +100,7 @@ class ModelCalled(CallStarted):
     reserved: Amount | None = None
     queued: float | None = None  # seconds, for the provider's limits
     private: bool | None = None  # its reply is not streamed
+    side: bool | None = None  # its reply is no part of the answer
 
     def abandoned(self, reason: str) -> CallEnded:
         return ModelFailed(error=reason, model=self.model, usage=Usage(cost=None), interrupted=True)

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from ampere.bus.events.base import Builtin
+from ampere.bus.events.messages import Message
 
 WaitsFor = Literal["person", "agent", "turn", "code", "provider"]
 
@@ -58,7 +59,14 @@ class RunWaiting(Builtin):
 
 
 class RunEnded(Builtin):
-    pass
+    joined: str | None = None  # the run that took this one's message, and whose ending this is
+
+
+class MessagesJoined(Builtin):
+    """The run has taken the messages of these `runs`, which were queued behind it."""
+
+    runs: tuple[str, ...]
+    messages: tuple[Message, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +114,10 @@ class Control(Builtin):
 
 class WaitEnded(Control):
     """The time that a `RunWaiting` named has come."""
+
+
+class MessageQueued(Control):
+    """A message that may join the run has come while it waits."""
 
 
 class CancelRequested(Control):

@@ -43,3 +43,5 @@ class ToolCalled(CallStarted):
 
 class ToolDispatched(CallNote):
     """A held call was released, or an unfinished one is being made again."""
+
+    arguments: str | None = None  # if an approver changed them

@@ -27,6 +27,18 @@ export function agentFilter(view, onchange) {
   return select("Agent", choices, chosen, (agent) => onchange({ agent }));
 }
 
+// There may be thousands of tenants, so one is typed rather than chosen.
+export const tenantFilter = (view, onchange) =>
+  Boolean(view.info.has_tenants || view.query.tenant) &&
+  h("input.tenant", {
+    type: "search",
+    maxlength: 500,
+    placeholder: "Tenant",
+    "aria-label": "Tenant",
+    value: view.query.tenant,
+    oninput: ({ target }) => onchange({ tenant: target.value.trim() }),
+  });
+
 export function searchBox(view, label, onchange) {
   const oninput = ({ target }) => onchange({ q: target.value });
   return h("input", {

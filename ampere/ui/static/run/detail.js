@@ -4,7 +4,7 @@ import * as format from "../kit/format.js";
 import { button } from "../kit/forms.js";
 import { attachmentsIn, badge, block, facts, runLink, section } from "../kit/widgets.js";
 import { changeGrant } from "../views/grants.js";
-import { builtin, denial, inWords } from "../wording.js";
+import { answerIn, builtin, denial, inWords, verdict } from "../wording.js";
 import { isSearch, passage } from "./passages.js";
 import { promptOf } from "./prompt.js";
 import { lengthOf } from "./timeline.js";
@@ -66,7 +66,8 @@ function model(view, { start, end, notes, call }, { timeline, texts }) {
         reserved &&
         `${format.count(reserved.tokens, "token")}, ${format.dollars(reserved.dollars)}`,
       Trimmed: trim && "to fit the model's context",
-      Purpose: start.data.private && "a summary of earlier messages",
+      Purpose: call.includes(".summary") ? "a summary of earlier messages" : start.data.side && "a side call",
+      Streamed: start.data.private && "no",
       Retried: notes.map((note) => note.data?.error).join("; "),
     }),
     thinking && section("Thinking", block(thinking)),
@@ -83,7 +84,8 @@ function model(view, { start, end, notes, call }, { timeline, texts }) {
   ];
 }
 
-function tool(_, { start, end }) {
+function tool(_, { start, end, notes }) {
+  const edited = notes.findLast(({ data }) => data?.arguments)?.data.arguments;
   const { status, result, supplied, attachments } = end?.data ?? {};
   const shown = isSearch(start.data.name, result)
     ? [
@@ -93,7 +95,8 @@ function tool(_, { start, end }) {
       ]
     : status && block(result);
   return [
-    section("Arguments", block(start.data.arguments)),
+    section("Arguments", block(edited ?? start.data.arguments)),
+    edited && section("Before an approver changed them", block(start.data.arguments)),
     status
       ? section(status === "ok" ? "Result" : status, shown, attachmentsIn(attachments))
       : h("p.muted", "It has not finished."),
@@ -103,15 +106,24 @@ function tool(_, { start, end }) {
 }
 
 function question(_, { start, end }) {
-  const { surface, deadline } = start.data;
+  const { surface, deadline, approval } = start.data;
   return [
     section("Question", h("p.prose", surface.title), surface.details && block(surface.details)),
     facts({
       Deadline: deadline && format.time(deadline),
-      Answer: end ? inWords(end, 2000).text : "none yet",
+      "Who may answer": approval?.approvers?.join(", "),
+      Answer: end ? format.brief(end.data ? answerIn(end.data) : "(erased)", 2000) : "none yet",
       "With the text": end?.data?.text,
+      By: end?.data?.by,
+      At: end?.data?.at && format.time(end.data.at),
     }),
+    end?.data?.arguments && section("Changed arguments", block(end.data.arguments)),
   ];
+}
+
+function hook(_, { start, end }) {
+  const [did, text] = end?.data ? verdict(end.data) : ["has not returned", ""];
+  return [facts({ Tool: start.data.name, It: did }), text !== "" && block(text)];
 }
 
 function agent(_, { start, end }) {
@@ -150,7 +162,7 @@ export function detail(view, row, state, fork) {
     fill(
       body,
       whole.start.data
-        ? ({ model, tool, question, agent }[row.kind] ?? other)(view, whole, state)
+        ? ({ model, tool, question, agent, hook }[row.kind] ?? other)(view, whole, state)
         : payload(whole.start),
       stored(whole, state.stepped),
     );

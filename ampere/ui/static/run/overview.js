@@ -30,6 +30,7 @@ export function overview(view, { timeline, trigger, texts, relatives, stepped })
     timeline.events.findLast((event) => builtin(event)?.startsWith("Run")).data?.reason;
   const compareWith = (a, b) => h("a", { href: `#/compare/${a}/${b}` }, "compare");
   const cited = all("RunCompleted").at(-1)?.data.citations;
+  const host = timeline.ended && timeline.events.at(-1).data?.joined;
   const ticket = all("TasksPlanned")[0]?.data.item;
   const origin = first.data?.origin;
   const relative = (run) =>
@@ -82,6 +83,7 @@ export function overview(view, { timeline, trigger, texts, relatives, stepped })
         thinking.map(({ call }) => h("p.prose.typing", { "data-typed": call }, texts.get(call))),
       ),
     timeline.output && section("Output", payload(timeline.output), cut(timeline.output)),
+    host && section("Joined", h("p", "Its message was taken by run ", runLink(host))),
     cited && section("Cited", h(".stack", cited.map(passage))),
     reason &&
       section(

@@ -259,7 +259,7 @@ class RunPage {
 
   figures(working) {
     const { usage, rows, erased } = this.timeline;
-    const { key, time, fork } = this.first;
+    const { key, tenant, time, fork } = this.first;
     const own = (kind) =>
       format.number(rows.filter((row) => row.kind === kind && !row.start.inherited).length);
     return figures({
@@ -272,7 +272,8 @@ class RunPage {
       [own("agent") === "0" ? "Cost" : "Cost, without its team"]: erased
         ? "erased"
         : format.cost(usage),
-      Key: key && h("a", { href: `#/runs${search({ key })}` }, format.brief(key, 40)),
+      Tenant: tenant && h("a", { href: `#/runs${search({ tenant })}` }, format.brief(tenant, 40)),
+      Key: key && h("a", { href: `#/runs${search({ key, tenant })}` }, format.brief(key, 40)),
     });
   }
 }

@@ -14,9 +14,11 @@ const asJsonOrText = (text) => {
   }
 };
 
+const outside = ({ parent }) => (parent?.kind === "hook" ? outside(parent) : parent);
+
 // A call made inside a tool goes with that tool, and so does its approval.
 export const canForkAt = (row) =>
-  ["phase", "model", "tool", "question"].includes(row.kind) && row.depth <= 1;
+  ["phase", "model", "tool", "question"].includes(row.kind) && !outside(row)?.depth;
 
 // Without a `row`, the fork starts at the first model or tool call.
 export function fork(view, { run, agent }, row) {

@@ -7,6 +7,7 @@ const KINDS = {
   ToolCalled: "tool",
   QuestionAsked: "question",
   AgentAsked: "agent",
+  HookCalled: "hook",
   RunWaiting: "wait",
 };
 const ENDS = new Set([
@@ -16,9 +17,16 @@ const ENDS = new Set([
   "ToolFinished",
   "QuestionClosed",
   "AgentAnswered",
+  "HookReturned",
 ]);
-const ANSWERS = new Set(["QuestionAnswered", "QuestionDismissed", "QuestionTimedOut"]);
-const NOTES = new Set(["ModelRetried", "ToolDispatched", ...ANSWERS]);
+const NOTES = new Set([
+  "ModelRetried",
+  "ToolDispatched",
+  "QuestionAnswered",
+  "QuestionDismissed",
+  "QuestionTimedOut",
+  "QuestionSuperseded",
+]);
 const STATUSES = {
   RunWaiting: "waiting",
   RunResumed: "running",

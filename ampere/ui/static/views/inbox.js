@@ -10,6 +10,7 @@ const NEWS = [
   "QuestionAnswered",
   "QuestionDismissed",
   "QuestionTimedOut",
+  "QuestionSuperseded",
   "CancelRequested",
 ];
 const AT_ONCE = 50;

@@ -1,14 +1,15 @@
 // What agents have learned, and for one entry, where it came from.
 import { fill, h } from "../kit/dom.js";
 import { brief, time } from "../kit/format.js";
-import { agentFilter, button, dialog, field, searchBox } from "../kit/forms.js";
+import { agentFilter, button, dialog, field, searchBox, tenantFilter } from "../kit/forms.js";
 import { badge, empty, facts, runAddress, runLink, section, table } from "../kit/widgets.js";
 import { inWords } from "../wording.js";
 
 const NEWS = ["KnowledgeStored", "KnowledgeRetracted", "RunFailed", "KeyForgotten"];
 const MOST = 100;
 
-const scopeOf = (memory) => (memory.scope === "key" ? `key ${memory.key}` : memory.scope);
+const scopeOf = ({ scope, key, tenant }) =>
+  (scope === "key" ? `key ${key}` : scope) + (tenant ? ` of ${tenant}` : "");
 const entryLink = (id) => h("a.id", { href: `#/memory/${id}` }, id.slice(0, 8));
 
 export default function (view) {
@@ -23,19 +24,24 @@ export default function (view) {
   fill(
     view.root,
     h("header", h("h1", "Memory")),
-    h(".actions", searchBox(view, "Search as Recall does", filter), agentFilter(view, filter)),
+    h(
+      ".actions",
+      searchBox(view, "Search as Recall does", filter),
+      agentFilter(view, filter),
+      tenantFilter(view, filter),
+    ),
     content,
   );
   const refresh = view.keepFresh(content, NEWS, async () => {
-    const { q, agent } = view.query;
-    const { memories } = await view.get("memory", { q, agent, limit: MOST });
+    const { q, agent, tenant } = view.query;
+    const { memories } = await view.get("memory", { q, agent, tenant, limit: MOST });
     if (memories.length > 0)
       return [
         listing(memories),
         memories.length === MOST &&
           h("p.muted", `These are the first ${MOST}. Search to find others.`),
       ];
-    if (q || agent)
+    if (q || agent || tenant)
       return empty("No memory matches", "Search matches whole words. Try others, or all agents.");
     return empty(
       "Nothing is learned yet",

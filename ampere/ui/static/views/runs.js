@@ -1,7 +1,7 @@
 // The list of runs.
 import { fill, h } from "../kit/dom.js";
 import * as format from "../kit/format.js";
-import { agentFilter, button, searchBox, select } from "../kit/forms.js";
+import { agentFilter, button, searchBox, select, tenantFilter } from "../kit/forms.js";
 import { badge, empty, runAddress, table } from "../kit/widgets.js";
 import { startRun } from "../publishing.js";
 import { retryFailed } from "../run/steering.js";
@@ -16,9 +16,10 @@ const NEWS = [
   "RunCancelled",
   "ModelReplied",
   "ModelFailed",
+  "ModelCharged",
 ];
 const STATUSES = ["running", "waiting", "completed", "failed", "cancelled"];
-const RETRY_FILTERS = ["q", "agent", "key", "trigger", "caused_by", "code"];
+const RETRY_FILTERS = ["q", "agent", "key", "tenant", "trigger", "caused_by", "code"];
 const FILTERS = [...RETRY_FILTERS, "status", "fork_of", "before"];
 const COLUMNS = [
   "|snug",
@@ -68,10 +69,13 @@ export default function (view) {
       }),
       [
         h("a.whole", { href: runAddress(run.id), "data-key": run.id }, format.brief(run.agent, 28)),
-        under(run.id.slice(0, 8), run.fork_of && "fork"),
+        under(run.id.slice(0, 8), run.fork_of && "fork", run.joined && "joined"),
       ],
       badge(run.status),
-      [h(".clipped", run.given), under(run.trigger.replace("ampere.", "") || "erased", run.key)],
+      [
+        h(".clipped", run.given),
+        under(run.trigger.replace("ampere.", "") || "erased", run.tenant, run.key),
+      ],
       h(`.clipped.${run.status === "completed" ? "" : "muted"}`, run.result ?? run.reason),
       run.calls > 0 && format.tokens(run),
       run.calls > 0 && format.cost(run),
@@ -118,6 +122,7 @@ export default function (view) {
       ".actions",
       searchBox(view, "Search runs", filter),
       agentFilter(view, filter),
+      tenantFilter(view, filter),
       select("Status", statuses, view.query.status, (status) => filter({ status })),
       chips,
     ),

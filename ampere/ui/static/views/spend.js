@@ -2,7 +2,7 @@
 import { barChart } from "../kit/charts.js";
 import { fill, h } from "../kit/dom.js";
 import * as format from "../kit/format.js";
-import { select } from "../kit/forms.js";
+import { select, tenantFilter } from "../kit/forms.js";
 import { empty, figures, section, table } from "../kit/widgets.js";
 
 const [HOUR, DAY] = [3600e3, 86400e3];
@@ -21,7 +21,9 @@ const MEASURES = {
   calls: { title: "Calls", of: (sum) => sum.calls, format: format.number },
 };
 const GROUPS = { agent: { title: "By agent" }, model: { title: "By model" } };
+const TENANTS = { tenant: { title: "By tenant" } };
 const MOST_SERIES = 6;
+const MOST_ROWS = 200;
 
 function total(rows) {
   const names = ["calls", "input_tokens", "cached_tokens", "output_tokens", "dollars", "unpriced"];
@@ -68,20 +70,25 @@ function budget({ budget, used, cap }) {
 
 export default function (view) {
   const [content, controls] = [h(".stack"), h(".actions")];
-  fill(view.root, h("header", h("h1", "Spend"), controls), content);
-  const billed = ["ModelReplied", "ModelFailed", "ModelRetried", "TextEmbedded"];
+  const ofTenant = tenantFilter(view, (changes) => refresh(changes));
+  const groupings = { ...GROUPS, ...(ofTenant && TENANTS) };
+  fill(view.root, h("header", h("h1", "Spend"), h(".actions", ofTenant, controls)), content);
+  const billed = ["ModelReplied", "ModelFailed", "ModelRetried", "ModelCharged", "TextEmbedded"];
   const refresh = view.keepFresh(content, billed, async () => {
     const chosen = (name, among, otherwise) =>
       Object.hasOwn(among, view.query[name]) ? view.query[name] : otherwise;
     const range = chosen("range", RANGES, "hours");
     const periods = periodsOf(RANGES[range]);
-    const spent = await view.get("spend", { by: RANGES[range].by, since: periods[0].slice(0, 10) });
+    const by = chosen("by", groupings, "agent");
+    const spent = await view.get("spend", {
+      by: RANGES[range].by,
+      since: periods[0].slice(0, 10),
+      tenant: view.query.tenant,
+      by_tenant: by === "tenant",
+    });
     const rows = spent.rows.filter((row) => row.period >= periods[0]);
     const sum = total(rows);
-    const [measure, by] = [
-      chosen("measure", MEASURES, sum.dollars ? "dollars" : "tokens"),
-      chosen("by", GROUPS, "agent"),
-    ];
+    const measure = chosen("measure", MEASURES, sum.dollars ? "dollars" : "tokens");
     const menu = (name, among, value) =>
       select(
         { measure: "Measure", by: "Grouping", range: "Time" }[name],
@@ -93,7 +100,7 @@ export default function (view) {
       fill(
         controls,
         menu("measure", MEASURES, measure),
-        menu("by", GROUPS, by),
+        menu("by", groupings, by),
         menu("range", RANGES, range),
       );
     const budgets =
@@ -108,7 +115,8 @@ export default function (view) {
         budgets,
       ];
     const size = ([, group]) => MEASURES[measure].of(total(group));
-    const groups = [...Map.groupBy(rows, (row) => row[by])].sort((a, b) => size(b) - size(a));
+    const named = Map.groupBy(rows, (row) => row[by] || `(no ${by})`);
+    const groups = [...named].sort((a, b) => size(b) - size(a));
     const line = ([name, group]) => {
       const own = total(group);
       return [
@@ -133,15 +141,20 @@ export default function (view) {
       chart(groups, periods, MEASURES[measure]),
       table(
         [
-          by === "agent" ? "Agent" : "Model",
+          { agent: "Agent", model: "Model", tenant: "Tenant" }[by],
           "Answered calls|number",
           "Tokens in|number",
           "Cached|number",
           "Tokens out|number",
           "Cost|number",
         ],
-        groups.map(line),
+        groups.slice(0, MOST_ROWS).map(line),
       ),
+      groups.length > MOST_ROWS &&
+        h(
+          "p.muted",
+          `These are the ${MOST_ROWS} largest of ${format.number(groups.length)}. For all, run: ampere spend --by ${by}`,
+        ),
       budgets,
     ];
   });

@@ -1,0 +1,48 @@
+// Who answers a question, and the arguments that an approver may change.
+import { parse } from "./kit/api.js";
+import { h } from "./kit/dom.js";
+import { field } from "./kit/forms.js";
+
+const REMEMBERED = "ampere.name";
+
+export function nameField({ approvers }) {
+  const input = h("input", { maxlength: 500, value: localStorage.getItem(REMEMBERED) });
+  const isNeeded = approvers.length > 0;
+  const hint = isNeeded && `Only ${approvers.join(" or ")} may answer.`;
+  function read() {
+    localStorage.setItem(REMEMBERED, input.value.trim());
+    return input.value.trim() || undefined;
+  }
+  return { element: field(isNeeded ? "Your name" : "Your name (optional)", input, hint), read };
+}
+
+// `read` gives only those that were changed. Text is edited as it is, and the rest as JSON.
+export function argumentEditor({ arguments: given }) {
+  const rows = Object.entries(given ?? {}).map(([name, value]) => {
+    const isText = typeof value === "string";
+    const shown = isText ? value : JSON.stringify(value);
+    const input = h(/[\r\n]/.test(shown) ? "textarea" : "input");
+    input.value = shown;
+    return { name, isText, input, first: input.value };
+  });
+  if (rows.length === 0) return null;
+  function valueIn({ name, isText, input }) {
+    try {
+      return isText ? input.value : parse(input.value);
+    } catch {
+      throw new Error(`${name} must be JSON, such as 50, true or "text".`);
+    }
+  }
+  const changed = () => rows.filter(({ input, first }) => input.value !== first);
+  const summary = h("summary", "Change the arguments");
+  // So that a change is not sent unseen from a closed editor.
+  const oninput = () => {
+    const names = changed().map(({ name }) => name);
+    summary.textContent = names.length ? `Changed: ${names.join(", ")}` : "Change the arguments";
+  };
+  const fields = rows.map(({ name, input }) => field(name, input));
+  return {
+    element: h("details", { oninput }, summary, h(".stack", fields)),
+    read: () => Object.fromEntries(changed().map((row) => [row.name, valueIn(row)])),
+  };
+}
