@@ -33,7 +33,7 @@ class Ticket(Event):
     urgency: Literal["low", "high"]
 
 
-class LookUp(Event):
+class Inspect(Event):
     order: str
 
 
@@ -69,15 +69,13 @@ class Triage(Desk, Agent[Letter, Ticket]):
             raise Blocked("that is not about an order")
 
 
-class Warehouse(Agent[LookUp, str]):
-    """Report what an order was, and the state that it arrived in."""
-
+class Warehouse(Agent[Inspect, str]):
     @tool(read_only=True)
-    async def inspect(self, ctx: Context[LookUp], order: str) -> str:
+    async def photograph(self, ctx: Context[Inspect], order: str) -> str:
         await ctx.charge(Usage(900, 40, 0.003), model="vision")  # as another framework's agent did
-        return "a {} for ${}, broken on arrival".format(*ORDERS[order])
+        return f"{order} arrived broken"
 
-    async def around_tool(self, ctx: Context[LookUp], request: Any, call: Any) -> object:
+    async def around_tool(self, ctx: Context[Inspect], request: Any, call: Any) -> object:
         if (asked := (ctx.tenant, request.name, request.arguments)) not in CACHE:
             CACHE[asked] = await call(request)
         return CACHE[asked]
@@ -86,7 +84,11 @@ class Warehouse(Agent[LookUp, str]):
 class Clerk(Desk, Agent[Ticket, Decision]):
     """Refund an order only if it arrived broken."""
 
-    tools = (agent_tool(LookUp, str, description="Ask the warehouse.", read_only=True),)
+    tools = (agent_tool(Inspect, str, description="Ask the warehouse.", read_only=True),)
+
+    @tool(read_only=True)
+    def look_up(self, order: str) -> str:
+        return "a {} for ${}".format(*ORDERS[order])
 
     @tool(
         requires=[NativeAction("refund")],
@@ -112,7 +114,7 @@ class Pager(Agent[QuestionAsked, str]):
         return Plan(f"Answer {ctx.trigger.id} at http://127.0.0.1:8700/#/runs/{ctx.trigger.run}")
 
 
-async def pretend(request: ModelRequest) -> str | Event | ToolCall:
+async def pretend(request: ModelRequest) -> Any:
     await asyncio.sleep(float(os.environ.get("PAUSE", "0.4")))
     said, last = "\n".join(m.text for m in request.messages), request.messages[-1].text
     order = (re.findall(r"\b[A-C]\d\d\b", said) or ["A17"])[-1]
@@ -121,7 +123,7 @@ async def pretend(request: ModelRequest) -> str | Event | ToolCall:
     if request.agent == "Writer":
         return "We are sorry. " * (request.step > 1) + said.split("reason: ")[-1].split("\n")[0]
     if request.step == 1:
-        return ToolCall("look_up" if request.agent == "Clerk" else "inspect", {"order": order})
+        return [ToolCall(t.name, {"order": order}) for t in request.tools if t.name != "refund"]
     if request.agent == "Warehouse":
         return last
     if request.step == 2 and order in ORDERS:

@@ -10,7 +10,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from ampere.bus.encoding.plain import plain
 from ampere.bus.encoding.record import CONTROL, RUN, Record
+from ampere.bus.events.attachment import AttachmentMap
 from ampere.bus.events.base import Event
 from ampere.bus.events.messages import Message
 from ampere.bus.subscription import Subscription
@@ -21,7 +23,7 @@ from ampere.projections.base import Projection
 from ampere.projections.questions import Questions
 from ampere.projections.runs import Runs, Status, runs
 from ampere.projections.spend import Spend, Spending, read_spend
-from ampere.projections.trace import Trace
+from ampere.projections.trace import EventNote, Trace
 from ampere.projections.trace_builder import build_trace, shares
 from ampere.runtime.engine import POLL_SECONDS, Engine
 from ampere.runtime.history.export import export_run, write_export
@@ -29,10 +31,17 @@ from ampere.runtime.memory import Memories
 from ampere.runtime.results import Question, Run, read_questions, read_run
 
 
-def _fetch_turns(recording: Recording) -> None:
-    """A trace may outlive its runtime. If a turn is damaged, only reading the prompt fails."""
+def _add_history(trace: Trace, recording: Recording) -> None:
+    """The run's own record only names its earlier turns. A damaged one leaves the trace without."""
     with suppress(StorageError):
-        recording.earlier_turns()
+        recording.earlier_turns()  # now, since a trace may outlive its runtime
+        for note in (call for call in trace.calls if isinstance(call, EventNote) and call.data):
+            entry = recording.entries.get(note.call)
+            if entry and entry.start.type == note.type and entry.conversation:
+                note.data = {
+                    **(note.data or {}),
+                    "messages": plain(entry.messages, AttachmentMap()),
+                }
 
 
 class Reader:
@@ -81,7 +90,7 @@ class Reader:
         trace = await asyncio.to_thread(
             build_trace, recording, await self._engine.runs_caused_by(recording.id)
         )
-        await asyncio.to_thread(_fetch_turns, recording)
+        await asyncio.to_thread(_add_history, trace, recording)
         if recording.asks:
             trace.team = await asyncio.to_thread(
                 shares, recording.team(self._engine.bus.log.stream)

@@ -55,7 +55,7 @@ function formField(spec) {
       text: { minlength: spec.min_length, maxlength: spec.max_length },
       secret: { type: "password", autocomplete: "new-password" },
       number: { type: "number", min: spec.min, max: spec.max, step: spec.integer ? 1 : "any" },
-      toggle: { type: "checkbox", required: false, checked: spec.default === true },
+      toggle: { type: "checkbox", checked: spec.default === true },
       datetime: { type: "datetime-local" },
     }[spec.kind],
   });
@@ -132,7 +132,7 @@ function noteFor(given) {
 
 function questionCard(view, question) {
   const { id, run, agent, surface, deadline, tenant, description } = question;
-  const [name, editor] = [nameField(question), argumentEditor(question)];
+  const [name, editor] = question.tool ? [nameField(question), argumentEditor(question)] : [];
   const { body, read, note, buttons } = SURFACES[surface.kind](surface);
   // Enter would press the first button, and so turn a reason for saying no into a yes.
   const onkeydown = (event) =>
@@ -141,7 +141,7 @@ function questionCard(view, question) {
   const dismiss = h("button.quiet", { formnovalidate: true }, "Dismiss");
   const heading = h(".actions", h("h2", surface.title));
   async function submit(pressed) {
-    const said = { text: text.value, by: name.read() };
+    const said = { text: text.value, by: name?.read() };
     if (pressed === dismiss) await view.post(`inbox/${id}/dismiss`, said);
     else {
       const value = read ? read() : pressed.answer;
@@ -178,7 +178,7 @@ function questionCard(view, question) {
       body,
       editor?.element,
       note && field(note, text),
-      name.element,
+      name?.element,
       h(".actions", buttons, dismiss),
     ),
   );

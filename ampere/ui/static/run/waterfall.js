@@ -9,7 +9,9 @@ const SPARE_ROWS = 12;
 const INDENT = 16;
 
 function words(row, typed) {
-  const { title, text, tone } = inWords(row.start);
+  const edit = row.kind === "tool" && row.notes.findLast(({ data }) => data?.arguments);
+  const data = edit ? { ...row.start.data, ...edit.data } : row.start.data;
+  const { title, text, tone } = inWords({ ...row.start, data });
   const end = row.end && row.kind !== "wait" ? inWords(row.end) : { text: typed?.slice(-60) };
   const retries = row.kind === "model" && row.notes.length > 0 && `retried ${row.notes.length}×`;
   return {
