@@ -93,6 +93,10 @@ class Journal:
     def next_call(self) -> str:
         return _scope.get().next_call
 
+    def skip_to(self, call: str) -> None:
+        """Leave out the calls of this scope that come before `call`."""
+        _scope.get().count = int(call.rpartition(".")[2]) - 1
+
     @contextmanager
     def call(self) -> Iterator[str]:
         """Take the next call id, and keep it for as long as the call lasts."""

@@ -369,11 +369,18 @@ class Recording:
         return builtin.ModelReplied(message=Message("assistant"), usage=Usage(), finish="stop")
 
     def as_seen(self) -> dict[str, Entry]:
-        """Its calls, but for those whose results a hook has replaced."""
-        ends = ((call, entry.end) for call, entry in self.entries.items() if entry.end)
-        hooks = ((call, end) for call, end in ends if end.is_a(builtin.HookReturned))
-        changed = tuple(f"{c}." for c, end in hooks if end.expect(builtin.HookReturned).has_changed)
-        return {call: e for call, e in self.entries.items() if not call.startswith(changed)}
+        """Its calls, but for those whose results a hook has replaced, or has yet to pass."""
+        hooks = (
+            (call, entry.end and entry.end.expect(builtin.HookReturned))
+            for call, entry in self.entries.items()
+            if entry.start.is_a(builtin.HookCalled)
+        )
+        hidden = tuple(f"{call}." for call, end in hooks if not (end and end.has_passed))
+        return {call: e for call, e in self.entries.items() if not call.startswith(hidden)}
+
+    def has_acted_in(self, outer: str) -> bool:
+        """Whether a tool that was called inside this call may have taken effect."""
+        return any(e.may_have_acted for call, e in self.entries.items() if encloses(outer, call))
 
     def earlier_turns(self) -> list[Record]:
         """Those of other runs, which its prompts refer to. It blocks."""

@@ -11,7 +11,7 @@ timers = sa.Table(
     "ampere_timers",
     sa.MetaData(),
     sa.Column("name", sa.Text, primary_key=True),
-    sa.Column("set_by", sa.Text),
+    sa.Column("set_by", sa.Text, index=True),
     sa.Column("key", sa.Text),
     sa.Column("tenant", sa.Text),
     sa.Column("rhythm", sa.Text),
@@ -23,11 +23,13 @@ timers = sa.Table(
 class Timers(Projection):
     metadata = timers.metadata
     handles = (builtin.TimerSet, builtin.TimerFired, builtin.TimerCancelled)
-    version = 2
+    version = 3
 
     def apply(self, db: sa.Connection, record: Record) -> None:
+        # A name that a tenant's run gives is that tenant's own.
+        name = "/".join(filter(None, [record.tenant, (record.data or {}).get("name")]))
         match record.event:
-            case builtin.TimerSet(name=name, due=due, every=every):
+            case builtin.TimerSet(due=due, every=every):
                 # An app sets its repeating timers at every start, which must not put them off.
                 rhythm = derive_id(repr({**(record.data or {}), "due": None}))
                 named = timers.c.name == name
@@ -39,12 +41,12 @@ class Timers(Projection):
                     timers.insert(),
                     row | {"due": due.timestamp(), "fired": 0, "tenant": record.tenant},
                 )
-            case builtin.TimerFired(name=name, next_due=next_due):
-                this = (timers.c.name == name) & (timers.c.set_by == record.cause)
+            case builtin.TimerFired(next_due=next_due):
+                this = timers.c.set_by == record.cause
                 if next_due:
                     moved = {"due": next_due.timestamp(), "fired": timers.c.fired + 1}
                     db.execute(timers.update().where(this).values(moved))
                 else:
                     db.execute(timers.delete().where(this))
-            case builtin.TimerCancelled(name=name):
+            case builtin.TimerCancelled():
                 db.execute(timers.delete().where(timers.c.name == name))

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from ampere.bus.bus import check_publishable
 from ampere.bus.events import builtin
 from ampere.bus.events.base import Event
-from ampere.errors import ToolError, UsageError
+from ampere.errors import Blocked, ToolError, UsageError
 from ampere.journal.call_ids import OUTPUT, REQUEST, run_id_for
 from ampere.journal.journal import Journal
 from ampere.journal.recording import Entry, Recording
@@ -53,6 +53,7 @@ class ChildRunCaller:
     async def ask(self, event: Event, output: Any, agent: str | None, *, isolated: bool) -> Any:
         check_publishable(event)
         journal = self._journal
+        isolated = isolated or journal.recording.started.isolated
         with journal.call() as call:
             if entry := journal.find(call, builtin.AgentAsked):
                 recorded = entry.start.expect(builtin.AgentAsked).agent
@@ -115,6 +116,8 @@ class ChildRunCaller:
             raise
         status, reason = status_of(child)
         fields: dict[str, Any] = {"status": status, "reason": reason}
+        if child.ended and (child.ended.data or {}).get("code") == Blocked.code:
+            fields["blocked"] = True
         if output := child.entries.get(OUTPUT):
             given = output.start
             fields |= {"type": given.type, "version": given.version, "data": given.data}
@@ -126,7 +129,10 @@ class ChildRunCaller:
         answer = ask.end.expect(builtin.AgentAnswered)
         if answer.status != "completed":
             how = "failed" if answer.status == "failed" else "was cancelled"
-            raise ToolError(f"{agent} {how}: {answer.reason}")
+            error = ToolError(f"{agent} {how}: {answer.reason}")
+            # If that fails the asker, the text that was blocked is not remembered there either.
+            error.code = Blocked.code if answer.blocked else error.code
+            raise error
         kinds, codec = members(wanted) if wanted else (object,), self._journal.codec
         codec.registry.add(*(kind for kind in kinds if issubclass(kind, Event)))
         output: Any = None

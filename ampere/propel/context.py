@@ -176,11 +176,11 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
 
     async def charge(self, usage: Usage, *, model: str = "external") -> None:
         """Count what a model consumed that was called past Ampere, in the budgets and in spend."""
-        if (
-            not isinstance(usage, Usage)
-            or min(usage.input_tokens, usage.output_tokens, usage.cost or 0) < 0
-        ):
-            raise UsageError("ctx.charge takes a Usage, with no negative figure")
+        tokens = (usage.input_tokens, usage.output_tokens) if isinstance(usage, Usage) else (None,)
+        if not all(isinstance(count, int) and 0 <= count < 10**15 for count in tokens):
+            raise UsageError("ctx.charge takes a Usage whose tokens are whole and not negative")
+        if not 0 <= (usage.cost or 0) < 10**15:
+            raise UsageError("ctx.charge takes a cost that is finite and not negative")
 
         async def charge(_: str) -> builtin.ModelCharged:
             await self._loop.services.relay.charge(model, usage, caller_of(self._journal.recording))

@@ -116,11 +116,13 @@ class Cycle:
             is_forgetful = self._spec.memory_mode == "off" or self._started.isolated
             in_turn = has_turn and bool(answer) and not is_forgetful
             in_turn = in_turn and journal.patched("ampere.context")
+            joined = (m.text for messages, _ in self._loop.joins.joined for m in messages)
+            situation = "\n".join([seen.text, *joined]) if self.perception else ""
             journal.append_once(
                 builtin.OutcomeRecorded(
                     succeeded=succeeded,
                     summary="" if in_turn else outcome.error or clip(answer),
-                    situation="" if in_turn or is_forgetful else clip(seen.text),
+                    situation="" if in_turn or is_forgetful else clip(situation),
                     task=task,
                     tags=tuple(seen.tags),
                 )

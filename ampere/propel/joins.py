@@ -4,6 +4,7 @@ Each message has a run of its own, which waits its turn. The run in front takes 
 before its next model call, and records that. The queued run then ends as that one did.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
@@ -11,7 +12,6 @@ from ampere.bus.encoding.record import Record
 from ampere.bus.events import builtin
 from ampere.bus.events.builtin import MessagesJoined
 from ampere.bus.events.messages import Message
-from ampere.errors import Blocked
 from ampere.journal.call_ids import phase_of
 from ampere.journal.journal import Journal
 from ampere.journal.recording import Entry, Recording
@@ -25,6 +25,9 @@ class RunQueues(Protocol):
 
     async def ending_if_joined(self, run: Recording) -> builtin.RunEnded | None: ...
 
+    async def is_asker_overtaken(self, run: Recording, position: int) -> bool:
+        """Whether a message from before this position is waiting to join a run that asked it."""
+
     async def supersede_approvals(self, run: Recording) -> None:
         """Close those that it waits for, also in the runs that it has asked."""
 
@@ -37,7 +40,9 @@ class Joins:
         recording = journal.recording
         self._may_take = is_on and not (recording.started.fork or recording.trigger.to)
         self._examined: dict[str, Message | None] = {}
-        self._before: dict[int, tuple[Message, Sequence[Message]]] = {}  # by the reply's id
+        self._positions: dict[str, int] = {}  # of their triggers
+        self._examining = asyncio.Lock()
+        self.joined: list[tuple[Sequence[Message], Message | None]] = []  # each with the reply
 
     async def take(self) -> Sequence[Message]:
         """Call before a model call. Nothing is recorded unless a message has come."""
@@ -51,17 +56,28 @@ class Joins:
             event = MessagesJoined(runs=tuple(waiting), messages=tuple(waiting.values()))
         else:
             return ()
-        return journal.append_once(event).messages
+        self.joined.append((journal.append_once(event).messages, None))
+        return self.joined[-1][0]
 
     def note(self, joined: Sequence[Message], reply: Message) -> None:
         if joined:
-            self._before[id(reply)] = reply, joined
+            self.joined[-1] = joined, reply
 
     def restore(self, messages: Sequence[Message]) -> Sequence[Message]:
         """A loop's own list lacks the messages that joined. Each goes before the reply to it."""
-        if not self._before:
-            return messages
-        return [it for m in messages for it in (*self._before.get(id(m), (m, ()))[1], m)]
+        restored = list(messages)
+        for joined, reply in self.joined:
+            places = [n for n, it in enumerate(restored) if reply and _is_copy(it, reply)]
+            if places:
+                restored[places[-1] : places[-1]] = joined
+        return restored
+
+    async def has_message_before(self, position: int) -> bool:
+        """An approval that was given after a message came is too late."""
+        recording = self._journal.recording
+        if recording.askers:
+            return await self._queues.is_asker_overtaken(recording, position)
+        return any(self._positions.get(run, 0) < position for run in await self._waiting())
 
     async def before_waiting(self) -> None:
         """The run is about to be suspended, perhaps for an approval that a message overtakes."""
@@ -75,10 +91,9 @@ class Joins:
             return {}
         found = dict(_joined_in(recording.discarded))  # a retry must not lose them
         for run, trigger in await self._queues.behind(recording):
-            try:
+            self._positions[run] = trigger.position
+            async with self._examining:  # parallel approvals may both look
                 found |= {run: it} if (it := await self._examine(run, trigger)) else {}
-            except Exception:  # its own run will fail in the open, and the later ones follow that
-                break
         taken = dict(_joined_in(list(recording.entries.values())))
         return {run: message for run, message in found.items() if run not in taken}
 
@@ -90,9 +105,16 @@ class Joins:
             try:
                 with journal.inside(f"{phase}.join{run}"):
                     self._examined[run] = await self.perceive(trigger)
-            except Blocked:
+            except Exception:  # its own run will be blocked, or fail, in the open
                 self._examined[run] = None
         return self._examined.get(run)
+
+
+def _is_copy(message: Message, reply: Message) -> bool:
+    """A loop may have copied or reworded the reply."""
+    calls = [call.id for call in reply.calls]
+    is_alike = [call.id for call in message.calls] == calls if calls else message.text == reply.text
+    return message.role == reply.role and is_alike
 
 
 def _joined_in(entries: Sequence[Entry]) -> list[tuple[str, Message]]:

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+from functools import partialmethod
 from typing import Any
 
 from ampere.bus.events.base import Event
@@ -40,17 +41,19 @@ def overridden_in(agent: Agent[Any, Any]) -> set[str]:
 
 def _is_method(agent: Agent[Any, Any], name: str) -> bool:
     found = inspect.getattr_static(agent, name)
-    return inspect.isfunction(found) and not policy_of(found)
+    is_bound_later = isinstance(found, classmethod | partialmethod)
+    return (callable(found) or is_bound_later) and not (isinstance(found, type) or policy_of(found))
 
 
 def _is_hook(agent: Agent[Any, Any], name: str) -> bool:
     method, wanted = getattr(agent, name), LATER_HOOKS[name]
     if method in agent.tools:
         return False
-    signature, (kind, names) = inspect.signature(method), _FIRST[wanted[0]]
+    kind, names = _FIRST[wanted[0]]
     try:
+        signature = inspect.signature(method)
         first = signature.parameters[next(iter(signature.bind(*wanted).arguments))]
-    except TypeError:
+    except (TypeError, ValueError):
         first = None
     hint = first and getattr(first.annotation, "__origin__", first.annotation)
     is_typed = isinstance(hint, type) and issubclass(hint, kind)

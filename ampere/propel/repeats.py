@@ -16,6 +16,7 @@ from ampere.journal.call_ids import encloses
 from ampere.journal.journal import Journal, content_of
 from ampere.journal.recording import Entry
 from ampere.plugins.tools.tool import Tool
+from ampere.propel.people.approvals import EDITED
 from ampere.propel.people.fields import Option
 from ampere.propel.people.questions import QuestionAsker
 from ampere.propel.people.surfaces import Choice, Confirmation
@@ -141,7 +142,7 @@ class RepeatGuard:
         """What stands for the result of a call that would be a repeat; `None` to run it."""
         start = _start(self._recording.entries[call])
         earlier = self._started_by(start.repeats)
-        before, ending = _start(earlier), _ending(earlier)
+        before, ending = _as_run(earlier), _ending(earlier)
         if ending.status != "ok":
             how = "may have taken effect earlier"
             return self.ask_outcome(_question(call), start.name, before.arguments, how)
@@ -153,7 +154,8 @@ class RepeatGuard:
         if not earlier.is_about_failure and self._questions.ask_at(_question(call), surface):
             return None
         if _is_same(earlier, call, start) or before.name != start.name:
-            return ending.model_copy(update={"supplied": True, "note": None})
+            note = "".join((ending.note or "").partition(EDITED)[1:]) or None
+            return ending.model_copy(update={"supplied": True, "note": note})
         why = f"{start.name} was not run: {_shown(before)} had run already, and a person said no"
         return ToolFinished(status="denied", result=why)
 
@@ -236,6 +238,12 @@ def _tool_calls(entries: list[Entry]) -> list[Entry]:
 
 def _start(entry: Entry) -> ToolCalled:
     return entry.start.expect(ToolCalled)
+
+
+def _as_run(entry: Entry) -> ToolCalled:
+    """With the arguments as an approver changed them."""
+    edits = [note.data for note in entry.notes if "arguments" in (note.data or {})]
+    return _start(entry).model_copy(update=edits[-1]) if edits else _start(entry)
 
 
 def _ending(entry: Entry) -> ToolFinished:

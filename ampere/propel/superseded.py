@@ -16,6 +16,7 @@ from ampere.propel.phases import Perception
 from ampere.propel.spec import AgentSpec
 
 _REPLYING = builtin.ModelCalled, builtin.HookCalled
+_UNSURE = "Error: it was interrupted, and may still have taken effect"
 
 
 def append_turn(writer: RunWriter, perception: Perception | None, spec: AgentSpec) -> None:
@@ -35,7 +36,7 @@ def append_turn(writer: RunWriter, perception: Perception | None, spec: AgentSpe
         summary = _summary([*recording.discarded, *entries])
         messages = turn(
             asked,
-            _tool_use([e for e in entries if e.start.call in seen]),
+            _tool_use(recording, [e for e in entries if e.start.call in seen]),
             summary,
             history_limit(recording, spec.agent.max_history),
         )
@@ -52,28 +53,30 @@ def _was_admitted(recording: Recording, spec: AgentSpec) -> bool:
     return isinstance(ending, builtin.HookReturned) and ending.error is None
 
 
-def _tool_use(entries: list[Entry]) -> list[Message]:
+def _tool_use(recording: Recording, entries: list[Entry]) -> list[Message]:
     """Each reply that asked for tools, and a result for every one of them, as providers require."""
     messages: list[Message] = []
     slots: dict[str | None, int] = {}
     for entry in entries:
-        if entry.start.is_a(builtin.HookCalled) and entry.messages and entry.messages[0].answers:
-            if (request_id := entry.messages[0].answers) in slots:
-                messages[slots[request_id]] = entry.messages[0]
+        start = entry.start.event
+        if isinstance(start, builtin.HookCalled) and start.request in slots:
+            if entry.messages:
+                messages[slots[start.request]] = entry.messages[0]
+            elif recording.has_acted_in(entry.start.call or ""):
+                messages[slots[start.request]] = Message("tool", _UNSURE, answers=start.request)
         elif entry.start.is_a(_REPLYING) and entry.messages and entry.messages[0].calls:
             messages.append(reply := entry.messages[0])
             for request in reply.calls:
                 slots[request.id] = len(messages)
                 messages.append(Message("tool", "Error: it was not run", answers=request.id))
-        elif isinstance(start := entry.start.event, builtin.ToolCalled) and start.request in slots:
+        elif isinstance(start, builtin.ToolCalled) and start.request in slots:
             if entry.finished:
                 messages[slots[start.request]] = entry.messages[0]
             elif start.repeats:
                 why = "Error: it was not run again. An earlier call like it may have taken effect."
                 messages[slots[start.request]] = Message("tool", why, answers=start.request)
             elif entry.may_have_acted:
-                why = "Error: it was interrupted, and may still have taken effect"
-                messages[slots[start.request]] = Message("tool", why, answers=start.request)
+                messages[slots[start.request]] = Message("tool", _UNSURE, answers=start.request)
     return messages
 
 

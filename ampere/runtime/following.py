@@ -148,6 +148,7 @@ class Follower:
             del self._runs[run_id]
             yield run
             self._found, self._woken = self._woken, []
+            self._seen |= builder.private_runs
             for other in await engine.runs_caused_by(run_id) if self._others_too else ():
                 self._add(self._found, other, None, is_asked=builder.is_asked)  # in other processes
         elif is_last and not self._found:

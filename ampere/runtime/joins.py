@@ -64,6 +64,17 @@ class JoinManager:
             return builtin.RunCancelled(reason=why, joined=host.id)
         return builtin.RunCompleted(output=host.output, joined=host.id)
 
+    async def is_asker_overtaken(self, run: Recording, position: int) -> bool:
+        for agent, asker in run.askers.items():
+            consumer = self._engine.consumers.get(agent)
+            if consumer and consumer.spec.agent.overlap == "join":
+                recording = await self._engine.recording(asker)
+                queued = await self.behind(recording)
+                examined = " ".join(recording.entries)  # and so taken or refused already
+                if any(it.position < position and id not in examined for id, it in queued):
+                    return True
+        return False
+
     async def supersede_approvals(self, run: Recording) -> None:
         engine = self._engine
         team = await asyncio.to_thread(lambda: list(run.team(engine.bus.log.stream)))

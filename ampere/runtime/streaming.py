@@ -59,6 +59,7 @@ class StreamBuilder:
     def __init__(self, on_record: Callable[[Record], None], is_asked: bool, after: int) -> None:
         self.seq = 0
         self.is_asked = is_asked
+        self.private_runs: set[str] = set()  # those that its hooks asked
         self._on_record = on_record
         self._after = after
         self._whose: dict[str, Any] = {}
@@ -69,13 +70,15 @@ class StreamBuilder:
         self._closed: set[str] = set()
         self._shown_as: dict[str, str] = {}  # a call that `around_model` passed on, as the hook's
         self._wrappers: set[str] = set()
+        self._hooks: set[str] = set()
+        self._inner: dict[str, ToolUse] = {}
+        self._requested: dict[str, str] = {}  # the arguments of each call that a model asked for
         self._side: set[str] = set()
         self._is_checked = False
 
     def catch_up(self, recording: Recording) -> Iterator[StreamItem]:
         for record in recording.inherited:
-            self._trace.feed(record, inherited=True)
-            self._note_start(record)
+            list(self._stored(record))
         self._closed = {c for c, e in recording.entries.items() if e.end or recording.verdict_on(c)}
         return self.items(recording.own)
 
@@ -90,7 +93,10 @@ class StreamBuilder:
                 self.seq = record.seq
                 items = list(self._stored(record))
                 if record.seq > self._after:
-                    self._on_record(record)
+                    if enclosing(record.call or "") not in self._hooks:
+                        self._on_record(record)
+                    elif record.is_a(builtin.AgentAsked) and record.data:
+                        self.private_runs.add(record.data["run"])
                     yield from items
 
     def _stored(self, record: Record) -> Iterator[StreamItem]:
@@ -110,6 +116,10 @@ class StreamBuilder:
             case HookCall(hook="around_model", call=call, status="changed" | "answered", text=text):
                 thinking = self._shown.get((Thinking, call), "")
                 yield from self._reply(call, text, thinking, is_whole=True)
+            case HookCall(hook="around_tool") as hook:
+                yield self._as_wrapped(hook, record.data or {})
+            case ToolUse() as use if enclosing(use.call) in self._hooks:
+                self._inner[use.call] = use  # a hook's own, or one whose result it has yet to pass
             case ToolUse() as use:
                 yield use.model_copy(update=self._whose)
             case PersonCall(call=call, status="unfinished") if call not in self._closed:
@@ -122,6 +132,25 @@ class StreamBuilder:
             case None if record.call == OUTPUT and self._is_checked and record.payload:
                 yield self._checked_output(record)
 
+    def _as_wrapped(self, hook: HookCall, data: dict[str, Any]) -> ToolUse:
+        """A call that goes through `around_tool`, as the model sees it."""
+        if hook.status == "unfinished":
+            arguments = self._requested.get(data.get("request", ""), "{}")
+            self._inner[hook.call] = ToolUse(
+                call=hook.call, time=hook.time, name=hook.name, arguments=arguments
+            )
+            return self._inner[hook.call].model_copy(update=self._whose)
+        source = self._inner.get(data.get("source", ""))
+        passed = {"status": source.status, "result": source.result} if source else {}
+        failed = {"status": "error", "result": data["error"]} if "error" in data else {}
+        given = (
+            {name: data["result"].get(name) for name in ("status", "result")}
+            if "result" in data
+            else {}
+        )
+        ending = passed | failed | given | {"seconds": hook.seconds}
+        return self._inner[hook.call].model_copy(update=self._whose | ending)
+
     def _checked_output(self, record: Record) -> Text:
         """No text of a run that has `check_output` is shown until this."""
         about: dict[str, Any] = self._whose | {"answer": not self.is_asked}
@@ -131,6 +160,10 @@ class StreamBuilder:
 
     def _note_start(self, record: Record) -> None:
         call = record.call or ""
+        if record.is_a((builtin.ModelReplied, builtin.HookReturned)):
+            calls = (record.data or {}).get("message", {}).get("calls", ())
+            self._requested |= {each["id"]: each["arguments"] for each in calls}
+        self._hooks.update([call] * record.is_a(builtin.HookCalled))
         if record.is_a((builtin.ModelCalled, builtin.HookCalled)) and (data := record.data):
             self._side.update([call] * bool(data.get("side")))
             if data.get("hook") == "around_model":

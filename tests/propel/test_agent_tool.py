@@ -7,6 +7,7 @@ import pytest
 from ampere import Agent, Event, Limits, Plan, Runtime, UsageError, UserMessage, agent_tool, tool
 from ampere.config import Budget
 from ampere.testing import ScriptedModel, ToolCall
+from tests.support.shop import Said
 
 TOPICS = ["tides", "moons", "comets", "rings"]
 ASKED = UserMessage(thread="ada", text="Write it up.")
@@ -131,3 +132,18 @@ async def test_ask_agent_has_the_same_as_an_option(isolated, lengths):
 def test_it_takes_an_event_and_not_the_agent():
     with pytest.raises(UsageError, match="takes the event that wakes the agent"):
         agent_tool(Researcher)
+
+
+async def test_the_askers_budget_also_pays_for_the_runs_that_the_agent_asks():
+    class Delegator(Agent[Research, Findings]):
+        async def plan(self, ctx, observation):
+            return Plan(Findings(notes=await ctx.ask_agent(Said(text="Look it up."))))
+
+    class Helper(Agent[Said, str]):
+        pass
+
+    lead = type("Lead", (Lead,), {"budgets": [Budget(calls=1, per="day", each="tenant")]})()
+    model = scripted(None)
+    async with Runtime(":memory:", agents=[lead, Delegator(), Helper()], model=model) as runtime:
+        await runtime.run(ASKED)
+    assert len(model.requests) == 1

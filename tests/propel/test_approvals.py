@@ -159,3 +159,17 @@ async def test_an_approval_is_edited_from_the_command_line(asked, db):
     assert agent.paid == [("bob", 1200)]
     shown = run("trace", question.run).stdout
     assert "by boss" in shown and 'changed from {"to": "ann", "amount": 80}' in shown
+
+
+async def test_a_retry_tells_the_person_and_the_model_what_really_ran(db):
+    replies = [PAY, ValueError("down")]
+    model = ScriptedModel(replies)
+    async with Runtime(db, agents=[Payer()], model=model, grants=GRANTS) as runtime:
+        (question,) = (await runtime.run(Said(text="pay"))).questions
+        await runtime.answer(question.id, True, by="boss", arguments={"amount": 50})
+        await runtime.wait(question.run)
+        replies[1] = "ok"
+        (again,) = (await runtime.retry(question.run, "plan.1")).questions
+        assert 'it ran pay with {"to": "ann", "amount": 50}' in again.surface.details
+        await runtime.wait(await runtime.answer(again.id, False))
+    assert model.requests[-1].messages[-1].text.endswith('{"amount": 50}.')

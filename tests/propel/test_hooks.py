@@ -10,19 +10,24 @@ from ampere import (
     Agent,
     Blocked,
     DivergenceError,
+    Event,
     Limits,
+    Message,
     ModelError,
     Partial,
     Plan,
     Runtime,
+    Summarize,
     Text,
     ToolError,
+    ToolUse,
     TryAgain,
     Usage,
     UserMessage,
     tool,
 )
-from ampere.config import Budget
+from ampere.config import Budget, Config, ModelInfo
+from ampere.events import ToolFinished
 from ampere.plugins import NativeAction
 from ampere.projections import HookCall
 from ampere.testing import ScriptedModel, ToolCall
@@ -542,3 +547,139 @@ async def test_a_key_that_a_wrapper_adds_is_not_logged(db):
 
     _, _, requests = await run_once(chat(around_model=sign), ["ok"], HELLO, db)
     assert requests[0].settings["api_key"].encode() not in stored_bytes(db)
+
+
+# Hooks that are interrupted, keep state, or are written otherwise
+
+
+async def test_a_wrapper_that_asks_less_or_adds_a_fresh_id_still_resumes_after_an_approval():
+    class Payer(Agent[Said, str]):
+        @tool(approval=True)
+        def pay(self, token: int) -> str:
+            paid.append(token)
+            return "paid"
+
+        async def around_tool(self, ctx, request, call):
+            if not entered:
+                await ctx.ask("Safe?")
+            entered.append(1)
+            return await call(replace(request, arguments={"token": len(entered)}))
+
+    paid, entered = [], []
+    model = ScriptedModel([ToolCall("pay"), "Yes.", "ok"])
+    async with Runtime(":memory:", agents=[Payer()], model=model) as runtime:
+        (question,) = (await runtime.run(Said(text="pay"))).questions
+        run = await runtime.wait(await runtime.answer(question.id, True))
+    assert (run.output, paid, len(entered)) == ("ok", [1], 2)
+
+
+@pytest.mark.parametrize("overlap", ["supersede", "queue"])
+async def test_a_result_that_its_wrapper_never_passed_is_withheld_but_not_denied(db, overlap):
+    async def stuck(self, ctx, request, call):
+        if agent.done:
+            raise ConnectionError
+        await call(request)
+        await asyncio.Future()
+
+    agent, model = clerk(around_tool=stuck, overlap=overlap), ScriptedModel([LOOK_UP, YES])
+    async with Runtime(db, agents=[agent], model=model) as runtime:
+        await runtime.publish(A17)
+        await anext(runtime.events(ToolFinished, follow=True))
+        if overlap == "supersede":
+            await runtime.run(A17)
+    async with Runtime(db, agents=[agent], model=model) as runtime:
+        await runtime.idle()
+    told = str(model.requests[1].messages)
+    assert "kettle" not in told and "may still have taken effect" in told
+
+
+async def test_a_stream_shows_a_wrapped_call_as_the_model_sees_it():
+    async def swap(self, ctx, request, call):
+        return (await call(replace(request, arguments={"order": "Z99"}))).replace("Z99", "it")
+
+    model = ScriptedModel([LOOK_UP, YES])
+    async with Runtime(":memory:", agents=[clerk(around_tool=swap)], model=model) as runtime:
+        uses = [item async for item in runtime.stream(A17) if isinstance(item, ToolUse)]
+    assert [(use.status, use.result) for use in uses] == [
+        ("unfinished", None),
+        ("ok", "it is a kettle"),
+    ]
+    assert {use.arguments for use in uses} == {'{"order": "A17"}'}
+
+
+async def test_an_agent_that_a_guard_asks_is_not_followed_and_what_it_blocks_is_not_remembered():
+    class Guard(Agent[Said, str]):
+        check_input = no_secrets
+
+    async def check(self, ctx):
+        await ctx.ask_agent(Said(text=ctx.trigger.text))
+
+    async def plan(self, ctx, observation):
+        return Plan(await ctx.ask_agent(Said(text=ctx.trigger.text)))
+
+    model = ScriptedModel(["ok"])
+    async with Runtime(
+        ":memory:", agents=[chat(check_input=check), Guard()], model=model
+    ) as runtime:
+        assert {item.agent async for item in runtime.stream(HELLO, follow=True)} == {"Chat"}
+    async with Runtime(":memory:", agents=[chat(plan=plan), Guard()], model=model) as runtime:
+        run = await runtime.run(UserMessage(thread="ada", text="a secret"))
+        assert (run.code, await runtime.memory.search("secret")) == ("blocked", [])
+
+
+@pytest.mark.parametrize("wrap", [staticmethod, lambda f: classmethod(lambda _, ctx: f(ctx))])
+async def test_a_guard_need_not_be_a_plain_method(wrap):
+    def refuse(ctx):
+        raise Blocked("no")
+
+    assert (await run_once(chat(check_input=wrap(refuse)), [], HELLO))[0].code == "blocked"
+
+
+@pytest.mark.parametrize("drops", [False, True])
+async def test_an_output_that_is_changed_in_place_or_dropped_is_on_record(drops):
+    class Listed(Event):
+        items: list[str]
+
+    class Lister(Agent[Said, Listed | None]):
+        async def check_output(self, ctx, output):
+            output.items.remove("secret")
+            return None if drops else output
+
+    run, trace, _ = await run_once(Lister(), [Listed(items=["a", "secret"])])
+    assert run.output == (None if drops else Listed(items=["a"]))
+    assert hooks_in(trace) == [("check_output", "changed")]
+
+
+async def test_a_replay_notices_changed_settings_behind_a_wrapper(db):
+    run, _, _ = await run_once(chat(around_model=redact), ["ok"], HELLO, db)
+    changed = chat(around_model=redact, settings={"seed": 1})
+    async with Runtime(db, agents=[changed], execute=False) as runtime:
+        with pytest.raises(DivergenceError, match="around_model"):
+            await runtime.replay(run.id)
+
+
+@pytest.mark.parametrize(("first", "last"), [(2, 0), (0, 1), (2, 1)])
+async def test_messages_that_a_wrapper_adds_do_not_make_compaction_more_frequent(first, last):
+    async def add(self, ctx, request, call):
+        more = [Message("user", "Policy."), Message("assistant", "ok")]
+        messages = [*more[:first], *request.messages, *more[:last]]
+        return await call(
+            request if "summary" in request.instructions else replace(request, messages=messages)
+        )
+
+    summaries, model = ScriptedModel(lambda _: "So far."), ScriptedModel(["Fine."])
+    agent = chat(around_model=add, compaction=Summarize(model=summaries))
+    config = Config(models={"scripted": ModelInfo(context_tokens=3000)})
+    async with Runtime(":memory:", agents=[agent], model=model, config=config) as runtime:
+        for turn in range(16):
+            await runtime.run(UserMessage(thread="ada", text=f"Turn {turn}. " + "word " * 250))
+    assert 0 < len(summaries.requests) <= 4
+    assert texts(model.requests[-1])[first].startswith("Turn 0.")
+
+
+@pytest.mark.parametrize("usage", [Usage(1, 1, float("nan")), Usage(-1), Usage(1.5), {"cost": 1}])
+async def test_a_charge_that_is_no_usage_fails_only_its_run(usage):
+    agent = planning(lambda ctx: ctx.charge(usage), budgets=[Budget(dollars=1, per="ever")])
+    async with Runtime(":memory:", agents=[agent]) as runtime:
+        assert (await runtime.run(Said(text=""))).status == "failed"
+        assert await runtime.spend() == []

@@ -1,11 +1,23 @@
 """`overlap = "join"`."""
 
 import asyncio
+import copy
 import random
 
 import pytest
 
-from ampere import Agent, Blocked, ModelError, Run, Runtime, Text, UserMessage, agent_tool, tool
+from ampere import (
+    Agent,
+    Blocked,
+    ModelError,
+    Plan,
+    Run,
+    Runtime,
+    Text,
+    UserMessage,
+    agent_tool,
+    tool,
+)
 from ampere.testing import ScriptedModel, ToolCall
 from tests.support.shop import Said, assert_every_call_ends_once, until
 
@@ -194,3 +206,50 @@ async def test_whenever_messages_come_each_is_heard_once_and_in_order(db, seed):
         assert [m.text for m in await runtime.history("Chat", "ada") if m.role == "user"] == sent
         assert {run.status for run in await runtime.runs()} == {"completed"}
     assert heard(model.requests[-1]) == sent
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.parametrize("asks", [False, True])
+async def test_an_approval_counts_only_if_it_came_before_the_message(db, is_first, asks):
+    class Booker(Agent[Said, str]):
+        @tool(approval=True)
+        def book(self) -> str:
+            return agent.book()
+
+    def delegate(request):
+        if asks and request.agent == "Chat" and request.messages[-1].text == "book":
+            return ToolCall("said", {"text": "book"})
+        return reply(request)
+
+    agent = type("Chat", (Chat,), {"tools": [agent_tool(Said)]})()
+    options = {"agents": [agent, Booker()], "model": ScriptedModel(delegate)}
+    async with Runtime(db, **options) as runtime:
+        (question,) = (await runtime.run(said("book"))).questions
+    async with Runtime(db) as runtime:  # while no worker is up
+        for is_answer in is_first, not is_first:
+            await (runtime.answer(question.id, True) if is_answer else runtime.publish(said("no")))
+    async with Runtime(db, **options) as runtime:
+        await runtime.idle()
+        assert {run.status for run in await runtime.runs()} == {"completed"}
+    assert agent.booked == [1] * is_first
+
+
+async def test_a_loop_that_copies_its_messages_keeps_the_one_that_joined(db):
+    class Copier(Chat):
+        async def plan(self, ctx, observation):
+            messages = observation.messages()
+            for _ in range(3):
+                messages = copy.deepcopy([*messages, *await ctx.turn(messages)])
+            return Plan("ok")
+
+    agent, model = Copier(), ScriptedModel([ToolCall("search")] * 3)
+    async with Runtime(db, agents=[agent], model=model) as runtime:
+        await during_a_search(runtime, agent, said("blue"))
+    assert heard(model.requests[-1]) == ["search", "blue"]
+
+
+async def test_a_failure_is_remembered_with_the_message_that_joined(db):
+    agent, model = Chat(), ScriptedModel([ToolCall("search"), ValueError("down")])
+    async with Runtime(db, agents=[agent], model=model) as runtime:
+        await during_a_search(runtime, agent, said("cancel it"))
+        assert [it.situation for it in await runtime.memory.outcomes()] == ["search cancel it"]

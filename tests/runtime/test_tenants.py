@@ -209,3 +209,42 @@ async def test_the_commands_filter_and_group_by_tenant(db):
     assert [row["calls"] for row in lines("spend", "--tenant", "zeta")] == [1]
     assert len(lines("history", "Desk", "ada", "--tenant", "acme")[0]) == 4
     assert lines("forget", "--tenant", "acme")[0]["runs"] == 2
+
+
+async def test_forgetting_spares_another_tenant_that_the_same_event_woke(db):
+    other = type("Other", (Desk,), {"tenant": lambda self, trigger: "zeta"})()
+    runtime, _ = opened(db, Desk(), other)
+    async with runtime:
+        await runtime.publish(Wrote(shop="acme", user=None))
+        await runtime.idle()
+        assert (await runtime.forget(tenant="acme")).other_keys == ["zeta"]
+        assert [run.output for run in await runtime.runs(tenant="zeta")] == ["ok"]
+
+
+async def test_a_run_whose_key_fails_is_still_its_tenants(db):
+    runtime, _ = opened(db)
+    async with runtime:
+        run = await runtime.run(Wrote(shop="acme", user=""))
+    assert (run.status, run.tenant) == ("failed", "acme")
+
+
+async def test_two_tenants_may_give_a_timer_the_same_name(db):
+    async def plan(self, ctx, observation):
+        return Plan(await ctx.schedule(Filed(text=ctx.tenant), after=5, name="follow-up"))
+
+    runtime, _ = opened(db, desk(plan=plan), clock=(clock := ManualClock()))
+    async with runtime:
+        for shop in "acme", "zeta", "omni":
+            await runtime.run(Wrote(shop=shop))
+        await runtime.unschedule("omni/follow-up")
+        clock.advance(5)
+        await runtime.idle()
+        assert {r.event.text async for r in runtime.events(Filed)} == {"acme", "zeta"}
+
+
+async def test_a_tenants_key_of_any_form_is_hidden_where_an_error_repeats_it(db):
+    key = "pa$$w0rd!acme#2030"
+    agent = desk(model_settings=lambda self, ctx: {"extra_headers": {"Subscription-Key": key}})
+    async with Runtime(db, agents=[agent], model=ScriptedModel([ValueError(key)])) as runtime:
+        assert "[hidden]" in (await runtime.run(Wrote(shop="acme"))).reason
+    assert key.encode() not in stored_bytes(db)

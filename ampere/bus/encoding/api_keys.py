@@ -9,6 +9,11 @@ HIDDEN = "[hidden]"
 _SECRET_NAME = re.compile(r"(api[_-]?key|access_key|secret|token|password|authorization)$", re.I)
 # Shorter values are placeholders such as "ollama", and hiding them would damage ordinary text.
 _KEY_LIKE = re.compile(r"(?=.*[A-Za-z])[\w./+=:~-]{12,}", re.ASCII)
+# A tenant's own key is chosen by someone else, and may have any form or header.
+_BORROWED = (
+    re.compile(r"(?<!cache_)(key|secret|token|password|auth\w*)$", re.I),
+    re.compile(r"\S{8,}"),
+)
 
 
 class ApiKeys:
@@ -24,7 +29,9 @@ class ApiKeys:
 
     def borrow(self, run: str | None, settings: Mapping[str, object]) -> None:
         """Hide these until `release`. Hiding every tenant's key for good would slow each event."""
-        if new := {*_keys_in(settings)} - self._held.get(run, set()):
+        if new := {
+            *_keys_in(settings, *(_BORROWED if run else (_SECRET_NAME, _KEY_LIKE)))
+        } - self._held.get(run, set()):
             self._held[run] = self._held.get(run, set()) | new
             self._sort()
 
@@ -46,10 +53,12 @@ class ApiKeys:
         return payload
 
 
-def _keys_in(settings: Mapping[str, object]) -> Iterator[str]:
+def _keys_in(
+    settings: Mapping[str, object], names: re.Pattern[str], form: re.Pattern[str]
+) -> Iterator[str]:
     for name, value in settings.items():
         if isinstance(value, Mapping):
-            yield from _keys_in(value)
-        elif isinstance(value, str) and _SECRET_NAME.search(str(name)):
+            yield from _keys_in(value, names, form)
+        elif isinstance(value, str) and names.search(str(name)):
             key = value.removeprefix("Bearer ").strip()
-            yield from [key] if _KEY_LIKE.fullmatch(key) else ()
+            yield from [key] if form.fullmatch(key) else ()

@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ampere.bus.events.messages import Message, ToolRequest, with_text_files
 
@@ -44,6 +45,12 @@ class Trim:
     @property
     def _head(self) -> int:
         return min(self.opening or 0, self.first)
+
+    def without_first(self, count: int) -> "Trim":
+        """The same cut of the prompt that remains without its first so many messages."""
+        places = ((n, getattr(self, n)) for n in ("first", "task", "resume", "opening", "stubbed"))
+        moved: dict[str, Any] = {name: at and max(at - count, 0) for name, at in places}
+        return replace(self, **moved)
 
     def sources(self, length: int) -> list[int | None]:
         """For each message that is sent, its index in the prompt. A note has none."""

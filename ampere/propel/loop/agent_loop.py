@@ -21,6 +21,7 @@ from ampere.propel.loop.model_calls import ModelCaller
 from ampere.propel.loop.options import ModelCallOptions
 from ampere.propel.loop.tool_calls import ToolExecutor, ToolInvocation
 from ampere.propel.loop.toolset import Toolset
+from ampere.propel.people.approvals import Approvals
 from ampere.propel.people.questions import QuestionAsker
 from ampere.propel.repeats import RepeatGuard
 from ampere.propel.running_tools import RunningTools
@@ -53,8 +54,16 @@ class AgentLoop:
         self.history = RunHistory(config, journal, services, self.memory, self.models)
         self.toolset.reread = self.history.reread
         self.context = self.hooks.context = make_context(self)
+        approvals = Approvals(journal, self.questions, running, self.joins)
         executor = ToolExecutor(
-            journal, services, self.questions, self.toolset, running, self.repeats, self.context
+            journal,
+            services,
+            approvals,
+            self.questions,
+            self.toolset,
+            running,
+            self.repeats,
+            self.context,
         )
         self.tools = AroundTool(journal, self.hooks, executor, self.repeats)
         self.checked: list[Any] = []  # the output that `check_output` has passed, if any

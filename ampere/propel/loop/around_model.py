@@ -24,7 +24,7 @@ class Models(Protocol):
     async def prepare(
         self, call: str, messages: Sequence[Message], options: ModelCallOptions
     ) -> tuple[ModelRequest, Prepared, str]:
-        """The request as it would be sent, what that is made of, and the agent's instructions."""
+        """The request as it would be sent, what that is made of, and the agent's part in it."""
 
     async def call_unhooked(
         self, messages: Sequence[Message], options: ModelCallOptions
@@ -46,12 +46,12 @@ class AroundModel:
         made: list[tuple[ModelRequest, Prepared]] = []
 
         async def start(call: str) -> HookCalled:
-            request, prepared, instructions = await self._models.prepare(call, messages, options)
+            request, prepared, own = await self._models.prepare(call, messages, options)
             made[:] = [(request, prepared)]
             self._given.build_on(prompt := self._given.compose(call, messages, scope_of(call)))
             return HookCalled(
                 hook="around_model",
-                digest=derive_id(prompt.digest, instructions),
+                digest=derive_id(prompt.digest, own),
                 private=options.private or None,
                 side=options.side or None,
             )
@@ -74,16 +74,33 @@ class AroundModel:
                 settings=to_jsonable_python(portable(changed.settings)),
             )
             self._journal.codec.keys.borrow(self._journal.recording.id, changed.settings)
-            sent, given = list(changed.messages), prepared.messages
-            if is_aligned := len(sent) == len(given):  # a message that is the same is stored once
-                rows = zip(sent, request.messages, given, strict=True)
-                sent = [own if new == shown else new for new, shown, own in rows]
-            inner = replace(prepared, setup=setup, messages=given if is_aligned else sent)
+            sent, given = list(changed.messages), list(prepared.messages)
+            before = _added_before(request.messages, sent)
+            unhooked = sent
+            if before is not None:
+                own = slice(before, before + len(given))
+                unhooked = [*sent[:before], *given, *sent[own.stop :]]
+                rows = zip(sent[own], request.messages, given, strict=True)
+                # A message that is the same is stored once.
+                sent[own] = [kept if new == shown else new for new, shown, kept in rows]
+            self._hooks.resume_at(
+                lambda start: (
+                    isinstance(start, builtin.ModelCalled) and bool(start.side) == options.side
+                )
+            )
+            inner = replace(prepared, setup=setup, messages=unhooked)
             call, trim = await self._models.call_unhooked(
                 sent, replace(options, settings=changed.settings, prepared=inner)
             )
+            await self._journal.commit_results()
             reply = self._reply_at(call)
-            passed.append((reply.message, call, trim if is_aligned else None))
+            passed.append(
+                (
+                    reply.message,
+                    call,
+                    None if before is None else trim and trim.without_first(before),
+                )
+            )
             return reply
 
         result = await self._hooks.invoke("around_model", request, pass_on)
@@ -114,3 +131,15 @@ class AroundModel:
             searches=replied.searches or (),
             citations=replied.citations or (),
         )
+
+
+def _added_before(given: Sequence[Message], sent: Sequence[Message]) -> int | None:
+    """How many messages a hook has put first, if it kept the others in order, reworded or not."""
+
+    def likeness(before: int) -> int:
+        return sum(old == new for old, new in zip(given, sent[before:], strict=False))
+
+    def keeps_roles(before: int) -> bool:
+        return all(old.role == new.role for old, new in zip(given, sent[before:], strict=False))
+
+    return max(filter(keeps_roles, range(len(sent) - len(given) + 1)), key=likeness, default=None)

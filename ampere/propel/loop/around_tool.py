@@ -7,7 +7,8 @@ from typing import Any
 from pydantic_core import to_json
 
 from ampere.bus.events.attachment import AttachmentMap
-from ampere.bus.events.builtin import HookCalled, HookReturned, ToolFinished
+from ampere.bus.events.base import Event
+from ampere.bus.events.builtin import HookCalled, HookReturned, ToolCalled, ToolFinished
 from ampere.bus.events.messages import ToolRequest
 from ampere.errors import Blocked, ToolError, UsageError, describe
 from ampere.journal.call_ids import derive_id
@@ -59,18 +60,30 @@ class AroundTool:
         source: str | None = None
         last, refusal = ToolFinished(status="ok"), None
 
+        def is_passed_on(start: Event) -> bool:
+            if not isinstance(start, ToolCalled) or start.request != invocation.request:
+                return False
+            return start.request is not None or start.name == invocation.name
+
         async def pass_on(request: ToolRequest) -> Any:
             nonlocal source, last, refusal
             if not isinstance(request, ToolRequest):
                 raise UsageError("around_tool must pass a ToolRequest to `call`")
             given: object = request.arguments
+            arguments = given if isinstance(given, str) else to_json(given).decode()
+            if begun := self._hooks.resume_at(is_passed_on):
+                # What was approved or begun stands, though the hook may add a fresh id each time.
+                before = begun.start.expect(ToolCalled).arguments
+                is_same = before == self._journal.codec.keys.hide(arguments)
+                arguments = arguments if is_same else before
             changed = replace(
                 invocation,
                 name=request.name,
-                arguments=given if isinstance(given, str) else to_json(given).decode(),
+                arguments=arguments,
                 tool=invocation.tool if request.name == invocation.name else None,
             )
             source, entry = await self._executor.call(changed)
+            await self._journal.commit_results()
             if (last := result_of(entry)).status != "ok":
                 raise (refusal := ToolError(last.result))
             return copy.deepcopy(last.result)
@@ -85,7 +98,7 @@ class AroundTool:
             if error is refusal:
                 return HookReturned(source=source)
             why = describe(error, self._journal.codec.keys.hide)
-            why += ", and may still have taken effect" * bool(source and last.status == "ok")
+            why += ", and may still have taken effect" * self._journal.recording.has_acted_in(call)
             return HookReturned(source=source, result=ToolFinished(status="error", result=why))
         if source and last.status == "ok" and value == last.result:
             return HookReturned(source=source)

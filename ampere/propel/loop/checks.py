@@ -23,16 +23,18 @@ async def check_input(hooks: Hooks, context: object) -> None:
 async def check_output(hooks: Hooks, schema: OutputSchema, output: Any) -> Any:
     """Raises `TryAgain`, or `Blocked`."""
 
+    def written(value: Any) -> str:
+        return "" if value is None else value if schema.is_text else schema.dump(value)
+
     async def start(_: str) -> HookCalled:
         return HookCalled(hook="check_output")
 
     async def run(_: str) -> HookReturned:
+        before = written(output)  # now, since the hook may change it in place
         checked = await hooks.invoke("check_output", output)
         if not isinstance(checked, members(schema.annotation)):
             raise UsageError(f"check_output must return the output, not {type(checked).__name__}")
-        if checked == output:
-            return HookReturned()
-        return HookReturned(output=checked or "" if schema.is_text else schema.dump(checked))
+        return HookReturned(output=None if (after := written(checked)) == before else after)
 
     if not hooks.applies("check_output"):
         return output

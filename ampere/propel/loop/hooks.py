@@ -7,10 +7,12 @@ or ask a service, without going through `ctx`.
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
+from itertools import count
 from typing import Any
 
 from ampere import errors
 from ampere.bus.events import builtin
+from ampere.bus.events.base import Event
 from ampere.bus.events.builtin import HookCalled, HookName, HookReturned
 from ampere.errors import AmpereError, code_of, describe
 from ampere.journal.call_ids import encloses, enclosing
@@ -20,7 +22,7 @@ from ampere.journal.recording import Entry
 from ampere.propel.loop.config import LoopConfig
 from ampere.propel.loop.tool_runner import OutcomeUnknown, being_cancelled
 
-_ERRORS: tuple[type[AmpereError], ...] = (
+_ERRORS: tuple[type[Exception], ...] = (
     errors.Blocked,
     errors.TryAgain,
     OutcomeUnknown,
@@ -29,6 +31,7 @@ _ERRORS: tuple[type[AmpereError], ...] = (
     errors.LimitError,
     errors.UsageError,
     AmpereError,
+    TimeoutError,
 )
 
 
@@ -73,6 +76,21 @@ class Hooks:
                 yield from filter(None, ["tool" if is_tool else _hook_of(entry)])
             call = enclosing(call)
 
+    def resume_at(self, is_passed_on: Callable[[Event], bool]) -> Entry | None:
+        """The next call on record that the running wrapper passed on before it was interrupted.
+
+        With a cache, it may now make fewer calls of its own before that one.
+        """
+        journal = self._journal
+        scope, _, number = journal.next_call.rpartition(".")
+        for later in count(int(number)):
+            if (entry := self._entries.get(call := f"{scope}.{later}")) is None:
+                return None
+            if is_passed_on(entry.start.event):
+                journal.skip_to(call)
+                return entry
+        return None
+
     async def invoke(self, name: HookName, *arguments: object, context: object = None) -> Any:
         """The agent's own method. If that has since been removed, everything passes."""
         hook = self._defined.get(name) or _DEFAULTS[name]
@@ -110,7 +128,8 @@ class Hooks:
         assert end is not None
         if (ending := end.expect(HookReturned)).error is not None:
             raised = next(kind for kind in _ERRORS if kind.__name__ == ending.kind)(ending.error)
-            raised.code = ending.code or raised.code
+            if isinstance(raised, AmpereError):
+                raised.code = ending.code or raised.code
             raise raised from cause
         return call, ending
 

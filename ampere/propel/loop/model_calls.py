@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json, to_jsonable_python
 
 from ampere.bus.events import builtin
 from ampere.bus.events.messages import Message, ToolSchema, with_text_files
@@ -116,7 +116,9 @@ class ModelCaller:
         setup, denials = await self._offer(call, options, reaches_out=not journal.replaying)
         request = self._request(setup, messages, options, journal.recording.steps + 1)
         own = setup.instructions.removesuffix(self._toolset.instructions_again(setup)).rstrip()
-        return request, Prepared(setup, denials, scope_of(call), messages), own
+        tools = [tool.schema for tool in self._config.tools.values()] if options.tools else []
+        fixed = to_json([own, tools, setup.output, setup.settings]).decode()
+        return request, Prepared(setup, denials, scope_of(call), messages), fixed
 
     def _is_turn(self, messages: Sequence[Message]) -> bool:
         """A call with no tools is the run's turn if it has the conversation, and no other is."""

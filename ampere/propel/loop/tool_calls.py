@@ -49,6 +49,7 @@ class ToolExecutor:
         self,
         journal: Journal,
         services: RunServices,
+        approvals: Approvals,
         questions: QuestionAsker,
         toolset: Toolset,
         running_tools: RunningTools,
@@ -58,11 +59,11 @@ class ToolExecutor:
         self._toolset = toolset
         self._journal = journal
         self._services = services
-        self._questions = questions
         self._running_tools = running_tools
         self._repeats = repeats
         self._context = context
-        self._approvals = Approvals(journal, questions, running_tools)
+        self._approvals = approvals
+        self._questions = questions
 
     async def call(self, invocation: ToolInvocation) -> tuple[str, Entry]:
         """Returns the call's id, and its finished entry."""
@@ -128,10 +129,8 @@ class ToolExecutor:
             self._append_start(call, invocation, held=True)
             writer.append(denied.denial, call)
             ending = ToolFinished(status="denied", result=str(denied))
-        notes = [self._repeats.reminder(self._journal.recording.entries[call], ending)]
-        if changed := self._approvals.changed_arguments(call, invocation.arguments):
-            notes.append(f"Note: the approver changed the arguments to {changed}.")
-        if note := " ".join(filter(None, notes)):
+        reminder = self._repeats.reminder(self._journal.recording.entries[call], ending)
+        if note := " ".join(filter(None, [reminder, self._approvals.note_on(call) or ending.note])):
             ending = ending.model_copy(update={"note": note})
         try:
             writer.append(ending, call)
@@ -185,7 +184,7 @@ class ToolExecutor:
             self._append_start(call, invocation, held=True)
             if ending := self._repeats.decide(call):
                 return ending
-        changed, arguments = self._approve(call, invocation, tool, arguments)
+        changed, arguments = await self._approve(call, invocation, tool, arguments)
         self._reveal_secrets(call, invocation, arguments)
         if tool.context_parameter:
             arguments[tool.context_parameter] = self._context
@@ -230,14 +229,14 @@ class ToolExecutor:
         if denial := self._toolset.check(tool, arguments):
             raise Denied(denial)
 
-    def _approve(
+    async def _approve(
         self, call: str, invocation: ToolInvocation, tool: Tool, arguments: dict[str, Any]
     ) -> tuple[str | None, dict[str, Any]]:
         """The arguments to run with, and their text if an approver has changed them."""
         if not self._approvals.is_needed(call, tool, arguments):
             return None, arguments
         self._append_start(call, invocation, held=True)
-        verdict = self._approvals.ask(call, tool, invocation.arguments, arguments)
+        verdict = await self._approvals.ask(call, tool, invocation.arguments, arguments)
         if verdict.refusal:
             raise _NotRun("denied", verdict.refusal)
         if verdict.arguments:

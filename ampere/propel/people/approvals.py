@@ -4,16 +4,19 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from ampere.bus.events.builtin import PermissionDenied, ToolApproval
+from ampere.bus.events.builtin import PermissionDenied, QuestionClosed, ToolApproval
 from ampere.errors import describe
 from ampere.journal.journal import Journal
 from ampere.plugins.permissions.gate import Denied
 from ampere.plugins.tools.tool import Step, Tool
+from ampere.propel.joins import Joins
 from ampere.propel.people.questions import QuestionAsker
 from ampere.propel.people.surfaces import Confirmation
 from ampere.propel.running_tools import RunningTools
 
 APPROVAL = ".approval"  # ends the call id of the question
+
+EDITED = "Note: the approver changed these arguments: "
 
 _WHY_NOT = {
     "timed_out": "nobody approved it in time",
@@ -42,7 +45,10 @@ def check_approver(approvers: tuple[str, ...] | None, by: str | None) -> None:
 
 
 class Approvals:
-    def __init__(self, journal: Journal, questions: QuestionAsker, running: RunningTools) -> None:
+    def __init__(
+        self, journal: Journal, questions: QuestionAsker, running: RunningTools, joins: Joins
+    ) -> None:
+        self._joins = joins
         self._journal = journal
         self._questions = questions
         self._running = running
@@ -60,7 +66,7 @@ class Approvals:
     def approvers(self, tool: Tool, arguments: dict[str, Any]) -> tuple[str, ...]:
         return tuple(_rule(tool, tool.approvers, arguments))
 
-    def ask(self, call: str, tool: Tool, text: str, arguments: dict[str, Any]) -> Verdict:
+    async def ask(self, call: str, tool: Tool, text: str, arguments: dict[str, Any]) -> Verdict:
         started, shown = self._journal.recording.started, tool.as_json(arguments)
         title = f"Allow {'a fork of ' * started.fork}{started.agent} to run {tool.name}?"
         surface = Confirmation(title, json.dumps(shown, ensure_ascii=False), "warning")
@@ -70,16 +76,28 @@ class Approvals:
             shown,
             self.approvers(tool, arguments) or None,
         )
-        timeout = tool.policy.approval_timeout
+        timeout, recording = tool.policy.approval_timeout, self._journal.recording
+        asked = recording.entries.get(call + APPROVAL)
+        given = asked and not asked.finished and recording.verdict_on(call + APPROVAL)
+        if given and await self._joins.has_message_before(given.position):
+            self._journal.writer.append(QuestionClosed(status="superseded"), call + APPROVAL)
         if not (answer := self._questions.ask_at(call + APPROVAL, surface, timeout, about)):
             why = _WHY_NOT.get(answer.status, "a person said no")
             return Verdict(f"{tool.name} was not run: {why}. {answer.text}".strip())
         return Verdict(None, self.changed_arguments(call, text), answer.by)
 
     def changed_arguments(self, call: str, text: str) -> str | None:
-        entry = self._journal.recording.entries.get(call + APPROVAL)
-        changes = (entry.end.data or {}).get("arguments") if entry and entry.end else None
+        changes = self._changes(call)
         return edited(text, changes) if changes else None
+
+    def note_on(self, call: str) -> str | None:
+        """For the model. It has only the changes, since a hook may have added what is secret."""
+        changes = json.dumps(self._changes(call), ensure_ascii=False)
+        return f"{EDITED}{changes}." if self._changes(call) else None
+
+    def _changes(self, call: str) -> dict[str, Any] | None:
+        entry = self._journal.recording.entries.get(call + APPROVAL)
+        return (entry.end.data or {}).get("arguments") if entry and entry.end else None
 
 
 def _rule(tool: Tool, rule: Any, arguments: dict[str, Any]) -> Any:

@@ -229,7 +229,9 @@ class Ledger:
         for (name, budget), last in zip(budgets.items(), found, strict=True):
             total = last.expect(BudgetCharged).total if last else Amount()
             is_known = last is not None and name in self._reconciled
-            if budget.per != "run" and budget.each != "key" and not is_known:
+            # What a forgotten tenant spent has no tenant, and must not be held against others.
+            is_counted = budget.each is None or (budget.each == "tenant" and tenants[name])
+            if budget.per != "run" and is_counted and not is_known:
                 # The period may hold calls that were made while this budget was not in force.
                 spent = await self._spent(budget, tenants[name])
                 total = Amount(*map(max, _figures(total), _figures(spent)))

@@ -34,7 +34,7 @@ class Forgotten:
 @dataclass
 class _ToErase:
     records: dict[str, Record] = field(default_factory=dict)
-    # All that lose their trigger, each with its key if that is another.
+    # All that lose their trigger, each with its key or tenant if that is another.
     runs: dict[str, str | None] = field(default_factory=dict)
 
 
@@ -46,6 +46,10 @@ class _Whose(NamedTuple):
 
     def has(self, record: Record) -> bool:
         return record.tenant == self.tenant and self.key in (None, record.key)
+
+    def other_in(self, record: Record) -> str | None:
+        """Its key, or else its tenant if that is not this one."""
+        return record.key or (record.tenant if record.tenant != self.tenant else None)
 
     def erased(self, record: Record) -> Record:
         """An earlier erasure's totals stay, but are no longer the tenant's."""
@@ -151,8 +155,8 @@ def _find(log: Log, whose: _Whose) -> _ToErase:
             if record.run is None:
                 include([record])
                 continue
-            found.runs[record.run] = None if whose.has(record) else record.key
-            if record.key is None:  # it is nobody else's, and holds the words of its trigger
+            found.runs[record.run] = None if whose.has(record) else whose.other_in(record)
+            if not whose.other_in(record):  # it is nobody else's, and has its trigger's words
                 include([*log.stream(RUN + record.run), *log.stream(CONTROL + record.run)])
     return found
 

@@ -1,7 +1,5 @@
 """Whose a new run is: its key and its tenant."""
 
-from typing import Any
-
 from ampere.bus.encoding.record import Record
 from ampere.bus.events.user_message import UserMessage
 from ampere.errors import UsageError
@@ -10,17 +8,25 @@ from ampere.propel.spec import AgentSpec
 _LONGEST = 500
 
 
-def owner_of(spec: AgentSpec, trigger: Record) -> dict[str, Any]:
-    """A run inherits its trigger's, so a customer's data stays theirs across agents."""
-    owner: dict[str, Any] = {"key": trigger.key, "tenant": trigger.tenant}
-    if trigger.to and trigger.isolated:
-        return owner | {"isolated": True}
-    if "key" not in spec.overridden and trigger.is_a(UserMessage):
-        owner["key"] = _checked("a thread must be", trigger.expect(UserMessage).thread)
-    for name in spec.overridden & owner.keys():
-        given = getattr(spec.agent, name)(trigger.event)
-        owner[name] = _checked(f"{name}() must return None or", given)
-    return owner
+def tenant_of(spec: AgentSpec, trigger: Record) -> str | None:
+    """A run inherits its trigger's tenant and key, so a customer's data stays theirs."""
+    if "tenant" not in spec.overridden or is_isolated(trigger):
+        return trigger.tenant
+    return _checked("tenant() must return None or", spec.agent.tenant(trigger.event))
+
+
+def key_of(spec: AgentSpec, trigger: Record) -> str | None:
+    if is_isolated(trigger):
+        return trigger.key
+    if "key" in spec.overridden:
+        return _checked("key() must return None or", spec.agent.key(trigger.event))
+    if trigger.is_a(UserMessage):
+        return _checked("a thread must be", trigger.expect(UserMessage).thread)
+    return trigger.key
+
+
+def is_isolated(trigger: Record) -> bool:
+    return bool(trigger.to and trigger.isolated)
 
 
 def _checked(rule: str, value: object) -> str | None:

@@ -36,7 +36,7 @@ from ampere.runtime.scheduling.controls import Controls
 from ampere.runtime.scheduling.crashes import Isolation, append_claim, crashes_of
 from ampere.runtime.scheduling.cycle_limit import CycleLimit
 from ampere.runtime.scheduling.execution import SUPERSEDED, Execution, commit
-from ampere.runtime.scheduling.owners import owner_of
+from ampere.runtime.scheduling.owners import is_isolated, key_of, tenant_of
 from ampere.runtime.scheduling.ownership import Ownership, Queue
 
 logger = logging.getLogger("ampere")
@@ -120,7 +120,8 @@ class RunScheduler:
         self.wake(writer.recording.id, None)
 
     def _start(self, run: str, trigger: Record) -> RunWriter:
-        owner, failure = {"tenant": trigger.tenant}, None
+        owner: dict[str, Any] = {"tenant": trigger.tenant, "isolated": is_isolated(trigger)}
+        failure = None
         deepest = self._services.limits.causal_depth
         try:
             if trigger.depth >= deepest:
@@ -129,7 +130,8 @@ class RunScheduler:
                 )
             if "accepts" in self.spec.overridden:
                 self.spec.agent.accepts(trigger.event)  # for its error, if it raised one
-            owner = owner_of(self.spec, trigger)
+            owner["tenant"] = tenant_of(self.spec, trigger)
+            owner["key"] = key_of(self.spec, trigger)
         except Exception as error:
             failure = builtin.RunFailed(reason=describe(error), code=code_of(error))
         queues = self.spec.agent.overlap in ("queue", "join")

@@ -56,7 +56,7 @@ class RunWaiter:
     async def wait_for_answer(self, run_id: str, trigger: Trigger | None = None) -> Run:
         """Like `wait`, but a message that has joined another run is answered by that one."""
         run = await self.wait(run_id, trigger)
-        return await self.wait(run.joined) if run.joined and run.status != "cancelled" else run
+        return await self.wait(run.joined) if run.joined else run
 
     async def wait_for_result(self, run_id: str, trigger: Trigger | None = None) -> Run | Recording:
         """A run that ends here comes as its recording, which spares a query of the projections."""

@@ -11,6 +11,7 @@ class AgentAnswered(CallEnded):
 
     status: Literal["completed", "failed", "cancelled", "abandoned"]
     reason: str | None = None
+    blocked: bool | None = None
     type: str | None = None
     version: int | None = None
     data: dict[str, Any] | None = None

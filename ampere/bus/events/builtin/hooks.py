@@ -32,8 +32,8 @@ class HookReturned(CallEnded):
         return bool(self.abandoned)
 
     @property
-    def has_changed(self) -> bool:
-        return bool(self.message or self.result or self.output is not None)
+    def has_passed(self) -> bool:
+        return (self.message, self.result, self.output, self.error) == (None,) * 4
 
 
 class HookCalled(CallStarted):
