@@ -2,6 +2,7 @@ PYTHON ?= python3
 WORKERS ?= 3
 VENV := .venv
 BIN := $(VENV)/bin
+CLIENTS := tests/serving/clients
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 .PHONY: demo test test-slow test-samples test-live compiled lint installs bench bench-wire bench-ui bench-amplifier bench-meditator bench-gamebrain bench-teams bench-fleet bench-tenants chaos supervision recall context kills
@@ -12,7 +13,7 @@ demo: $(VENV)/.local
 test: compiled
 	$(BIN)/pytest -m "not slow and not samples" --numprocesses $(WORKERS) --dist worksteal
 
-test-slow: compiled
+test-slow: compiled $(CLIENTS)/node_modules
 	$(BIN)/pytest -m "slow and not samples" --numprocesses 2 --dist worksteal
 
 test-samples: compiled
@@ -90,8 +91,12 @@ $(VENV)/.local: pyproject.toml constraints.txt | $(BIN)/python
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.local
-	$(INSTALL) --editable ".[local,embeddings,mcp,otel,postgres,dev]"
+	$(INSTALL) --editable ".[a2a,ag-ui,local,embeddings,mcp,otel,postgres,dev]"
 	@touch $@
+
+# The protocols' own JavaScript clients. Their tests skip without them.
+$(CLIENTS)/node_modules: $(CLIENTS)/package.json
+	-npm install --prefix $(CLIENTS) --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel error && touch $@
 
 .venv-peers/.ready: benchmarks/peers.txt
 	$(PYTHON) -m venv .venv-peers

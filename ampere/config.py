@@ -3,6 +3,6 @@
 from ampere.declarations import reading
 from ampere.relay.budgets.budget import Budget
 from ampere.relay.catalogue import ModelInfo, Needs
-from ampere.relay.config import Config, ProviderLimit, Route
+from ampere.relay.config import Config, ProviderLimit, Route, Webhook
 
-__all__ = ["Budget", "Config", "ModelInfo", "Needs", "ProviderLimit", "Route", "reading"]
+__all__ = ["Budget", "Config", "ModelInfo", "Needs", "ProviderLimit", "Route", "Webhook", "reading"]

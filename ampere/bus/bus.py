@@ -116,12 +116,16 @@ class Bus:
             except ConflictError:
                 continue
 
-    async def publish(self, event: Event, event_id: str | None, traceparent: str | None) -> Record:
+    async def publish(
+        self, event: Event, event_id: str | None, traceparent: str | None, tenant: str | None = None
+    ) -> Record:
         """Append `event`, or return the record that already has this id and content."""
         check_publishable(event)
         event_id = checked_id(event_id)
         try:
-            return await self.append(PUBLISHED + event_id, 1, event, traceparent=traceparent)
+            return await self.append(
+                PUBLISHED + event_id, 1, event, traceparent=traceparent, tenant=tenant
+            )
         except ConflictError:
             (stored,) = await self.stream(PUBLISHED + event_id)
         again = self.codec.to_record(event, stored.stream, 1, stored.time, AttachmentMap())

@@ -21,6 +21,7 @@ from ampere.cli.commands import (
     run,
     serve,
     spend,
+    tokens,
     upkeep,
 )
 from ampere.cli.exit_deadline import EXIT_DEADLINE
@@ -101,6 +102,7 @@ for function in (
     upkeep.copy,
     upkeep.verify,
     upkeep.rebuild,
+    serve.serve,
     serve.ui,
     serve.mcp,
 ):
@@ -122,6 +124,12 @@ app.add_typer(arc_commands, name="arc")
 arc_commands.command("list")(command(arc.listing))
 arc_commands.command("run")(command(arc.run))
 arc_commands.command("eval")(command(arc.evaluate))
+
+token_commands = typer.Typer(help="Say who may use the servers.", no_args_is_help=True)
+app.add_typer(token_commands, name="token")
+token_commands.command()(command(tokens.create))
+token_commands.command("list")(command(tokens.listing))
+token_commands.command()(command(tokens.revoke))
 
 
 def _show_version(asked: bool) -> None:

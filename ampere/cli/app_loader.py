@@ -5,6 +5,7 @@ import importlib.util
 import re
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -83,6 +84,13 @@ class App:
             limits=self.limits,
             **options,
         )
+
+    def serving(self) -> dict[str, Any]:
+        """The module's `triggers` and `authenticate`."""
+        return {
+            "triggers": self._setting("triggers", dict),
+            "authenticate": self._setting("authenticate", Callable),
+        }
 
     def event(self, name: str, text: str) -> Event:
         known = self._registry.user_types()

@@ -20,7 +20,7 @@ from ampere.errors import AmpereError, UsageError, describe
 from ampere.plugins.tools.tool import UntitledSchema
 from ampere.propel.spec import AgentSpec
 from ampere.runtime.runtime import Runtime, engine_of
-from ampere.ui.server import listen
+from ampere.serving.server import listen
 
 _LOOPBACK = "127.0.0.1"
 _STATUS = types.Tool(

@@ -158,7 +158,9 @@ class RunWriter:
 
     @property
     def has_readers(self) -> bool:
-        return self.bus.has_text_readers(self.recording.id, self.recording.started.fork)
+        """A chat's reader may be reconnecting, and a call cannot start to stream midway."""
+        run = self.recording
+        return run.trigger.is_chat or self.bus.has_text_readers(run.id, run.started.fork)
 
     def show_text(self, so_far: builtin.TextStreamed, call: str) -> None:
         self.bus.show_text(self._record(so_far, 0, call))

@@ -56,7 +56,18 @@ def _read(item: Mapping[str, Any]) -> Message:
 
 def _attachment(part: Mapping[str, Any]) -> Attachment:
     described = part.get(part["type"], {})
-    inline = _DATA_URL.fullmatch(described.get("url") or described.get("file_data") or "")
-    if inline is None:
-        raise ValueError(f"its {part['type']} part is not a base64 data: URL")
-    return Attachment(base64.b64decode(inline[2]), inline[1], described.get("filename", ""))
+    url = described.get("url") or described.get("file_data") or ""
+    return from_data_url(url, described.get("filename", ""), f"its {part['type']} part")
+
+
+def from_data_url(url: str, name: str, what: str = "a file") -> Attachment:
+    if (inline := _DATA_URL.fullmatch(url)) is None:
+        raise UsageError(f"{what} is not a base64 data: URL")
+    return from_base64(inline[2], inline[1], name)
+
+
+def from_base64(text: str, media_type: str, name: str = "") -> Attachment:
+    try:
+        return Attachment(base64.b64decode(text), media_type, name)
+    except ValueError as error:
+        raise UsageError(f"a file is not valid base64: {error}") from None

@@ -1,5 +1,6 @@
 """Plugins, the built-in ones, MCP servers, and the closed set of permissions."""
 
+from ampere.plugins.a2a.plugin import A2A
 from ampere.plugins.builtin.fetch import Fetch
 from ampere.plugins.builtin.files import Files
 from ampere.plugins.builtin.terminal import Terminal
@@ -19,6 +20,7 @@ from ampere.plugins.permissions.kinds import (
 from ampere.plugins.plugin import Manifest, Plugin
 
 __all__ = [
+    "A2A",
     "Documents",
     "Fetch",
     "FileRead",

@@ -1,7 +1,7 @@
 """Plugins: a manifest and tools, in an ordinary package."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import entry_points
 from os import PathLike
 from typing import Annotated, Any
@@ -72,6 +72,13 @@ class Plugin:
     manifest: Manifest
 
 
+class GeneratedTools(Plugin):
+    """A plugin whose tools are named and described when it is made."""
+
+    def make_tools(self) -> Sequence[Callable[..., Any]]:
+        raise NotImplementedError
+
+
 class BrokenPlugin(AmpereError):
     """A plugin is missing or cannot be used. Whatever else is there goes on without it."""
 
@@ -103,4 +110,5 @@ def tools_of(plugin: Plugin) -> list[Tool]:
     if not (isinstance(plugin, Plugin) and isinstance(getattr(plugin, "manifest", 0), Manifest)):
         raise UsageError(f"{plugin!r} is not an instance of a Plugin that has a `manifest`")
     manifest = plugin.manifest
-    return [Tool(method, manifest.id, manifest.requires) for method in marked_methods(plugin)]
+    made = plugin.make_tools() if isinstance(plugin, GeneratedTools) else marked_methods(plugin)
+    return [Tool(function, manifest.id, manifest.requires) for function in made]

@@ -52,6 +52,7 @@ runs = sa.Table(
 sa.Index(
     "ampere_runs_by_tenant", runs.c.tenant, runs.c.position, sqlite_where=runs.c.tenant.is_not(None)
 )
+sa.Index("ampere_runs_by_key", runs.c.key, runs.c.position, sqlite_where=runs.c.key.is_not(None))
 
 one_run = runs.select().where(runs.c.id == sa.bindparam("id"))
 
@@ -80,7 +81,7 @@ class Runs(Projection):
         builtin.MessagesJoined,
     )
     forks = True
-    version = 6
+    version = 7
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         changes = (change for record in records for change in _changes(record))

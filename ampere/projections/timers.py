@@ -29,11 +29,11 @@ class Timers(Projection):
         # A name that a tenant's run gives is that tenant's own.
         name = "/".join(filter(None, [record.tenant, (record.data or {}).get("name")]))
         match record.event:
-            case builtin.TimerSet(due=due, every=every):
+            case builtin.TimerSet(due=due, every=every, cron=cron):
                 # An app sets its repeating timers at every start, which must not put them off.
                 rhythm = derive_id(repr({**(record.data or {}), "due": None}))
                 named = timers.c.name == name
-                if every and db.scalar(sa.select(timers.c.rhythm).where(named)) == rhythm:
+                if (every or cron) and db.scalar(sa.select(timers.c.rhythm).where(named)) == rhythm:
                     return
                 db.execute(timers.delete().where(named))
                 row = {"name": name, "set_by": record.id, "key": record.key, "rhythm": rhythm}

@@ -356,12 +356,14 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         after: float | timedelta | None = None,
         every: float | timedelta | None = None,
         name: str | None = None,
+        cron: str | None = None,
+        timezone: str | None = None,
     ) -> str:
         """Publish an event later, as `Runtime.schedule` does."""
         now = await self.now()
         with self._journal.call() as call:
             name = name or f"{self.run_id}:{call}"
-            planned = timer(self._journal.codec, event, now, after, every, name)
+            planned = timer(self._journal.codec, event, now, name, after, every, cron, timezone)
             if self._loop.repeats.may_publish(call, planned):
                 name = self._journal.append_once(planned, call).name
         await self._journal.commit_last_call(everything=True)

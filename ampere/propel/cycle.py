@@ -15,6 +15,7 @@ from ampere.errors import AmpereError, Blocked, UsageError, code_of, describe
 from ampere.journal.halts import Halt, Suspended
 from ampere.journal.journal import Journal
 from ampere.memory.history import turn
+from ampere.propel.client_tools import with_client_tools
 from ampere.propel.context import Context
 from ampere.propel.editions import history_limit, output_in
 from ampere.propel.escalation import review
@@ -45,7 +46,8 @@ class Cycle:
         self._spec = spec
         self._journal = journal
         self._started = journal.recording.started
-        self._loop = AgentLoop(spec.loop_config(), journal, services, Context)
+        config = with_client_tools(spec.loop_config(), journal.recording.trigger)
+        self._loop = AgentLoop(config, journal, services, Context)
         self._ctx: Context = self._loop.context
         self.perception: Perception | None = None
         self._observation: Observation | None = None

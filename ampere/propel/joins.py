@@ -38,7 +38,7 @@ class Joins:
         self._journal = journal
         self._queues = queues
         recording = journal.recording
-        self._may_take = is_on and not (recording.started.fork or recording.trigger.to)
+        self._may_take = is_on and not (recording.started.fork or recording.trigger.is_request)
         self._examined: dict[str, Message | None] = {}
         self._positions: dict[str, int] = {}  # of their triggers
         self._examining = asyncio.Lock()

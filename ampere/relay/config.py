@@ -1,21 +1,29 @@
-"""Routes, models, provider limits and budgets: in code, or by the same names in `ampere.toml`."""
+"""Routes, models, limits, budgets and webhooks: in code, or by those names in `ampere.toml`."""
 
+import os
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, field
 from os import PathLike
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
-from pydantic import PlainValidator, PositiveInt, TypeAdapter
+from pydantic import Field, PlainValidator, PositiveInt, TypeAdapter
 from pydantic.dataclasses import dataclass
 
 from ampere.declarations import STRICT, reading
+from ampere.errors import UsageError
 from ampere.journal.call_ids import Phase
 from ampere.relay.budgets.budget import Budget
 from ampere.relay.catalogue import Capability, ModelInfo
 from ampere.relay.model import Models, chain_of
 
+if TYPE_CHECKING:
+    import standardwebhooks
+
 _Chain = Annotated[Models, PlainValidator(chain_of)]
+_WebhookEvent = Literal["question.opened", "run.failed"]
+_SECRET = re.compile(r"whsec_([A-Za-z0-9+/]{4}){8,}([A-Za-z0-9+/]{2,3}={0,2})?")
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -44,6 +52,32 @@ class ProviderLimit:
     tokens_per_minute: PositiveInt | None = None
 
 
+@dataclass(frozen=True, config=STRICT)
+class Webhook:
+    """An address to tell of `events`. `secret` is "whsec_" and base64, or "env:" and a variable."""
+
+    url: Annotated[str, Field(pattern=r"^https?://[^\s/]\S*$", repr=False)]
+    secret: Annotated[str, Field(repr=False)]
+    events: Annotated[Sequence[_WebhookEvent], Field(min_length=1)] = get_args(_WebhookEvent)
+
+    def __post_init__(self) -> None:
+        if not self.secret.startswith("env:"):  # which a process that sends nothing may lack
+            try:
+                self.signer()
+            except UsageError as error:
+                raise ValueError(str(error)) from None
+
+    def signer(self) -> "standardwebhooks.Webhook":
+        import standardwebhooks
+
+        secret, what = self.secret, "a webhook's secret"
+        if secret.startswith("env:"):
+            secret, what = os.environ.get(secret[4:], ""), f"the variable {secret[4:]}"
+        if not _SECRET.fullmatch(secret := secret.strip()):
+            raise UsageError(f'{what} must be "whsec_" and the base64 of 24 random bytes or more')
+        return standardwebhooks.Webhook(secret)
+
+
 @dataclass(frozen=True, kw_only=True, config=STRICT)
 class Config:
     """`model` is the default, and `embeddings` the model that memory is also searched with."""
@@ -54,6 +88,11 @@ class Config:
     models: Mapping[str, ModelInfo] = field(default_factory=dict)
     providers: Mapping[str, ProviderLimit] = field(default_factory=dict)
     budgets: Sequence[Budget] = ()
+    webhooks: Sequence[Webhook] = ()
+
+    def __post_init__(self) -> None:
+        if len({webhook.url for webhook in self.webhooks}) < len(self.webhooks):
+            raise ValueError("two webhooks have the same url; list all its events in one")
 
     @staticmethod
     def load(path: str | PathLike[str]) -> "Config":

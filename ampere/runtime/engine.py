@@ -28,6 +28,8 @@ from ampere.runtime.scheduling.ownership import Ownership
 from ampere.runtime.scheduling.scheduler import RunScheduler, Shared, fork_lock
 from ampere.runtime.scheduling.timers import TimerService
 from ampere.runtime.scheduling.waiter import RunWaiter
+from ampere.runtime.tokens import Tokens
+from ampere.runtime.webhooks import WebhookSender
 
 logger = logging.getLogger("ampere")
 
@@ -49,6 +51,9 @@ class Engine:
         self.bus = bus
         self.services = services_for(self)
         self.projector = self.services.projector
+        self.opened_at = bus.position
+        self.tokens = Tokens(bus)
+        self._webhooks = WebhookSender(bus, self.configuration)
         self.controls = Controls(bus, self.projector)
         self.timers = TimerService(bus, self.projector, self.controls)
         self.consumers: dict[str, AgentConsumer] = {}
@@ -92,6 +97,11 @@ class Engine:
     async def start(self) -> None:
         for consumer in self.consumers.values():
             await consumer.load_checkpoint()
+        if self.executed:
+            for webhook in self.configuration.current.webhooks:
+                webhook.signer()  # for its error
+            await self._webhooks.start_due()
+            self._repeat(self._webhooks.start_due, _UPKEEP_SECONDS)
         await self._take_over()
         self._repeat(self._poll, POLL_SECONDS)
         self._repeat(self._upkeep, _UPKEEP_SECONDS)
@@ -220,6 +230,8 @@ class Engine:
                 continue
             elif not await self._is_busy_in_other_process():
                 break
+        if self.executed:
+            await self._webhooks.drain()
         if self.embeds:
             await self.services.memory.embedder.catch_up()
         await self.services.relay.drain()
@@ -264,6 +276,7 @@ class Engine:
             parts.callback(self._shared.ownership.close)
             parts.push_async_callback(self.projector.close)
             parts.push_async_callback(self.bus.close)
+            parts.push_async_callback(self._webhooks.close)
             parts.callback(self.waiter.notify_all)
             embedding = [*self._embedding, *self.services.memory.passages.tasks]
             for task in (*self._background, *embedding):
@@ -275,6 +288,10 @@ class Engine:
             with suppress(StorageError):  # a checkpoint only saves the next start some reading
                 for consumer in self.consumers.values():
                     await consumer.save_checkpoint(closing=True)
+            with suppress(StorageError, TimeoutError):  # the next process sends the rest
+                async with asyncio.timeout(_SILENT_SECONDS):
+                    if self.executed:
+                        await self._webhooks.drain()
             if self.bus.log.location.path or self.bus.log.location.url:  # for the next opening
                 await self._project()
             self.bus.raise_failure()

@@ -1,7 +1,7 @@
 """Follows a run live, and perhaps those that it asks or wakes, until they end or wait."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ampere.bus.encoding.record import RUN, Record
@@ -12,6 +12,7 @@ from ampere.journal.recording import Recording
 from ampere.projections.runs import UNFINISHED
 from ampere.runtime.engine import Engine
 from ampere.runtime.results import Run
+from ampere.runtime.scheduling.consumer import AgentConsumer
 from ampere.runtime.scheduling.waiter import Trigger
 from ampere.runtime.streaming import StreamBuilder, StreamItem
 
@@ -23,6 +24,17 @@ class _Followed:
     stopping: "asyncio.Future[Run]"
 
 
+def woken_by(
+    engine: Engine, record: Record, consumers: Iterable[AgentConsumer]
+) -> Iterator[tuple[str, Trigger]]:
+    """The runs of these agents that a run's output, or an event that it emits, starts."""
+    for consumer in consumers if record.call and not record.to else ():
+        if consumer.is_trigger(record):
+            run = run_id_for(consumer.name, record.id)
+            if record.position > consumer.checkpoint or engine.bus.log.last(RUN + run):
+                yield run, Trigger(consumer, record)
+
+
 class Follower:
     """The log fills in whatever `live` came too late for, or dropped."""
 
@@ -30,6 +42,7 @@ class Follower:
         self._engine = engine
         self._live = live
         self._others_too = others_too
+        self._consumers = list(engine.consumers.values()) if others_too else []
         self._runs: dict[str, _Followed] = {}  # askers before the runs that they ask
         self._seen: set[str] = set()
         self._found: list[tuple[str, Trigger | None, StreamBuilder]] = []
@@ -53,20 +66,13 @@ class Follower:
         return StreamBuilder(lambda record: self._discover(record, is_asked), is_asked, after)
 
     def _discover(self, record: Record, is_asked: bool) -> None:
-        if not self._others_too or record.fork:
+        if self._others_too and record.is_a(builtin.AgentAsked) and record.payload:
+            if not record.fork:
+                self._add(self._found, record.expect(builtin.AgentAsked).run, None, is_asked=True)
             return
-        if record.is_a(builtin.AgentAsked) and record.payload:
-            self._add(self._found, record.expect(builtin.AgentAsked).run, None, is_asked=True)
-        elif record.call and not record.to:
-            for consumer in self._engine.consumers.values():
-                if consumer.is_trigger(record):
-                    into = self._woken if record.call == "output" else self._found
-                    run = run_id_for(consumer.name, record.id)
-                    if record.position > consumer.checkpoint or self._has_begun(run):
-                        self._add(into, run, Trigger(consumer, record), is_asked=is_asked)
-
-    def _has_begun(self, run: str) -> bool:
-        return self._engine.bus.log.last(RUN + run) is not None
+        for run, trigger in woken_by(self._engine, record, self._consumers):
+            into = self._woken if record.call == "output" else self._found
+            self._add(into, run, trigger, is_asked=is_asked)
 
     def _add(
         self,
@@ -88,6 +94,8 @@ class Follower:
         self._runs[run_id] = _Followed(builder, trigger, self._wait(run_id, trigger))
         if not new and (run := await engine.waiter.find(run_id)):
             recording = await asyncio.to_thread(Recording.load, engine.bus.log, run.id)
+            for under_way in (text for text in engine.bus.texts.values() if text.run == run_id):
+                self._live.offer(under_way)
             for item in builder.catch_up(recording):
                 yield item
             if run.joined:
@@ -115,7 +123,7 @@ class Follower:
         has_ended = any(
             self._runs[run].stopping.result().status not in UNFINISHED for run in stopped
         )
-        records = await self._live.take_all(unless=() if has_ended else going)
+        records = await self._take(() if has_ended else going)
         for record in records:
             async for item in self._items_of(record):
                 yield item
@@ -123,6 +131,9 @@ class Follower:
             if run in self._runs and not self._found:
                 async for item in self._finish(run, is_last=not going):
                     yield item
+
+    async def _take(self, unless: Sequence["asyncio.Future[Run]"]) -> list[Record]:
+        return await self._live.take_all(unless)
 
     async def _items_of(self, record: Record) -> AsyncIterator[StreamItem]:
         run = record.run or ""

@@ -12,6 +12,7 @@ from ampere.bus.encoding.codec import Codec
 from ampere.bus.events import builtin
 from ampere.errors import UsageError
 from ampere.limits import Limits
+from ampere.plugins.a2a.plugin import A2A
 from ampere.plugins.permissions.grants import checked_subject
 from ampere.plugins.permissions.kinds import Permission
 from ampere.projections.base import Projection
@@ -101,6 +102,8 @@ def declare_agents(codec: Codec, specs: Sequence[AgentSpec]) -> None:
         codec.keys.learn(spec.agent.settings)
         for server in spec.servers:
             codec.keys.learn(server.env | server.headers)
+        for remote in (plugin for plugin in spec.plugins if isinstance(plugin, A2A)):
+            codec.keys.learn(remote.headers)
 
 
 def _read_grants(

@@ -20,6 +20,7 @@ from ampere.bus.encoding.record import Record
 from ampere.bus.events import builtin
 from ampere.bus.events.base import Event
 from ampere.bus.storage.location import Location
+from ampere.bus.timers import Span, timer
 from ampere.errors import UsageError
 from ampere.journal.call_ids import derive_id, run_id_for
 from ampere.limits import Limits
@@ -41,7 +42,6 @@ from ampere.runtime.options import RuntimeOptions
 from ampere.runtime.reader import Reader
 from ampere.runtime.results import Run
 from ampere.runtime.scheduling.consumer import AgentConsumer
-from ampere.runtime.scheduling.timers import Span
 from ampere.runtime.scheduling.waiter import Trigger
 from ampere.runtime.startup import open_engine
 from ampere.runtime.streaming import StreamItem
@@ -188,13 +188,23 @@ class Runtime(Reader, Generic[Output_co]):
                     yield item
 
     async def schedule(
-        self, event: Event, *, after: Span = None, every: Span = None, name: str | None = None
+        self,
+        event: Event,
+        *,
+        after: Span = None,
+        every: Span = None,
+        name: str | None = None,
+        cron: str | None = None,
+        timezone: str | None = None,
     ) -> str:
         """Publish an event `after` some seconds, `every` so many, or both. Returns its name.
 
+        Instead, `cron` gives the times, in `timezone` or else in UTC.
         A timer replaces any other of its name; an identical repeating one keeps its rhythm.
         """
-        return await self._engine.timers.schedule(event, after, every, name)
+        bus, when = self._engine.bus, (after, every, cron, timezone)
+        planned = timer(bus.codec, event, bus.now(), checked_id(name), *when)
+        return await self._engine.timers.schedule(planned)
 
     async def unschedule(self, name: str) -> None:
         await self._engine.timers.unschedule(name)
@@ -307,6 +317,10 @@ class Runtime(Reader, Generic[Output_co]):
 def engine_of(runtime: Runtime[Any]) -> Engine:
     """For Ampere's own commands, UI and arcs. It is no part of the public API."""
     return runtime._engine  # noqa: SLF001
+
+
+def is_open(runtime: Runtime[Any]) -> bool:
+    return runtime._open is not None  # noqa: SLF001
 
 
 def options_of(runtime: Runtime[Any]) -> RuntimeOptions:

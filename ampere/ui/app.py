@@ -15,12 +15,17 @@ from starlette.staticfiles import StaticFiles
 
 from ampere.errors import AmpereError, UsageError
 from ampere.runtime.runtime import Runtime, options_of
+from ampere.serving.access import Access, Authenticate
+from ampere.serving.chats import Chats, Triggers
+from ampere.serving.guard import Guard
+from ampere.serving.metrics import operations
 from ampere.ui import api
 from ampere.ui.api.site import Site
-from ampere.ui.guard import Guard
+from ampere.ui.json_routes import JsonRoutes
 
 _STATIC = Path(__file__).parent / "static"
-_OWN_PAGES = {script.stem for script in (_STATIC / "views").glob("*.js")}
+# Apps were free to name a page "chat", and such a page takes the place of ours.
+_OWN_PAGES = {script.stem for script in (_STATIC / "views").glob("*.js")} - {"chat"}
 
 
 @dataclass(frozen=True)
@@ -46,27 +51,33 @@ def create_app(
     routes: Sequence[BaseRoute] = (),
     token: str | None = None,
     hosts: Sequence[str] = (),
+    authenticate: Authenticate | None = None,
+    triggers: Triggers | None = None,
 ) -> Starlette:
     """An ASGI app, to serve or to mount at any path. The runtime must be open while it serves.
 
     `routes` are your own, behind the same guard. A visitor from another machine needs `token`,
-    and `hosts` are the names that it answers to besides loopback's.
+    and `hosts` are the names that it answers to besides loopback's. `authenticate` and
+    `triggers` are as for `ampere.serving.create_app`.
     """
-    if token is not None and not re.fullmatch(r"[\w.~-]{12,}", token, re.ASCII):
-        raise UsageError("a token is at least 12 letters, digits, or any of _.~-")
     if isinstance(hosts, str):
         raise UsageError(f"`hosts` is a list: hosts=[{hosts!r}]")
+    access = Access(runtime, token, authenticate, cookies=True)
+    health, metrics = operations(runtime)
     app = Starlette(
         routes=[
             *routes,
             Route("/", lambda _: FileResponse(_STATIC / "index.html")),
+            health,
+            metrics,
             Mount("/api", routes=api.ROUTES),
             Mount("/static", StaticFiles(directory=_STATIC)),
             *(Mount(f"/pages/{page.name}", StaticFiles(directory=page.folder)) for page in pages),
         ],
-        middleware=[Middleware(Guard, token=token, hosts=hosts)],
-        exception_handlers=dict.fromkeys([AmpereError, HTTPException], api.API.error_reply),
+        middleware=[Middleware(Guard, access, hosts, public=[health], unscoped=routes)],
+        exception_handlers=dict.fromkeys([AmpereError, HTTPException], JsonRoutes().error_reply),
         max_body_size=options_of(runtime).limits.event_bytes,
     )
-    app.state.site = Site(runtime, {page.name: page.title for page in pages})
+    titles = {page.name: page.title for page in pages}
+    app.state.site = Site(runtime, titles, Chats(runtime, triggers), access)
     return app

@@ -75,7 +75,7 @@ class JsonRoutes:
             provided = self.provided(request)
             signature = signature or _Signature(handler, provided, self.unknown_fields)
             fields = await self._fields(request, signature) if signature.reads_input else {}
-            return await handler(**signature.arguments(fields, provided))
+            return await self._invoke(request, handler, signature.arguments(fields, provided))
 
         async def endpoint(request: Request) -> Response:
             try:
@@ -87,6 +87,11 @@ class JsonRoutes:
             return Response(to_json(result), media_type="application/json")
 
         return Route(path, endpoint, methods=[method])
+
+    async def _invoke(
+        self, request: Request, handler: Handler, arguments: dict[str, Any]
+    ) -> object:
+        return await handler(**arguments)
 
     async def _fields(self, request: Request, signature: "_Signature") -> dict[str, Any]:
         if request.method != "POST":

@@ -65,6 +65,17 @@ class Record:
     askers: dict[str, str] | None = None  # each agent that waits for that one, with its run
     tenant: str | None = None
     isolated: bool = False  # a request for a run with a clean context, or an event of that run
+    tools: list[dict[str, Any]] | None = None  # that a chat's front end offers with its message
+
+    @property
+    def is_chat(self) -> bool:
+        """Whether it is a message that a server took for one agent. Its `key` is its thread."""
+        return self.to is not None and self.stream.startswith(PUBLISHED)
+
+    @property
+    def is_request(self) -> bool:
+        """Whether a run has asked another agent with it."""
+        return self.to is not None and not self.stream.startswith(PUBLISHED)
 
     @property
     def owner(self) -> dict[str, Any]:
@@ -146,4 +157,4 @@ class Record:
             "askers": self.askers,
             "isolated": self.isolated,
             "data": self.data,
-        }
+        } | ({"tools": self.tools} if self.tools else {})

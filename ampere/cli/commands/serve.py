@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from contextlib import redirect_stdout, suppress
+from contextlib import AsyncExitStack, redirect_stdout, suppress
 from typing import Annotated
 
 import typer
@@ -22,47 +22,94 @@ from ampere.cli.session import (
 from ampere.errors import UsageError
 from ampere.plugins.mcp.servers import NEEDS_EXTRA
 from ampere.relay.model import NoModelError
-from ampere.runtime.runtime import engine_of
+from ampere.runtime.runtime import Runtime, engine_of
+
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
+Host = Annotated[str, typer.Option(help="Any but loopback needs a token.")]
+Token = Annotated[
+    str | None,
+    typer.Option(envvar="AMPERE_UI_TOKEN", help="An admin's. Every caller then needs a token."),
+]
+HostNames = Annotated[
+    list[str] | None, typer.Option("--allow-host", help="A host name to answer to.")
+]
+Execute = Annotated[bool, typer.Option(help="Execute APP's runs here while no other process does.")]
+
+
+async def serve(
+    app: AppName,
+    port: Port = 8800,
+    host: Host = "127.0.0.1",
+    token: Token = None,
+    names: HostNames = None,
+    origins: Annotated[
+        list[str] | None, typer.Option("--allow-origin", help="A site whose pages may call it.")
+    ] = None,
+    execute: Execute = True,
+    db: Db = DEFAULT_DB,
+    model: ModelName = None,
+    config: ConfigFile = None,
+) -> None:
+    """Serve an app's agents over OpenAI chat, AG-UI, the AI SDK's stream and A2A."""
+    from ampere.serving import create_app  # here, so that no other command waits for the web stack
+    from ampere.serving.server import check_exposure, serving
+
+    loaded, hosts = App(app), [host, *(names or ())]
+    runtime = loaded.runtime(db, model, config, execute=execute)
+    served = create_app(
+        runtime, token=token, hosts=hosts, origins=origins or (), **loaded.serving()
+    )
+    async with runtime:
+        check_exposure(host, served.state.access)
+        if execute:
+            await runtime.load_models()
+        async with serving(served, host, port) as address:
+            agents = ", ".join(served.state.agents)
+            say(f"Serving {agents} at ", (f"http://{address}/", "bold"), ("  Ctrl-C stops", "dim"))
+            say(("  OpenAI at /v1, and /agents/NAME/ag-ui, /ai-sdk and /a2a", "dim"))
+            await _until_stopped(runtime)
+
+
+async def _until_stopped(runtime: Runtime) -> None:
+    with suppress(asyncio.CancelledError):
+        await asyncio.Future()
+    say("Draining.")
+    await engine_of(runtime).drain()
 
 
 async def ui(
     app: Annotated[
         str | None, typer.Argument(help="Also run, start and fork this app's agents.")
     ] = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8700,
-    host: Annotated[str, typer.Option(help="Any but loopback needs --token.")] = "127.0.0.1",
-    token: Annotated[
-        str | None, typer.Option(envvar="AMPERE_UI_TOKEN", help="Ask every visitor for this.")
-    ] = None,
-    names: Annotated[
-        list[str] | None, typer.Option("--allow-host", help="A host name to answer to.")
-    ] = None,
-    execute: Annotated[
-        bool, typer.Option(help="Execute APP's runs here while no other process does.")
-    ] = True,
+    port: Port = 8700,
+    host: Host = "127.0.0.1",
+    token: Token = None,
+    names: HostNames = None,
+    execute: Execute = True,
     db: Db = DEFAULT_DB,
     model: ModelName = None,
     config: ConfigFile = None,
 ) -> None:
     """Watch, question and answer agents in a browser."""
-    from ampere.ui import serve  # here, so that no other command waits for the web stack
+    from ampere.ui import serve
 
     if app is None:
-        runtime = reading(db, config or default_config())
+        runtime, options = reading(db, config or default_config()), {}
     else:
         loaded = App(app)
+        options = loaded.serving()
         try:
             runtime = loaded.runtime(db, model, config, execute=execute)
         except NoModelError:
             complain("with no --model, only forks are executed here", "note")
             runtime = loaded.runtime(db, model, config, execute=False)
-    server = serve(runtime, port=port, host=host, token=token, hosts=names or ())
+    server = serve(runtime, port=port, host=host, token=token, hosts=names or (), **options)
     with suppress(asyncio.CancelledError):  # being stopped is how a server ends
         async with runtime, server as url:
             say(
                 f"Serving {Location(db)} at ",
                 (url, "bold"),
-                "?token=…" * bool(token),
+                "?token=…" * bool(token or engine_of(runtime).tokens.are_required),
                 ("  Ctrl-C stops", "dim"),
             )
             await asyncio.Future()
@@ -73,22 +120,37 @@ async def worker(
     only: Annotated[
         list[str] | None, typer.Option("--agent", help="Execute only this agent's runs.")
     ] = None,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Serve /health and /metrics here.")
+    ] = None,
+    host: Host = "127.0.0.1",
+    token: Token = None,
+    names: HostNames = None,
     db: Db = DEFAULT_DB,
     model: ModelName = None,
     config: ConfigFile = None,
 ) -> None:
     """Execute an app's runs until stopped. On PostgreSQL, any number of workers share them."""
-    async with App(app).runtime(db, model, config, execute=only or True) as runtime:
+    async with (
+        App(app).runtime(db, model, config, execute=only or True) as runtime,
+        AsyncExitStack() as servers,
+    ):
         await runtime.load_models()
         consumers = engine_of(runtime).executed
-        if serving := ", ".join(consumer.name for consumer in consumers if consumer.serving):
-            say(f"Working on {Location(db)} as {serving}.")
+        if own := ", ".join(consumer.name for consumer in consumers if consumer.serving):
+            say(f"Working on {Location(db)} as {own}.")
         if taken := ", ".join(consumer.name for consumer in consumers if not consumer.serving):
             say(f"Standing by for {taken}: on SQLite, one process at a time executes an agent.")
-        with suppress(asyncio.CancelledError):
-            await asyncio.Future()
-        say("Draining.")
-        await engine_of(runtime).drain()
+        if port is not None:
+            from ampere.serving.access import Access
+            from ampere.serving.app import guarded
+            from ampere.serving.server import check_exposure, serving
+
+            check_exposure(host, access := Access(runtime, token))
+            watched = guarded(runtime, access, [host, *(names or ())])
+            address = await servers.enter_async_context(serving(watched, host, port))
+            say(f"Metrics are at http://{address}/metrics")
+        await _until_stopped(runtime)
 
 
 async def mcp(

@@ -6,7 +6,7 @@ or ask a service, without going through `ctx`.
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from itertools import count
 from typing import Any
 
@@ -57,24 +57,14 @@ class Hooks:
         if journal.has_passed_next_call():
             entry = self._entries.get(journal.next_call)
             return entry is not None and _hook_of(entry) == name
-        around = list(self._around())
+        around = list(_around(self._entries, journal.scope_id))
         is_within = around[:1] == [name] if name == "around_tool" else name in around
         return name in self._defined and not is_within
 
     @property
     def is_inside(self) -> bool:
         """Whether a hook's own code is running, rather than a tool that it has passed on."""
-        around = list(self._around()) if self._has_any else []
-        return around[:1] == ["around_tool"] or bool({*around} - {"tool", "around_tool"})
-
-    def _around(self) -> Iterator[str]:
-        """The hooks and tools that the running code is in, innermost first."""
-        call = self._journal.scope_id
-        while call:
-            if entry := self._entries.get(call):
-                is_tool = entry.start.is_a(builtin.ToolCalled)
-                yield from filter(None, ["tool" if is_tool else _hook_of(entry)])
-            call = enclosing(call)
+        return self._has_any and is_in_hook(self._entries, self._journal.scope_id)
 
     def resume_at(self, is_passed_on: Callable[[Event], bool]) -> Entry | None:
         """The next call on record that the running wrapper passed on before it was interrupted.
@@ -166,6 +156,20 @@ class Hooks:
             )
             if before != after:
                 self._journal.diverge(call, f"{today.hook} decides otherwise", diff(before, after))
+
+
+def is_in_hook(entries: Mapping[str, Entry], call: str) -> bool:
+    around = list(_around(entries, call))
+    return around[:1] == ["around_tool"] or bool({*around} - {"tool", "around_tool"})
+
+
+def _around(entries: Mapping[str, Entry], call: str) -> Iterator[str]:
+    """The hooks and tools that a call is in, innermost first."""
+    while call:
+        if entry := entries.get(call):
+            is_tool = entry.start.is_a(builtin.ToolCalled)
+            yield from filter(None, ["tool" if is_tool else _hook_of(entry)])
+        call = enclosing(call)
 
 
 def _hook_of(entry: Entry) -> str | None:

@@ -56,7 +56,9 @@ class _Whose(NamedTuple):
         payload = record.payload if record.is_a(builtin.KeyForgotten) else None
         if not self.has(record):
             return replace(record, payload=payload)
-        return replace(record, payload=payload, key=None, tenant=self.key and self.tenant)
+        return replace(
+            record, payload=payload, key=None, tenant=self.key and self.tenant, tools=None
+        )
 
 
 async def forget(engine: Engine, key: str | None, tenant: str | None) -> Forgotten:

@@ -57,9 +57,12 @@ class AgentConsumer:
             here = builtin.AgentAdvanced(position=self._bus.position)
             with suppress(ConflictError):
                 await self._bus.append(self._stream, 1, here, agent=self.name)
+        self.checkpoint = await self._stored_checkpoint()
+
+    async def _stored_checkpoint(self) -> int:
         last = await asyncio.to_thread(self._bus.log.last, self._stream)
         assert last is not None
-        self.checkpoint = last.expect(builtin.AgentAdvanced).position
+        return last.expect(builtin.AgentAdvanced).position
 
     async def try_to_serve(self) -> None:
         """Take the agent over if no other process has it."""
@@ -95,10 +98,18 @@ class AgentConsumer:
         columns = runs.c["id", "key", "tenant", "isolated", "fork_of", "status", "waits_for"]
         query = sa.select(*columns).where(mine).order_by(runs.c.queued)
         unfinished = await self._projector.read(lambda db: list(db.execute(query)), Runs)
-        types = self._bus.codec.registry.names(*self.spec.triggers)
-        triggers = [
-            r async for r in self._bus.read(self.checkpoint, through, types) if self.is_trigger(r)
+        return unfinished, await self._without_runs(self.checkpoint, through)
+
+    async def unstarted(self) -> list[Record]:
+        """The triggers that no process has begun a run for."""
+        after, through = await self._stored_checkpoint(), self._bus.position
+        return [
+            record for record in await self._without_runs(after, through) if self.is_trigger(record)
         ]
+
+    async def _without_runs(self, after: int, through: int) -> list[Record]:
+        types = self._bus.codec.registry.names(*self.spec.triggers)
+        triggers = [r async for r in self._bus.read(after, through, types) if self.is_trigger(r)]
 
         def without_runs() -> list[Record]:
             stream, missed = self._bus.log.stream, []
@@ -108,7 +119,7 @@ class AgentConsumer:
                     missed += [trigger, *stream(CONTROL + run)]  # its asker may have given up
             return missed
 
-        return unfinished, await asyncio.to_thread(without_runs)
+        return await asyncio.to_thread(without_runs)
 
     def _recover(self, row: Any) -> None:
         queue = self.scheduler.queue_of(row, fork=bool(row.fork_of))

@@ -10,13 +10,14 @@ _LONGEST = 500
 
 def tenant_of(spec: AgentSpec, trigger: Record) -> str | None:
     """A run inherits its trigger's tenant and key, so a customer's data stays theirs."""
-    if "tenant" not in spec.overridden or is_isolated(trigger):
+    is_from_token = trigger.tenant and not trigger.cause  # and so not for the event to choose
+    if "tenant" not in spec.overridden or is_isolated(trigger) or is_from_token:
         return trigger.tenant
     return _checked("tenant() must return None or", spec.agent.tenant(trigger.event))
 
 
 def key_of(spec: AgentSpec, trigger: Record) -> str | None:
-    if is_isolated(trigger):
+    if is_isolated(trigger) or trigger.is_chat:
         return trigger.key
     if "key" in spec.overridden:
         return _checked("key() must return None or", spec.agent.key(trigger.event))

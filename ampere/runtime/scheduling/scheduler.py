@@ -138,7 +138,7 @@ class RunScheduler:
         queues = queues and owner.get("key") is not None and not owner.get("isolated")
         asked: dict[str, Any] = {"queues": queues or None, "slots": self.spec.agent.max_concurrent}
         writer = RunWriter.start(
-            self._bus, run, self.spec.name, trigger, owner, **(asked if trigger.to else {})
+            self._bus, run, self.spec.name, trigger, owner, **(asked if trigger.is_request else {})
         )
         if failure:
             with traced(writer):
@@ -309,7 +309,7 @@ class RunScheduler:
 
     async def _offer_to(self, first: str, queued: Recording) -> bool:
         """Wake a waiting run, once, so that it may take the message of a run behind it."""
-        if queued.trigger.to or queued.entries or queued.cancel_reason:
+        if queued.trigger.is_request or queued.entries or queued.cancel_reason:
             return False
         return await self._controls.send(first, builtin.MessageQueued(), cause=queued.id) is None
 

@@ -3,18 +3,17 @@
 import asyncio
 import math
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
 from pydantic_core import to_json
 
-from ampere.bus.bus import Bus, checked_id
+from ampere.bus.bus import Bus
 from ampere.bus.encoding.record import Record
 from ampere.bus.events import builtin
 from ampere.bus.events.attachment import AttachmentMap
-from ampere.bus.events.base import Event
-from ampere.bus.timers import next_due, timer
+from ampere.bus.timers import next_due
 from ampere.errors import ConflictError
 from ampere.journal.call_ids import derive_id
 from ampere.projections.projector import Projector
@@ -24,8 +23,6 @@ from ampere.projections.timers import Timers, timers
 from ampere.runtime.scheduling.controls import Controls
 
 _BATCH = 100
-
-Span = float | timedelta | None
 
 
 def fired_stream(set_by: str) -> str:
@@ -42,8 +39,7 @@ class TimerService:
         timed = builtin.TimerSet, builtin.TimerFired, builtin.QuestionAsked, builtin.RunWaiting
         bus.listen(timed, self._on_record)
 
-    async def schedule(self, event: Event, after: Span, every: Span, name: str | None) -> str:
-        planned = timer(self._bus.codec, event, self._bus.now(), after, every, checked_id(name))
+    async def schedule(self, planned: builtin.TimerSet) -> str:
         await self._bus.append_next(f"timer:{derive_id(planned.name)}", planned)
         return planned.name
 
@@ -99,7 +95,7 @@ class TimerService:
         if planned is None:
             await self.cancel(row.name)
             return
-        due = next_due(datetime.fromtimestamp(row.due, UTC), planned.every, now)
+        due = next_due(planned, datetime.fromtimestamp(row.due, UTC), now)
         stream, seq = fired_stream(row.set_by), 2 * row.fired + 1
         fired = builtin.TimerFired(name=planned.name, next_due=due)
         # The event goes out as data, since this process need not know its class.

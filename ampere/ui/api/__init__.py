@@ -1,40 +1,44 @@
 """The JSON API. docs/api.md describes each route."""
 
-from ampere.ui.api import actions, board, events, memory, overview, runs, stream
+from ampere.ui.api import actions, board, chat, events, memory, overview, runs, stream
 from ampere.ui.api.site import ApiRoutes
 
-API = ApiRoutes()
-get, post = API.get, API.post
+_read, _read_all = ApiRoutes("read"), ApiRoutes("read", all_tenants=True)
+_admin, _admin_all = ApiRoutes("admin"), ApiRoutes("admin", all_tenants=True)
+_answer, _chat = ApiRoutes("answer"), ApiRoutes("chat")
 
 ROUTES = [
-    get("/info", overview.info),
-    get("/graph", overview.graph),
-    get("/spend", overview.spend),
-    get("/runs", runs.listing),
-    get("/runs/{run}", runs.trace),
-    get("/runs/{run}/events", events.of_run),
-    get("/runs/{run}/executor", runs.executor),
-    get("/runs/{run}/team", runs.team),
-    get("/diff", runs.diff),
-    post("/runs/retry", runs.retry_failed),
-    post("/runs/{run}/retry", actions.retry),
-    post("/runs/{run}/fork", actions.fork),
-    post("/runs/{run}/cancel", actions.cancel),
-    get("/events", events.page),
-    post("/events", actions.publish),
-    get("/events/{position}", events.one),
-    get("/events/{position}/prompt", events.prompt),
-    get("/attachments/{sha256}", events.attachment),
-    get("/stream", stream.stream),
-    get("/inbox", actions.inbox),
-    post("/inbox/{question}/answer", actions.answer),
-    post("/inbox/{question}/dismiss", actions.dismiss),
-    get("/board", board.listing),
-    get("/board/{item}", board.one),
-    get("/grants", actions.grants),
-    post("/grants", actions.set_grant),
-    get("/memory", memory.listing),
-    get("/memory/{entry}", memory.why),
-    post("/memory/{entry}/correct", memory.correct),
-    post("/memory/{entry}/retract", memory.retract),
+    _read.get("/info", overview.info),
+    _read_all.get("/graph", overview.graph),
+    _read.get("/spend", overview.spend),
+    _read.get("/runs", runs.listing),
+    _read.get("/runs/{run}", runs.trace),
+    _read.get("/runs/{run}/events", events.of_run),
+    _read.get("/runs/{run}/executor", runs.executor),
+    _read.get("/runs/{run}/team", runs.team),
+    _read.get("/diff", runs.diff),
+    _admin.post("/runs/retry", runs.retry_failed),
+    _admin.post("/runs/{run}/retry", actions.retry),
+    _admin.post("/runs/{run}/fork", actions.fork),
+    _admin.post("/runs/{run}/cancel", actions.cancel),
+    _read_all.get("/events", events.page),
+    ApiRoutes("publish").post("/events", actions.publish),
+    _read.get("/events/{position}", events.one),
+    _read.get("/events/{position}/prompt", events.prompt),
+    _read.get("/attachments/{sha256}", events.attachment),
+    _read.get("/stream", stream.stream),
+    ApiRoutes("read", "answer").get("/inbox", actions.inbox),
+    _answer.post("/inbox/{question}/answer", actions.answer),
+    _answer.post("/inbox/{question}/dismiss", actions.dismiss),
+    _chat.get("/chat", chat.messages),
+    _chat.post("/chat", chat.send),
+    _chat.get("/chat/reply", chat.reply),
+    _read_all.get("/board", board.listing),
+    _read_all.get("/board/{item}", board.one),
+    _read_all.get("/grants", actions.grants),
+    _admin_all.post("/grants", actions.set_grant),
+    _read.get("/memory", memory.listing),
+    _read_all.get("/memory/{entry}", memory.why),
+    _admin_all.post("/memory/{entry}/correct", memory.correct),
+    _admin_all.post("/memory/{entry}/retract", memory.retract),
 ]

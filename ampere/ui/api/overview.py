@@ -14,6 +14,7 @@ from ampere.projections.questions import Questions, is_open, questions
 from ampere.projections.runs import Runs, runs
 from ampere.projections.spend import SUMS, Spending
 from ampere.projections.spend import spend as hours
+from ampere.serving.callers import OWNER, Caller
 from ampere.ui.api.site import Site
 
 _MOST_STREAMS = 100_000
@@ -44,11 +45,12 @@ def _name_of(location: Location) -> str:
     return location.path.name if location.path else "in memory"
 
 
-async def info(site: Site) -> object:
+async def info(site: Site, caller: Caller) -> object:
     engine, log = site.engine, site.engine.bus.log
     streams = await asyncio.to_thread(log.stream_names, "agent:", _MOST_STREAMS)
     in_time = questions.c.deadline.is_(None) | (questions.c.deadline > engine.bus.now().timestamp())
     waiting = sa.select(sa.func.count()).where(is_open, in_time)
+    waiting = waiting.where(questions.c.tenant == caller.tenant) if caller.tenant else waiting
     return {
         "log": _name_of(log.location),
         "position": engine.bus.position,
@@ -60,6 +62,8 @@ async def info(site: Site) -> object:
         "triggers": {name: _schema_of(kind) for name, kind in trigger_types(site).items()},
         "erasures": len(await asyncio.to_thread(log.stream_names, "forgotten:", _MOST_STREAMS)),
         "pages": site.pages,
+        "chats": site.chats.names if caller.has("chat") else [],
+        "caller": None if caller is OWNER else caller.name,
     }
 
 
@@ -79,6 +83,7 @@ async def graph(site: Site) -> object:
 
 async def spend(
     site: Site,
+    caller: Caller,
     by: Literal["hour", "day"] = "day",
     since: date | None = None,
     tenant: str | None = None,
@@ -93,6 +98,7 @@ async def spend(
         {"budget": str(budget), "used": used}
         | {"cap": {name: getattr(budget, name) for name in ("calls", "tokens", "dollars")}}
         for budget, used in await site.engine.services.relay.budgets_used(tenant)
+        if budget.each == "tenant" or not caller.tenant
     ]
     rows = await site.runtime.query(Spending, query.group_by(*keys).order_by(*keys))
     return {"rows": rows, "budgets": budgets}

@@ -1,9 +1,10 @@
 """What the API's handlers are given, and the conventions of its routes."""
 
 import asyncio
+import inspect
 from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 from pydantic_core import to_json
@@ -13,7 +14,12 @@ from starlette.responses import Response
 
 from ampere.runtime.engine import Engine
 from ampere.runtime.runtime import Runtime, engine_of
-from ampere.ui.json_routes import JsonRoutes
+from ampere.runtime.tokens import Scope
+from ampere.serving.access import Access
+from ampere.serving.callers import Caller, caller_of, require
+from ampere.serving.chats import Chats
+from ampere.ui.api.tenancy import limited_to
+from ampere.ui.json_routes import Handler, JsonRoutes
 
 Position = Annotated[int, Field(ge=0, lt=2**62)]
 Count = Annotated[int, Field(ge=1, le=1000)]
@@ -24,6 +30,8 @@ Words = Annotated[str, Field(max_length=500)]
 class Site:
     runtime: Runtime
     pages: dict[str, str]  # the apps' own, with their titles
+    chats: Chats
+    access: Access
     closing: bool = False
 
     @property
@@ -32,7 +40,16 @@ class Site:
 
 
 class ApiRoutes(JsonRoutes):
+    """Routes for callers with any of these scopes.
+
+    Unless they span `all_tenants`, a caller with a tenant may use them, for that tenant alone.
+    """
+
     unknown_fields = "forbid"
+
+    def __init__(self, *scopes: Scope, all_tenants: bool = False) -> None:
+        self._scopes = scopes
+        self._all_tenants = all_tenants
 
     async def body(self, request: Request) -> bytes:
         # No other site can make a browser send this type without asking first.
@@ -47,4 +64,16 @@ class ApiRoutes(JsonRoutes):
         return Response(await asyncio.to_thread(to_json, result), media_type="application/json")
 
     def provided(self, request: Request) -> Mapping[type, object]:
-        return {**super().provided(request), Site: request.app.state.site}
+        caller = caller_of(request)
+        scope = next(filter(caller.has, self._scopes), self._scopes[0])
+        require(caller, scope, all_tenants=self._all_tenants)
+        return {**super().provided(request), Site: request.app.state.site, Caller: caller}
+
+    async def _invoke(
+        self, request: Request, handler: Handler, arguments: dict[str, Any]
+    ) -> object:
+        if tenant := caller_of(request).tenant:
+            arguments = await limited_to(tenant, request.app.state.site.engine, arguments)
+            if "tenant" in inspect.signature(handler).parameters:
+                arguments["tenant"] = tenant
+        return await handler(**arguments)

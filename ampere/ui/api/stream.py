@@ -37,9 +37,11 @@ class _Filter:
     run: str | None
     agent: str | None
     clip: bool
+    tenant: str | None
 
     def matches(self, record: Record) -> bool:
-        return self.run in (None, record.run) and self.agent in (None, record.agent)
+        whose = (self.run, record.run), (self.agent, record.agent), (self.tenant, record.tenant)
+        return all(wanted in (None, its) for wanted, its in whose)
 
     def read(self, log: Log, after: int, head: int) -> tuple[bytes, int]:
         """The next page of events, and the position that it reaches."""
@@ -69,20 +71,21 @@ async def stream(
     text: bool = False,
     clip: bool = False,
     seconds: Annotated[float, Field(ge=0)] = math.inf,
+    tenant: str | None = None,
 ) -> object:
-    chosen = _Filter(wire_names(type), run and await site.engine.resolve(run), agent, clip)
+    chosen = _Filter(wire_names(type), run and await site.engine.resolve(run), agent, clip, tenant)
     if resumed := request.headers.get("last-event-id"):  # as a browser sends on reconnecting
         if not re.fullmatch(r"\d{1,18}", resumed):
             raise UsageError("Last-Event-ID must be a position in the log")
         after = int(resumed)
     await site.engine.bus.refresh()
     start = site.engine.bus.position if after is None else after
-    lines = _follow(site, chosen, start, text, asyncio.get_running_loop().time() + seconds)
+    lines = _follow(site, request, chosen, start, text, asyncio.get_running_loop().time() + seconds)
     return StreamingResponse(lines, 200, {"X-Accel-Buffering": "no"}, "text/event-stream")
 
 
 async def _follow(
-    site: Site, chosen: _Filter, after: int, with_text: bool, end: float
+    site: Site, request: Request, chosen: _Filter, after: int, with_text: bool, end: float
 ) -> AsyncIterator[bytes]:
     bus, waiter, now = site.engine.bus, site.engine.waiter, asyncio.get_running_loop().time
     typed: set[Record] = set()
@@ -90,7 +93,7 @@ async def _follow(
     with bus.subscribe((TextStreamed,), chosen.run, 1, forks=True) if with_text else nullcontext():
         yield b"retry: 100\nid: %d\n\n" % after
         spoke = now()
-        while not (waiter.closed or site.closing):
+        while not (waiter.closed or site.closing or site.access.is_revoked(request)):
             chunk, head = b"", bus.position
             if after < head:
                 chunk, after = await asyncio.to_thread(chosen.read, bus.log, after, head)

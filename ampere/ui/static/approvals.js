@@ -5,7 +5,8 @@ import { field } from "./kit/forms.js";
 
 const REMEMBERED = "ampere.name";
 
-export function nameField({ approvers }) {
+export function nameField({ approvers }, caller) {
+  if (caller) return null; // the server knows who answers
   const input = h("input", { maxlength: 500, value: localStorage.getItem(REMEMBERED) });
   const isNeeded = approvers.length > 0;
   const hint = isNeeded && `Only ${approvers.join(" or ")} may answer.`;

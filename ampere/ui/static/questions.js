@@ -132,7 +132,8 @@ function noteFor(given) {
 
 function questionCard(view, question) {
   const { id, run, agent, surface, deadline, tenant, description } = question;
-  const [name, editor] = question.tool ? [nameField(question), argumentEditor(question)] : [];
+  const name = question.tool && nameField(question, view.info.caller);
+  const editor = question.tool && argumentEditor(question);
   const { body, read, note, buttons } = SURFACES[surface.kind](surface);
   // Enter would press the first button, and so turn a reason for saying no into a yes.
   const onkeydown = (event) =>

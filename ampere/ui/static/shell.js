@@ -14,6 +14,7 @@ const PAGES = {
   memory: "Memory",
   spend: "Spend",
   grants: "Grants",
+  chat: "Chat",
 };
 const INFO_EVERY_MS = 2000;
 
@@ -23,7 +24,11 @@ const [main, nav, offline] = ["main", "nav", "#offline"].map((selector) =>
 let info = { pages: {} };
 let view;
 
-const titles = () => ({ ...info.pages, ...PAGES });
+// Chat comes first where there is an agent to talk to. An app's own page of that name stays its own.
+function titles() {
+  const { chat, ...others } = PAGES;
+  return { ...info.pages, ...(info.chats?.length && { chat }), ...others, chat, ...info.pages };
+}
 
 function address() {
   const [, place, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/);

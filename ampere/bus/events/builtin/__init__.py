@@ -13,5 +13,6 @@ from ampere.bus.events.builtin.models import *  # noqa: F403
 from ampere.bus.events.builtin.people import *  # noqa: F403
 from ampere.bus.events.builtin.permissions import *  # noqa: F403
 from ampere.bus.events.builtin.runs import *  # noqa: F403
+from ampere.bus.events.builtin.serving import *  # noqa: F403
 from ampere.bus.events.builtin.timers import *  # noqa: F403
 from ampere.bus.events.builtin.tools import *  # noqa: F403

@@ -17,6 +17,8 @@ class TimerSet(Builtin):
     attachments: tuple[Attachment, ...] = ()
     due: datetime
     every: float | None = None
+    cron: str | None = None
+    timezone: str | None = None
 
 
 class TimerFired(Builtin):

@@ -1,0 +1,1 @@
+"""Remote agents as tools, over the A2A protocol."""

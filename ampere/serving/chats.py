@@ -1,0 +1,315 @@
+"""One caller's threads with one agent, whichever protocol they speak."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import sqlalchemy as sa
+
+from ampere.bus.encoding.record import PUBLISHED, RUN, Record
+from ampere.bus.events import builtin
+from ampere.bus.events.attachment import Attachment, AttachmentMap
+from ampere.bus.events.base import Event
+from ampere.bus.events.messages import Message, ToolSchema
+from ampere.bus.events.user_message import UserMessage
+from ampere.bus.subscription import Subscription
+from ampere.errors import ConflictError, NotFoundError, UsageError, describe
+from ampere.journal.call_ids import derive_id, run_id_for
+from ampere.plugins.tools.tool import checked_name
+from ampere.projections.otel.live import current_traceparent
+from ampere.projections.runs import UNFINISHED, Runs, runs
+from ampere.propel.people.surfaces import check_answer
+from ampere.relay.model import FINAL_ANSWER
+from ampere.runtime.following import woken_by
+from ampere.runtime.results import Run
+from ampere.runtime.runtime import Runtime, engine_of, options_of
+from ampere.runtime.scheduling.owners import tenant_of
+from ampere.serving.callers import OWNER, Caller, key_prefix, require
+from ampere.serving.questions import OpenQuestion, Response, for_caller
+
+logger = logging.getLogger("ampere")
+
+Triggers = Mapping[str, Callable[[UserMessage, Caller], Event]]
+
+_LONGEST_ID = 200
+_MOST_TOOLS = 128
+
+
+@dataclass(frozen=True)
+class Incoming:
+    """A message. With the same `thread`, `id` and content it is the same one, sent again."""
+
+    thread: str
+    id: str
+    text: str
+    attachments: Sequence[Attachment] = ()
+    context: str = ""  # goes before the text, and may change when the message is sent again
+    tools: Sequence[ToolSchema] = ()
+    history: Sequence[Message] = ()
+
+    def __post_init__(self) -> None:
+        check_id("a thread's", self.thread)
+        check_id("a message's", self.id)
+        if not (self.text.strip() or self.attachments):
+            raise UsageError("the user's message is empty")
+
+
+def check_id(whose: str, text: str) -> str:
+    if not (0 < len(text) <= _LONGEST_ID and text.isprintable()):
+        raise UsageError(f"{whose} id is 1 to {_LONGEST_ID} printable characters")
+    return text
+
+
+class Chats:
+    """The agents of a runtime that can be talked to."""
+
+    def __init__(self, runtime: Runtime[Any], triggers: Triggers | None) -> None:
+        self.runtime = runtime
+        self.triggers = dict(triggers or {})
+        specs = {spec.name: spec for spec in options_of(runtime).specs}
+        for name, function in self.triggers.items():
+            if name not in specs or not callable(function):
+                known = ", ".join(specs)
+                raise UsageError(f"`triggers` maps names of agents to functions; they are {known}")
+        self.names = [
+            name
+            for name, spec in specs.items()
+            if name in self.triggers or UserMessage in spec.triggers
+        ]
+
+    def check_served(self, agent: str) -> str:
+        if agent not in self.names:
+            raise NotFoundError(f"no agent named {agent[:_LONGEST_ID]} is served here")
+        return agent
+
+
+class Chat:
+    """It lasts for one request. Leaving it ends the subscriptions that it has made."""
+
+    def __init__(self, chats: Chats, caller: Caller, agent: str) -> None:
+        require(caller, "chat")
+        self.caller = caller
+        self.agent = chats.check_served(agent)
+        self.runtime = chats.runtime
+        self.engine = engine = engine_of(chats.runtime)
+        self.consumer = engine.consumers[agent]
+        shared = self.consumer.spec.conversation
+        self.partners = [
+            each
+            for each in engine.consumers.values()
+            if shared and each.spec.conversation == shared
+        ]
+        self.published: Record | None = None  # by this request
+        self._as_trigger = chats.triggers.get(agent)
+        self._live: dict[str, Subscription] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for live in self._live.values():
+            live.close()
+
+    def live(self, run: str) -> Subscription:
+        if run not in self._live:
+            self._live[run] = self.engine.bus.subscribe((Event, builtin.TextStreamed), run)
+        return self._live[run]
+
+    def key_of(self, thread: str) -> str:
+        return key_prefix(self.caller) + check_id("a thread's", thread)
+
+    def thread_of(self, key: str | None) -> str:
+        return (key or "").removeprefix(key_prefix(self.caller))
+
+    def run_of(self, message: Record) -> str:
+        return run_id_for(self.agent, message.id)
+
+    # Messages
+
+    def id_of(self, message: Incoming) -> str:
+        """The caller's own id is kept at the end, for protocols that give it back."""
+        files = (file.sha256 for file in message.attachments)
+        whose = self.caller.tenant or "", self.agent, self.key_of(message.thread)
+        return f"{derive_id(*whose, message.text, *files)}.{message.id}"
+
+    async def send(self, message: Incoming) -> Record:
+        """Store the message, unless it is stored already."""
+        bus, event_id, files = self.engine.bus, self.id_of(message), AttachmentMap()
+        record = bus.codec.to_record(
+            self._trigger(message),
+            PUBLISHED + event_id,
+            1,
+            bus.now(),
+            files,
+            to=self.agent,
+            key=self.key_of(message.thread),
+            tenant=self.caller.tenant,
+            tools=self._checked_tools(message.tools),
+            traceparent=current_traceparent(),
+        )
+        history = [self._history(message.history, record, files)] if message.history else []
+        self.live(self.run_of(record))
+        try:
+            await bus.commit([*history, record], files)
+        except ConflictError:
+            return await self.message(event_id)
+        self.published = record
+        return record
+
+    def _trigger(self, message: Incoming) -> Event:
+        text, files = message.context + message.text, tuple(message.attachments)
+        event: Event = UserMessage(thread=self.key_of(message.thread), text=text, attachments=files)
+        if self._as_trigger:
+            try:
+                event = self._as_trigger(event, self.caller)  # type: ignore[arg-type]
+            except UsageError:
+                raise
+            except ValueError as error:
+                logger.warning("the trigger of %s failed: %s", self.agent, describe(error))
+                raise UsageError(f"{self.agent} cannot take that message") from None
+        spec = self.consumer.spec
+        if not isinstance(event, spec.triggers):
+            raise TypeError(
+                f"`triggers` gave {type(event).__name__}, which {spec.name} never takes"
+            )
+        if spec.declines(lambda: event):
+            raise UsageError(f"{self.agent} does not accept that message")
+        return event
+
+    def _checked_tools(self, tools: Sequence[ToolSchema]) -> list[dict[str, Any]] | None:
+        if len(tools) > _MOST_TOOLS:
+            raise UsageError(f"a front end may offer up to {_MOST_TOOLS} tools")
+        spec, taken = self.consumer.spec, {FINAL_ANSWER}
+        for tool in tools:
+            name = checked_name(tool.name[:_LONGEST_ID])
+            if name in taken or name in spec.tools or any(it.owns(name) for it in spec.servers):
+                raise UsageError(f"the tool name {name} is taken")
+            if not isinstance(tool.parameters, dict):
+                raise UsageError(f"the parameters of {name} must be a JSON schema")
+            taken.add(name)
+        described = [asdict(tool) for tool in tools]
+        # They travel in the envelope, where the codec would not see them.
+        self.engine.bus.codec.encode(builtin.ValueRead(source="", value=described), AttachmentMap())
+        return described or None
+
+    def _history(
+        self, messages: Sequence[Message], message: Record, files: AttachmentMap
+    ) -> Record:
+        spec, tenant = self.consumer.spec, None
+        with suppress(Exception):  # which fails the run, where it can be seen
+            tenant = tenant_of(spec, message)
+        return self.engine.bus.codec.to_record(
+            builtin.HistoryExtended(messages=tuple(messages), conversation=spec.conversation),
+            f"history:{derive_id(message.id)}",
+            1,
+            message.time,
+            files,
+            agent=self.agent,
+            key=message.key,
+            tenant=tenant,
+        )
+
+    async def message(self, event_id: str) -> Record:
+        """One of this caller's. Another's is as unknown as one that never was."""
+        found = await self.engine.bus.stream(PUBLISHED + event_id) if event_id.isprintable() else ()
+        if not (found and self._owns(found[0])):
+            raise NotFoundError("this server has no such message")
+        return found[0]
+
+    def _owns(self, message: Record) -> bool:
+        is_theirs = (message.key or "").startswith(key_prefix(self.caller))
+        is_theirs &= self.caller is OWNER or message.tenant == self.caller.tenant
+        return is_theirs and message.is_chat and message.to == self.agent and bool(message.payload)
+
+    async def messages(self, thread: str | None, most: int, before: int = 2**62) -> list[Record]:
+        """The latest of a thread, or of all this caller's, the last first."""
+        log, key = self.engine.bus.log, thread and self.key_of(thread)
+        query = sa.select(runs.c.id).filter_by(agent=self.agent, fork_of=None, caused_by=None)
+        if key:
+            query = query.filter_by(key=key)
+        else:
+            prefix = key_prefix(self.caller)
+            query = query.where(sa.func.substr(runs.c.key, 1, len(prefix)) == prefix)
+        if self.caller.tenant:
+            query = query.filter_by(tenant=self.caller.tenant)
+        query = query.where(runs.c.position < before).order_by(runs.c.position.desc()).limit(most)
+        found = [it for it in await self.consumer.unstarted() if key in (None, it.key)]
+        ids = await self.engine.projector.read(lambda db: db.scalars(query).all(), Runs)
+
+        def triggers() -> list[Record | None]:
+            return [log.get(log.stream(RUN + run, 1, 1)[0].cause or "") for run in ids]
+
+        found += filter(None, await asyncio.to_thread(triggers))
+        theirs = {it.position: it for it in found if self._owns(it) and it.position < before}
+        return [theirs[position] for position in sorted(theirs, reverse=True)[:most]]
+
+    # Runs and their questions
+
+    async def runs_of(self, message: Record) -> list[Run]:
+        """Its run, or the one that it joined, and those handed to. Empty while one is to begin."""
+        engine, found, wanted = self.engine, dict[str, Run](), [self.run_of(message)]
+        while wanted:
+            if (run := await engine.waiter.find(wanted.pop(0))) is None:
+                return []
+            if run.joined:
+                wanted.append(run.joined)
+                continue
+            found[run.id] = run
+            for record in await engine.bus.stream(RUN + run.id) if self.partners else ():
+                wanted += [other for other, _ in woken_by(engine, record, self.partners)]
+        return list(found.values())
+
+    async def questions_of(self, stopped: Sequence[Run]) -> list[OpenQuestion]:
+        asked = (question for run in stopped for question in run.questions)
+        return await for_caller(self.engine, self.caller, asked)
+
+    async def open_questions(self, message: Record) -> list[OpenQuestion]:
+        return await self.questions_of(await self.runs_of(message))
+
+    async def check_closed(self, question: str) -> None:
+        """An answer that is sent again is no error, but one to any other question is."""
+        with suppress(UsageError):
+            row = await self.engine.controls.question(check_id("a question's", question))
+            if row.id == question and not row.open:
+                return
+        raise NotFoundError("this thread has no such question for you")
+
+    def check(self, responses: Sequence[Response]) -> None:
+        for it in responses:
+            if it.value is not None:
+                check_answer(it.to.question.surface, it.value, it.text)
+            if it.arguments:  # or a caller could run a tool as no model would
+                require(self.caller, "answer")
+
+    async def answer(self, responses: Sequence[Response]) -> None:
+        self.check(responses)
+        by = self.caller.name
+        for it in responses:
+            try:
+                if it.value is None:
+                    await self.runtime.dismiss(it.to.id, it.text, by=by)
+                else:
+                    await self.runtime.answer(
+                        it.to.id, it.value, it.text, by=by, arguments=it.arguments
+                    )
+            except UsageError:
+                if (await self.engine.controls.question(it.to.id)).open:
+                    raise
+
+    async def dismiss_earlier(self, queued: Run, message: Record) -> None:
+        """A new message would wait for ever behind a question that its sender has passed over."""
+        theirs = sa.select(runs.c.id).filter_by(agent=queued.agent, key=queued.key)
+        theirs = theirs.filter_by(tenant=queued.tenant, status="waiting", fork_of=None)
+        ids = await self.engine.projector.read(lambda db: db.scalars(theirs).all(), Runs)
+        waiting = [run for each in ids if (run := await self.engine.waiter.find(each))]
+        earlier = [it for it in await self.questions_of(waiting) if it.position < message.position]
+        await self.answer([Response(it, None, "The user sent a new message.") for it in earlier])
+
+    async def cancel(self, message: Record) -> None:
+        reason = f"cancelled by {self.caller.name}"
+        for run in reversed(await self.runs_of(message)):
+            if run.status in UNFINISHED:
+                await self.engine.cancel(run, reason)
