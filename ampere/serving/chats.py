@@ -1,6 +1,5 @@
 """One caller's threads with one agent, whichever protocol they speak."""
 
-import asyncio
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -36,6 +35,7 @@ Triggers = Mapping[str, Callable[[UserMessage, Caller], Event]]
 
 _LONGEST_ID = 200
 _MOST_TOOLS = 128
+_END = 2**62
 
 
 @dataclass(frozen=True)
@@ -224,10 +224,12 @@ class Chat:
         is_theirs &= self.caller is OWNER or message.tenant == self.caller.tenant
         return is_theirs and message.is_chat and message.to == self.agent and bool(message.payload)
 
-    async def messages(self, thread: str | None, most: int, before: int = 2**62) -> list[Record]:
+    async def messages(self, thread: str | None, most: int, before: int = _END) -> list[Record]:
         """The latest of a thread, or of all this caller's, the last first."""
         log, key = self.engine.bus.log, thread and self.key_of(thread)
-        query = sa.select(runs.c.id).filter_by(agent=self.agent, fork_of=None, caused_by=None)
+        query = sa.select(*runs.c["id", "position"]).filter_by(
+            agent=self.agent, fork_of=None, caused_by=None
+        )
         if key:
             query = query.filter_by(key=key)
         else:
@@ -235,16 +237,32 @@ class Chat:
             query = query.where(sa.func.substr(runs.c.key, 1, len(prefix)) == prefix)
         if self.caller.tenant:
             query = query.filter_by(tenant=self.caller.tenant)
-        query = query.where(runs.c.position < before).order_by(runs.c.position.desc()).limit(most)
-        found = [it for it in await self.consumer.unstarted() if key in (None, it.key)]
-        ids = await self.engine.projector.read(lambda db: db.scalars(query).all(), Runs)
+        query = query.order_by(runs.c.position.desc()).limit(most)
+        unstarted = (it for it in await self.consumer.unstarted() if key in (None, it.key))
+        found = {it.position: it for it in unstarted if self._owns(it) and it.position < before}
 
-        def triggers() -> list[Record | None]:
-            return [log.get(log.stream(RUN + run, 1, 1)[0].cause or "") for run in ids]
+        def read(db: sa.Connection) -> None:
+            """Page by page, since the app may have started runs of its own with these keys."""
+            last, enough = self._begun_by(before), len(found) + most
+            while len(found) < enough and (
+                rows := db.execute(query.where(runs.c.position < last)).all()
+            ):
+                last = rows[-1].position
+                triggers = (log.get(log.stream(RUN + row.id, 1, 1)[0].cause or "") for row in rows)
+                found.update(
+                    (it.position, it)
+                    for it in triggers
+                    if it and self._owns(it) and it.position < before
+                )
 
-        found += filter(None, await asyncio.to_thread(triggers))
-        theirs = {it.position: it for it in found if self._owns(it) and it.position < before}
-        return [theirs[position] for position in sorted(theirs, reverse=True)[:most]]
+        await self.engine.projector.read(read, Runs)
+        return [found[position] for position in sorted(found, reverse=True)[:most]]
+
+    def _begun_by(self, position: int) -> int:
+        """Where the run of the message at this position starts. Earlier ones' runs come before."""
+        log = self.engine.bus.log
+        starts = (log.stream(RUN + self.run_of(message), 1, 1) for message in log.at([position]))
+        return next((first.position for found in starts for first in found), _END)
 
     # Runs and their questions
 

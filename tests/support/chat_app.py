@@ -4,7 +4,7 @@ import asyncio
 import os
 from pathlib import Path
 
-from ampere import Agent, Context, Message, UserMessage, tool
+from ampere import Agent, Context, Limits, Message, UserMessage, tool
 from ampere.models import ModelReply
 from ampere.surfaces import Choice
 from ampere.testing import ScriptedModel, ToolCall
@@ -59,8 +59,8 @@ def reply(request):
 class Model(ScriptedModel):
     """With `STALL` set, a story stops for good after other first words."""
 
-    def __init__(self):
-        super().__init__(reply, tokens=(7, 3))
+    def __init__(self, replies=reply):
+        super().__init__(replies, tokens=(7, 3))
 
     async def complete(self, request, on_text):
         said = request.messages[-1].text
@@ -73,4 +73,4 @@ class Model(ScriptedModel):
         return await super().complete(request, on_text)
 
 
-agents, model = [Shop()], Model()
+agents, model, limits = [Shop()], Model(), Limits(takeover_seconds=2)

@@ -88,7 +88,7 @@ class _Exchange:
                 task = await (await self._connect()).get_task(a2a.GetTaskRequest(id=name))
                 if task.status.state not in _GOING:
                     return task
-            except A2AClientError as error:
+            except (A2AClientError, errors.InternalError) as error:
                 cause = error.__cause__
                 if isinstance(cause, httpx.HTTPStatusError) and cause.response.is_client_error:
                     raise

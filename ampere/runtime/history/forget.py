@@ -36,6 +36,7 @@ class _ToErase:
     records: dict[str, Record] = field(default_factory=dict)
     # All that lose their trigger, each with its key or tenant if that is another.
     runs: dict[str, str | None] = field(default_factory=dict)
+    tenants: list[str] = field(default_factory=list)  # that have a key of this name
 
 
 class _Whose(NamedTuple):
@@ -71,6 +72,8 @@ async def forget(engine: Engine, key: str | None, tenant: str | None) -> Forgott
     # A run that begins meanwhile may recall the old text, so look again afterwards.
     for round_ in range(_MOST_ROUNDS):
         found = await _stop_runs(engine, whose)
+        if found.tenants and not (tenant or found.records or round_):
+            raise UsageError(f"that key belongs to a tenant; name it: {', '.join(found.tenants[:5])}")
         records = [r for r in found.records.values() if r.payload or (not key and whose.has(r))]
         if round_ and not records:
             break
@@ -144,9 +147,7 @@ def _find(log: Log, whose: _Whose) -> _ToErase:
 
     named = log.containing(*(("key", whose.key) if whose.key else ("tenant", whose.tenant)))
     include(filter(whose.has, named))
-    tenants = sorted({r.tenant for r in named if r.tenant and r.key == whose.key})
-    if tenants and not (whose.tenant or found.records):
-        raise UsageError(f"that key belongs to a tenant; name it: {', '.join(tenants[:5])}")
+    found.tenants = sorted({r.tenant for r in named if r.tenant and r.key == whose.key})
     for first in [record for record in found.records.values() if record.is_a(builtin.RunStarted)]:
         found.runs[first.run or ""] = None
         include(_origins(log, first))

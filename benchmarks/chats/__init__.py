@@ -1,0 +1,1 @@
+"""Many conversations streaming at once over AG-UI."""
