@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 CLIENTS := tests/serving/clients
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow test-samples test-live compiled lint installs bench bench-wire bench-ui bench-amplifier bench-meditator bench-gamebrain bench-teams bench-fleet bench-tenants chaos supervision recall context kills
+.PHONY: demo test test-slow test-samples test-live compiled lint installs bench bench-wire bench-chats bench-ui bench-amplifier bench-meditator bench-gamebrain bench-teams bench-fleet bench-tenants chaos supervision recall context kills
 
 demo: $(VENV)/.local
 	$(BIN)/ampere demo
@@ -42,6 +42,9 @@ bench: $(VENV)/.dev .venv-peers/.ready
 
 bench-wire: $(VENV)/.dev .venv-peers/.ready
 	$(BIN)/python -m benchmarks.wire .venv-peers/bin/python
+
+bench-chats: $(VENV)/.dev .venv-peers/.ready
+	$(BIN)/python -m benchmarks.chats .venv-peers/bin/python
 
 bench-ui: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.ui

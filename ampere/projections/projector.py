@@ -17,6 +17,7 @@ from ampere.bus.storage.location import postgres
 from ampere.bus.storage.log import PAGE, Log
 from ampere.bus.storage.sqlite import LOCK_SECONDS
 from ampere.errors import AmpereError, StorageError, UsageError, describe
+from ampere.idle import awaiting_thread
 from ampere.projections.base import Projection
 from ampere.projections.store import Disconnected, FileStore, Store, cursors
 
@@ -97,7 +98,8 @@ class Projector:
         while self._reads:
             reads, self._reads = self._reads, []
             try:
-                await self._in_thread(partial(self._answer, reads))
+                with awaiting_thread():
+                    await self._in_thread(partial(self._answer, reads))
             except Exception as error:
                 for read in reads:
                     read.error = error

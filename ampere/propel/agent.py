@@ -66,6 +66,8 @@ class Agent(Generic[Trigger, Output]):
     """How long a run waits for a provider that is down, before it fails."""
 
     max_concurrent: int = 100
+    """Runs at once in a process. Unless it is set, an agent that takes `UserMessage` has 1,000."""
+
     overlap: Literal["queue", "parallel", "supersede", "join"] = "queue"
     """What a run does about one with its key: wait its turn, ignore it, cancel it or join it."""
 

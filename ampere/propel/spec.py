@@ -12,6 +12,7 @@ from typing import Any, cast, get_args
 
 from ampere.bus.events.base import Event
 from ampere.bus.events.builtin import HookName, PermissionDenied
+from ampere.bus.events.user_message import UserMessage
 from ampere.errors import UsageError
 from ampere.plugins.mcp.plugin import Mcp
 from ampere.plugins.plugin import BrokenPlugin, Plugin, load, tools_of
@@ -27,6 +28,7 @@ from ampere.relay.output_schema import members, output_schema_of
 
 logger = logging.getLogger("ampere")
 
+_CONCURRENT_CHATS = 1000
 _OVERLAPS = ("queue", "parallel", "supersede", "join")
 
 
@@ -45,6 +47,9 @@ class AgentSpec:
         self.overridden = overridden_in(agent)
         self._check()
         self.memory_mode = _memory_mode(agent)
+        owners = (agent, *kind.__mro__[: kind.__mro__.index(Agent)])
+        is_set = any("max_concurrent" in vars(owner) for owner in owners)
+        self._is_default_chat = UserMessage in self.triggers and not is_set
         named: object = inspect.getattr_static(agent, "conversation")
         self.conversation = named if isinstance(named, str) and named else None
         self.outage_seconds = _outage_seconds(agent)
@@ -60,6 +65,11 @@ class AgentSpec:
     @property
     def event_types(self) -> list[type[Event]]:
         return [kind for kind in (*self.triggers, *self.outputs) if issubclass(kind, Event)]
+
+    @property
+    def max_concurrent(self) -> int:
+        """A chat has a person waiting for each run, so by default it has more of them at once."""
+        return _CONCURRENT_CHATS if self._is_default_chat else self.agent.max_concurrent
 
     @property
     def needs_model(self) -> bool:

@@ -1,4 +1,4 @@
-"""For `ampere serve`, with every default but the number of runs at once."""
+"""For `ampere serve`, with every default."""
 
 from ampere import Agent, UserMessage
 
@@ -7,4 +7,3 @@ class Chat(Agent[UserMessage, str]):
     """Answer kindly."""
 
     model = "openai/gpt-6-luna"
-    max_concurrent = 1000

@@ -1,6 +1,7 @@
 """Commands that serve until they are stopped."""
 
 import asyncio
+import gc
 import sys
 from contextlib import AsyncExitStack, redirect_stdout, suppress
 from typing import Annotated
@@ -23,6 +24,9 @@ from ampere.errors import UsageError
 from ampere.plugins.mcp.servers import NEEDS_EXTRA
 from ampere.relay.model import NoModelError
 from ampere.runtime.runtime import Runtime, engine_of
+
+_COLLECTIONS_TO_A_FULL_ONE = 1000
+_OPEN_FILES = 10_240
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
 Host = Annotated[str, typer.Option(help="Any but loopback needs a token.")]
@@ -63,11 +67,25 @@ async def serve(
         check_exposure(host, served.state.access)
         if execute:
             await runtime.load_models()
+        _tune_for_many_streams()
         async with serving(served, host, port) as address:
             agents = ", ".join(served.state.agents)
             say(f"Serving {agents} at ", (f"http://{address}/", "bold"), ("  Ctrl-C stops", "dim"))
             say(("  OpenAI at /v1, and /agents/NAME/ag-ui, /ai-sdk and /a2a", "dim"))
             await _until_stopped(runtime)
+
+
+def _tune_for_many_streams() -> None:
+    # A full collection stalls every stream, so it is rare and skips all that is imported.
+    gc.freeze()
+    gc.set_threshold(*gc.get_threshold()[:2], _COLLECTIONS_TO_A_FULL_ONE)
+    with suppress(ImportError, ValueError, OSError):  # each stream takes two sockets
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 async def _until_stopped(runtime: Runtime) -> None:

@@ -20,6 +20,7 @@ from ampere.relay.model import (
 from ampere.relay.providers import caching, claude
 from ampere.relay.providers.clients import direct
 from ampere.relay.providers.clients.direct import DirectClient, Endpoint
+from ampere.relay.providers.clients.pacing import Pacer
 from ampere.relay.providers.failures import check_for_error
 from ampere.relay.providers.formats import anthropic, chat, responses
 from ampere.relay.providers.formats.wire import Format, Json, WireRequest
@@ -192,11 +193,13 @@ class HostedModel:
     ) -> ModelReply:
         body = self._body(wire, form, streamed=on_text is not None)
         caching.mark(body, request, self._target)
-        if endpoint:
-            events = self._direct.post(endpoint, form.PATH, body)
-        else:
-            events = (await self._through_litellm()).post(body)
-        return await ReplyReader(request, wire, form, self._target, prefix).read(events, on_text)
+        reader = ReplyReader(request, wire, form, self._target, prefix)
+        if not endpoint:
+            return await reader.read((await self._through_litellm()).post(body), on_text)
+        if not on_text:
+            return await reader.read(self._direct.post(endpoint, form.PATH, body), None)
+        with Pacer(on_text) as pacer:
+            return await reader.read(self._direct.post(endpoint, form.PATH, body, pacer), pacer.add)
 
     def _body(self, wire: WireRequest, form: Format, *, streamed: bool) -> Json:
         body = form.write(wire)

@@ -55,10 +55,7 @@ class FleetEngine(Engine):
             # This process may have the code that a run waits for.
             await self._reconcile(code_too=True)
             self._jobs.work(
-                {
-                    d.spec.name: (d.execute_job, d.spec.agent.max_concurrent)
-                    for d in self._schedulers
-                }
+                {d.spec.name: (d.execute_job, d.spec.max_concurrent) for d in self._schedulers}
             )
             self._repeat(self._reconcile, self._jobs.heartbeat_seconds)
 

@@ -133,7 +133,7 @@ class FleetScheduler(RunScheduler):
 
     def _lock(self, run: str, queue: Queue | None) -> str:
         name = self.spec.name
-        if self.spec.agent.max_concurrent == 1:
+        if self.spec.max_concurrent == 1:
             return derive_id(name)
         return run if queue is None else derive_id(name, queue[1] or "", *filter(None, queue[:1]))
 

@@ -73,7 +73,9 @@ async def forget(engine: Engine, key: str | None, tenant: str | None) -> Forgott
     for round_ in range(_MOST_ROUNDS):
         found = await _stop_runs(engine, whose)
         if found.tenants and not (tenant or found.records or round_):
-            raise UsageError(f"that key belongs to a tenant; name it: {', '.join(found.tenants[:5])}")
+            raise UsageError(
+                f"that key belongs to a tenant; name it: {', '.join(found.tenants[:5])}"
+            )
         records = [r for r in found.records.values() if r.payload or (not key and whose.has(r))]
         if round_ and not records:
             break

@@ -55,7 +55,7 @@ class Ownership:
         """Calls share an agent's `max_concurrent` through locks, having no scheduler in common."""
         if self.event is None:
             return True
-        for number in range(spec.agent.max_concurrent):
+        for number in range(spec.max_concurrent):
             if self._locks.acquire(name := f"slot:{number}:{spec.name}"):
                 self._slots[run] = name
                 return True

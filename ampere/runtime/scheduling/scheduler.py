@@ -136,7 +136,7 @@ class RunScheduler:
             failure = builtin.RunFailed(reason=describe(error), code=code_of(error))
         queues = self.spec.agent.overlap in ("queue", "join")
         queues = queues and owner.get("key") is not None and not owner.get("isolated")
-        asked: dict[str, Any] = {"queues": queues or None, "slots": self.spec.agent.max_concurrent}
+        asked: dict[str, Any] = {"queues": queues or None, "slots": self.spec.max_concurrent}
         writer = RunWriter.start(
             self._bus, run, self.spec.name, trigger, owner, **(asked if trigger.is_request else {})
         )
@@ -238,7 +238,7 @@ class RunScheduler:
     # Executing
 
     def _fill_slots(self) -> None:
-        slots = self.spec.agent.max_concurrent
+        slots = self.spec.max_concurrent
         while self._ready and len(self.active) < slots and not self._stopping:
             self._launch(next(iter(self._ready)))
 

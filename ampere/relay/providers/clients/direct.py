@@ -17,6 +17,7 @@ from pydantic_core import to_json
 from ampere.errors import ModelError, describe
 from ampere.relay.model import BilledError
 from ampere.relay.providers.clients.body_reader import BodyReader
+from ampere.relay.providers.clients.pacing import Pacer
 from ampere.relay.providers.failures import failure
 from ampere.relay.providers.formats.wire import Json
 from ampere.relay.providers.settings import TUNING, names
@@ -111,7 +112,7 @@ class DirectClient:
         self._session: aiohttp.ClientSession | None = None
 
     async def post(
-        self, to: Endpoint, path: str, body: Json
+        self, to: Endpoint, path: str, body: Json, pacer: Pacer | None = None
     ) -> AsyncGenerator[tuple[bool, Json], None]:
         """Yields (False, the body), or (True, each event of a stream)."""
         if self._session is None:
@@ -141,6 +142,8 @@ class DirectClient:
                 async for data in response.content.iter_any():
                     for event in reader.feed(data):
                         yield True, event
+                    if pacer and response.connection and response.connection.transport:
+                        await pacer.pause(response.connection.transport)
                 for event in reader.finish():
                     yield not reader.is_whole, event
         except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
