@@ -20,6 +20,7 @@ from tests.formats import desk, edition_3, recovery
 from tests.formats.program import AGENTS, MODEL, Settled
 from tests.formats.signatures import signatures
 from tests.meditator.helpers import lived, mind
+from tests.serving.support import ag_ui_input, served, text_in
 from tests.support.shop import ROOT, ampere
 
 LOGS = ROOT / "tests/formats"
@@ -137,6 +138,22 @@ async def test_a_tenants_hooked_and_joined_runs_replay_and_go_on(db):
         assert all([(await runtime.replay(run.id)).whole for run in runs])
         assert [run.output[:8] for run in runs] == ["4 seats!", "4 seats!", "5 seats!"]
         assert len(await runtime.history("bookings", "ada", tenant="acme")) == 11
+
+
+async def test_a_token_a_cron_timer_and_a_served_chat_go_on(db):
+    shutil.copy(LOGS / "serving.db", db)
+    token, clock = "amp_G7S5JH_haoXTR_gQEOdCDjOCfuJeibVQ8gAqqG48Y90", ManualClock()
+    async with served(db=db, app={"authenticate": None}, clock=clock) as it:
+        call = (await it.ag_ui("locate", token))[1]["toolCallId"]
+        result = {"id": "m2", "role": "tool", "toolCallId": call, "content": "Oslo"}
+        messages = [*ag_ui_input("locate")["messages"], result]
+        assert text_in(await it.ag_ui("", token, messages=messages)) == "Done: Oslo"
+        assert [(await it.runtime.replay(run.id)).whole for run in await it.runtime.runs()] == [
+            True
+        ] * 2
+        clock.advance(8 * 3600)
+        await it.runtime.idle()
+        assert [record.data async for record in it.runtime.events("Said")] == [{"text": "tick"}]
 
 
 async def test_the_apps_go_on_from_where_they_were(statuses, db):

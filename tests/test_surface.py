@@ -19,17 +19,18 @@ PUBLIC = {
         Probe Report Role Ticket TicketAssigned TicketMoved TicketOpened Turn Verdict""",
     "ampere.cli": """DEFAULT_DB ConfigFile Db Json ModelName command complain existing say say_json
         stop""",
-    "ampere.config": "Budget Config ModelInfo Needs ProviderLimit Route reading",
+    "ampere.config": "Budget Config ModelInfo Needs ProviderLimit Route Webhook reading",
     "ampere.events": """KnowledgeRetracted KnowledgeStored ModelCalled ModelFailed ModelReplied
         ModelRetried PermissionDenied PermissionGranted PermissionRevoked PhaseEntered PhaseExited
         QuestionAsked QuestionClosed RunCancelled RunCompleted RunEnded RunFailed RunResumed
         RunRetried RunStarted RunWaiting TextOutput TextStreamed ToolCalled ToolFinished
         UnknownEvent""",
     "ampere.models": "Model ModelReply ModelRequest",
-    "ampere.plugins": """Documents Fetch FileRead FileWrite Files KnowledgeQuery LinkAccess
+    "ampere.plugins": """A2A Documents Fetch FileRead FileWrite Files KnowledgeQuery LinkAccess
         Manifest Mcp McpServer ModelAccess NativeAction NetworkDomain Permission Plugin Terminal""",
     "ampere.projections": """AgentCall Denial EventNote HookCall ModelCall PersonCall Projection
         Trace""",
+    "ampere.serving": "Caller create_app",
     "ampere.surfaces": """Answer Card Choice Confirmation DateTimeField Form NumberField Option
         SecretField SelectionField Slot TextField ToggleField""",
     "ampere.testing": "ManualClock ModelRequest ScriptedModel ToolCall replay",

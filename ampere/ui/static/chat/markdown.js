@@ -8,7 +8,8 @@ const DEEPEST = 40;
 
 function element(tag, { href, start }) {
   if (/^h[1-6]$/.test(tag)) return h(tag === "h1" ? "h2" : "h4");
-  if (tag === "a" && href) return h("a", { href, title: href, target: "_blank", rel: "noreferrer" });
+  if (tag === "a" && href)
+    return h("a", { href, title: href, target: "_blank", rel: "noreferrer" });
   if (tag === "pre") return h("pre.block", { tabindex: 0 });
   return h(TAGS.has(tag) && tag !== "a" ? tag : "span", { start });
 }

@@ -45,7 +45,12 @@ export function showReply(view, agent, message, root) {
     ToolCall({ id, name, arguments: given }) {
       if (parts.has(id)) return;
       const summary = h("summary", h("b", name), h("code", brief(given, 70)), h("span"));
-      fill(part(id, "details.use"), summary, section("Arguments", block(readable(given))), h("div"));
+      fill(
+        part(id, "details.use"),
+        summary,
+        section("Arguments", block(readable(given))),
+        h("div"),
+      );
     },
     ToolResult({ id, status, value }) {
       const use = parts.get(id);
