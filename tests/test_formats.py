@@ -142,7 +142,7 @@ async def test_a_tenants_hooked_and_joined_runs_replay_and_go_on(db):
 
 async def test_a_token_a_cron_timer_and_a_served_chat_go_on(db):
     shutil.copy(LOGS / "serving.db", db)
-    token, clock = "amp_G7S5JH_haoXTR_gQEOdCDjOCfuJeibVQ8gAqqG48Y90", ManualClock()
+    token, clock = "amp_QvRBLDu3mXG5YjTrUAeqLMCJi5xnej3KmkyUt_-jJmc", ManualClock()
     async with served(db=db, app={"authenticate": None}, clock=clock) as it:
         call = (await it.ag_ui("locate", token))[1]["toolCallId"]
         result = {"id": "m2", "role": "tool", "toolCallId": call, "content": "Oslo"}

@@ -15,6 +15,7 @@ from ampere.arcs.definition.files import SUFFIXES, arc_names
 from ampere.bus.encoding.registry import Registry
 from ampere.bus.events.attachment import AttachmentSources
 from ampere.bus.events.base import Builtin, Event
+from ampere.bus.events.user_message import UserMessage
 from ampere.cli.exit_deadline import EXIT_DEADLINE
 from ampere.cli.output.terminal import complain
 from ampere.cli.session import default_config
@@ -84,6 +85,12 @@ class App:
             limits=self.limits,
             **options,
         )
+
+    @property
+    def has_chats(self) -> bool:
+        """In any other app, the names `triggers` and `authenticate` may mean something else."""
+        mapped = self._setting("triggers", dict) or {}
+        return any(UserMessage in it.triggers or callable(mapped.get(it.name)) for it in self.specs)
 
     def serving(self) -> dict[str, Any]:
         """The module's `triggers` and `authenticate`."""

@@ -12,6 +12,7 @@ from mcp import types
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 from pydantic import ValidationError
+from starlette.types import Receive, Scope, Send
 
 from ampere.bus.events.base import Builtin, Event
 from ampere.cli.output.render import run_json
@@ -20,6 +21,8 @@ from ampere.errors import AmpereError, UsageError, describe
 from ampere.plugins.tools.tool import UntitledSchema
 from ampere.propel.spec import AgentSpec
 from ampere.runtime.runtime import Runtime, engine_of
+from ampere.serving.access import Access
+from ampere.serving.guard import Guard
 from ampere.serving.server import listen
 
 _LOOPBACK = "127.0.0.1"
@@ -53,7 +56,13 @@ class AgentTools:
 
     async def serve_http(self, port: int) -> None:
         """Given a loopback host, the SDK refuses any foreign `Host` or `Origin`."""
-        app = self._server.streamable_http_app(host=_LOOPBACK)
+        unguarded = self._server.streamable_http_app(host=_LOOPBACK)
+        access = Access(self._runtime)
+        guarded = Guard(unguarded, access, unscoped=unguarded.routes)
+
+        async def app(scope: Scope, receive: Receive, send: Send) -> None:
+            await (guarded if access.is_protected else unguarded)(scope, receive, send)
+
         with listen(_LOOPBACK, port) as listener:
             complain(f"http://{_LOOPBACK}:{listener.getsockname()[1]}/mcp", "serving")
             config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1)

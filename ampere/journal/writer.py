@@ -160,7 +160,7 @@ class RunWriter:
     def has_readers(self) -> bool:
         """A chat's reader may be reconnecting, and a call cannot start to stream midway."""
         run = self.recording
-        return run.trigger.is_chat or self.bus.has_text_readers(run.id, run.started.fork)
+        return run.started.served or self.bus.has_text_readers(run.id, run.started.fork)
 
     def show_text(self, so_far: builtin.TextStreamed, call: str) -> None:
         self.bus.show_text(self._record(so_far, 0, call))
@@ -173,7 +173,7 @@ class RunWriter:
         record = self.bus.codec.to_record(event, first.stream, seq, self.bus.now(), self._attached)
         record.agent, record.key, record.call = first.agent, first.key, call
         record.cause, record.depth, record.fork = first.cause, first.depth, first.fork
-        record.tenant, record.isolated = first.tenant, first.isolated
+        record.tenant, record.isolated, record.served = first.tenant, first.isolated, first.served
         return record
 
     def _take(self) -> tuple[list[Record], AttachmentMap | None]:

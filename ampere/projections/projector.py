@@ -83,6 +83,8 @@ class Projector:
 
     async def read(self, query: Callable[[sa.Connection], T], *kinds: type[Projection]) -> T:
         """Bring these projections up to the end of the log, then run `query`."""
+        if self._closing:
+            raise StorageError("the runtime is closed")
         loop = asyncio.get_running_loop()
         read = _Read(query, kinds, loop.create_future())
         self._reads.append(read)

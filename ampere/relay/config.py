@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, field
 from os import PathLike
 from typing import TYPE_CHECKING, Annotated, Literal, get_args
+from urllib.parse import urlsplit
 
 from pydantic import Field, PlainValidator, PositiveInt, TypeAdapter
 from pydantic.dataclasses import dataclass
@@ -61,6 +62,12 @@ class Webhook:
     events: Annotated[Sequence[_WebhookEvent], Field(min_length=1)] = get_args(_WebhookEvent)
 
     def __post_init__(self) -> None:
+        try:
+            is_sound = bool((parts := urlsplit(self.url)).hostname) and parts.port != 0
+        except ValueError:
+            is_sound = False
+        if not is_sound:
+            raise ValueError("its url has no valid host and port")
         if not self.secret.startswith("env:"):  # which a process that sends nothing may lack
             try:
                 self.signer()

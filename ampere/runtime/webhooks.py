@@ -5,6 +5,7 @@ Each address has a checkpoint on the log, so whatever was not delivered is sent 
 
 import asyncio
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,7 @@ from pydantic_core import to_json
 from ampere.bus.bus import Bus
 from ampere.bus.encoding.record import Record
 from ampere.bus.events import builtin
-from ampere.errors import UsageError
+from ampere.errors import StorageError, UsageError
 from ampere.journal.call_ids import derive_id
 from ampere.projections.questions import question_id
 from ampere.propel.client_tools import RESULT
@@ -82,9 +83,9 @@ class _Outbox:
             logger.warning("the webhook at %s failed, and will be tried again: %s", host, failure)
         self._failure = failure
 
-    async def save(self, *, has_sent: bool) -> None:
+    async def save(self, *, least: int) -> None:
         position = min(self._pending, default=self._read + 1) - 1
-        if position - self._saved >= (1 if has_sent else _CHECKPOINT_EVERY):
+        if position - self._saved >= least:
             await self._bus.append_next(self._stream, builtin.WebhookAdvanced(position=position))
             self._saved = position
 
@@ -125,6 +126,9 @@ class WebhookSender:
         await asyncio.gather(*self._sending.values(), return_exceptions=True)
         if self._client:
             await self._client.aclose()
+        with suppress(StorageError):
+            for outbox in self._outboxes.values():
+                await outbox.save(least=2)  # one is its own last checkpoint
 
     async def _take_over(self, stream: str) -> _Outbox | None:
         bus = self._bus
@@ -146,14 +150,12 @@ class WebhookSender:
 
             client = self._client = self._client or httpx.AsyncClient(timeout=None)
             await asyncio.gather(*(outbox.send(client, webhook, position) for position in due))
-            await outbox.save(has_sent=True)
-        await outbox.save(has_sent=False)
+            await outbox.save(least=1)
+        await outbox.save(least=_CHECKPOINT_EVERY)
 
 
 async def _post(client: "httpx.AsyncClient", webhook: Webhook, record: Record) -> str | None:
     """Returns why it failed, if it did."""
-    import httpx
-
     name, now, body = f"msg_{derive_id(record.id)}", datetime.now(UTC), to_json(_payload(record))
     try:
         headers = {
@@ -169,7 +171,7 @@ async def _post(client: "httpx.AsyncClient", webhook: Webhook, record: Record) -
             return None if response.is_success else f"it answered {response.status_code}"
     except UsageError as error:
         return str(error)
-    except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
+    except Exception as error:  # whose text may quote the address
         return type(error).__name__
 
 

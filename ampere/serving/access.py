@@ -39,6 +39,7 @@ class Access:
             raise UsageError("a token is at least 12 letters, digits, or any of _.~-")
         self._runtime = runtime
         self._token = token
+        self._known: Tokens | None = None
         self._authenticate = authenticate
         # Ports share cookies, so servers with different tokens must not share the name.
         name = "ampere-" + hashlib.sha256((token or "").encode()).hexdigest()[:4]
@@ -78,7 +79,10 @@ class Access:
 
     @property
     def _tokens(self) -> Tokens | None:
-        return engine_of(self._runtime).tokens if self._runtime and is_open(self._runtime) else None
+        """Those last known stay in force once the runtime has closed."""
+        if self._runtime and is_open(self._runtime):
+            self._known = engine_of(self._runtime).tokens
+        return self._known
 
     def _holder_of(self, token: str) -> Caller | None:
         if self._token and secrets.compare_digest(ascii(token), ascii(self._token)):

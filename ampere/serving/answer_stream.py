@@ -65,7 +65,7 @@ class _AnswerBuilder(StreamBuilder):
         if schema := self._schemas.get(call):  # of a typed output, only a union's text is shown
             value = "text" in schema.get("properties", ()) and partial_value(text, schema)
             text = value if isinstance(value, str) else ""
-        if thinking:
+        if thinking or is_whole:  # none at all voids what an earlier try has shown
             yield Thinking(thinking, call, True, **self._whose)
-        if text:
+        if text or is_whole:
             yield Text(text, call, True, **self._whose)

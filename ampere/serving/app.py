@@ -92,6 +92,7 @@ def guarded(
 
     health, metrics = operations(runtime)
     cors = {"allow_methods": ["GET", "POST"], "allow_headers": ["*"], "allow_credentials": True}
+    cors["expose_headers"] = ["x-should-retry"]
     app = Starlette(
         routes=[*routes, *public, health, metrics],
         middleware=[

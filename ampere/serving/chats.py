@@ -19,6 +19,7 @@ from ampere.errors import ConflictError, NotFoundError, UsageError, describe
 from ampere.journal.call_ids import derive_id, run_id_for
 from ampere.plugins.tools.tool import checked_name
 from ampere.projections.otel.live import current_traceparent
+from ampere.projections.questions import Questions, is_open, questions
 from ampere.projections.runs import UNFINISHED, Runs, runs
 from ampere.propel.people.surfaces import check_answer
 from ampere.relay.model import FINAL_ANSWER
@@ -89,9 +90,12 @@ class Chats:
 class Chat:
     """It lasts for one request. Leaving it ends the subscriptions that it has made."""
 
-    def __init__(self, chats: Chats, caller: Caller, agent: str) -> None:
+    def __init__(
+        self, chats: Chats, caller: Caller, agent: str, is_revoked: Callable[[], bool] = bool
+    ) -> None:
         require(caller, "chat")
         self.caller = caller
+        self.is_revoked = is_revoked
         self.agent = chats.check_served(agent)
         self.runtime = chats.runtime
         self.engine = engine = engine_of(chats.runtime)
@@ -132,8 +136,11 @@ class Chat:
     def id_of(self, message: Incoming) -> str:
         """The caller's own id is kept at the end, for protocols that give it back."""
         files = (file.sha256 for file in message.attachments)
-        whose = self.caller.tenant or "", self.agent, self.key_of(message.thread)
-        return f"{derive_id(*whose, message.text, *files)}.{message.id}"
+        thread = self._digest_of(self.key_of(message.thread))
+        return f"{thread}{derive_id(thread, message.text, *files)[:8]}.{message.id}"
+
+    def _digest_of(self, key: str) -> str:
+        return derive_id(self.caller.tenant or "", self.agent, key)
 
     async def send(self, message: Incoming) -> Record:
         """Store the message, unless it is stored already."""
@@ -145,18 +152,22 @@ class Chat:
             bus.now(),
             files,
             to=self.agent,
+            served=True,
             key=self.key_of(message.thread),
             tenant=self.caller.tenant,
             tools=self._checked_tools(message.tools),
             traceparent=current_traceparent(),
         )
+        with suppress(Exception):  # which fails the run, where it can be seen
+            record.tenant = tenant_of(self.consumer.spec, record)
         history = [self._history(message.history, record, files)] if message.history else []
         self.live(self.run_of(record))
         try:
             await bus.commit([*history, record], files)
+            self.published = record
         except ConflictError:
-            return await self.message(event_id)
-        self.published = record
+            record = await self.message(event_id)
+        await self.dismiss_passed_over(record, before=record.position)
         return record
 
     def _trigger(self, message: Incoming) -> Event:
@@ -198,9 +209,7 @@ class Chat:
     def _history(
         self, messages: Sequence[Message], message: Record, files: AttachmentMap
     ) -> Record:
-        spec, tenant = self.consumer.spec, None
-        with suppress(Exception):  # which fails the run, where it can be seen
-            tenant = tenant_of(spec, message)
+        spec = self.consumer.spec
         return self.engine.bus.codec.to_record(
             builtin.HistoryExtended(messages=tuple(messages), conversation=spec.conversation),
             f"history:{derive_id(message.id)}",
@@ -209,19 +218,21 @@ class Chat:
             files,
             agent=self.agent,
             key=message.key,
-            tenant=tenant,
+            tenant=message.tenant,
         )
 
     async def message(self, event_id: str) -> Record:
         """One of this caller's. Another's is as unknown as one that never was."""
         found = await self.engine.bus.stream(PUBLISHED + event_id) if event_id.isprintable() else ()
         if not (found and self._owns(found[0])):
-            raise NotFoundError("this server has no such message")
+            raise NotFoundError("this server has no such message, or has erased it")
         return found[0]
 
     def _owns(self, message: Record) -> bool:
         is_theirs = (message.key or "").startswith(key_prefix(self.caller))
-        is_theirs &= self.caller is OWNER or message.tenant == self.caller.tenant
+        is_theirs &= self.caller is OWNER or message.id.startswith(
+            self._digest_of(message.key or "")
+        )
         return is_theirs and message.is_chat and message.to == self.agent and bool(message.payload)
 
     async def messages(self, thread: str | None, most: int, before: int = _END) -> list[Record]:
@@ -317,14 +328,24 @@ class Chat:
                 if (await self.engine.controls.question(it.to.id)).open:
                     raise
 
-    async def dismiss_earlier(self, queued: Run, message: Record) -> None:
-        """A new message would wait for ever behind a question that its sender has passed over."""
-        theirs = sa.select(runs.c.id).filter_by(agent=queued.agent, key=queued.key)
-        theirs = theirs.filter_by(tenant=queued.tenant, status="waiting", fork_of=None)
-        ids = await self.engine.projector.read(lambda db: db.scalars(theirs).all(), Runs)
+    async def dismiss_passed_over(self, message: Record, before: int = _END) -> None:
+        """A new message would wait for ever behind a question that its sender has left open."""
+        read, whose = self.engine.projector.read, {"key": message.key, "tenant": message.tenant}
+        asked = sa.select(questions.c.id).filter_by(**whose).where(is_open).limit(1)
+        if await read(lambda db: db.scalar(asked), Questions) is None:
+            return
+        theirs = sa.select(runs.c.id).filter_by(**whose, fork_of=None)
+        agents = {self.agent, *(each.name for each in self.partners)}
+        theirs = theirs.where(runs.c.agent.in_(agents), runs.c.status.in_(UNFINISHED))
+        ids = await read(lambda db: db.scalars(theirs).all(), Runs)
         waiting = [run for each in ids if (run := await self.engine.waiter.find(each))]
-        earlier = [it for it in await self.questions_of(waiting) if it.position < message.position]
-        await self.answer([Response(it, None, "The user sent a new message.") for it in earlier])
+        passed = [it for it in await self.questions_of(waiting) if it.position < before]
+        await self.answer([Response(it, None, "The user sent a new message.") for it in passed])
+
+    async def unblock(self, message: Record, run: Run) -> None:
+        """The run in front of this one may have asked something more since the message came."""
+        if run.waits_for == "turn" and not await self.open_questions(message):
+            await self.dismiss_passed_over(message)
 
     async def cancel(self, message: Record) -> None:
         reason = f"cancelled by {self.caller.name}"

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import ExitStack, aclosing
+from functools import partial
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -39,7 +40,9 @@ class Visit:
 
     def chat(self, agent: str | None = None) -> Chat:
         name = self.request.path_params["agent"] if agent is None else agent
-        return self._stack.enter_context(Chat(self.chats, caller_of(self.request), name))
+        is_revoked = partial(self.request.app.state.access.is_revoked, self.request)
+        chat = Chat(self.chats, caller_of(self.request), name, is_revoked)
+        return self._stack.enter_context(chat)
 
     async def body(self) -> bytes:
         request, most = self.request, options_of(self.chats.runtime).limits.event_bytes
@@ -95,7 +98,7 @@ def failure_for(error: Exception) -> Failure:
             status, message = 413 if isinstance(error, LimitError) else status, describe(error)
         case _:
             is_ours = isinstance(error, AmpereError)
-            logger.error("a request failed: %s", describe(error), exc_info=not is_ours)
+            logger.warning("a request failed: %s", describe(error), exc_info=not is_ours)
             return _UNAVAILABLE if is_ours else Failure("failed", "The server failed.", 500)
     return Failure(_CODES.get(status, "invalid_request"), message, status)
 

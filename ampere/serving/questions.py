@@ -1,15 +1,17 @@
 """Which questions a chat's caller is asked, and how their answers are read."""
 
 import asyncio
+import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from ampere.bus.events.builtin import EscalationConsidered
+from ampere.bus.events.builtin import EscalationConsidered, HookCalled
 from ampere.bus.storage.log import Log
 from ampere.errors import UsageError
+from ampere.journal.call_ids import enclosing
 from ampere.journal.recording import Recording
 from ampere.propel.client_tools import RESULT
 from ampere.propel.loop.hooks import is_in_hook
@@ -114,20 +116,33 @@ async def for_caller(
     for question in {question.id: question for question in questions}.values():
         row = await engine.controls.question(question.id)
         is_asked = row.call.endswith((APPROVAL, RESULT)) or row.call.rpartition(".")[2].isdigit()
-        if (
-            is_asked
-            and caller.name in (question.approvers or [caller.name])
-            and not await asyncio.to_thread(_is_private, engine.bus.log, row.run, row.call)
-        ):
-            found.append(OpenQuestion(question, row.call, row.position))
+        if is_asked and caller.name in (question.approvers or [caller.name]):
+            shown = await asyncio.to_thread(_as_shown, engine.bus.log, question, row.call)
+            found += [OpenQuestion(shown, row.call, row.position)] if shown else []
     return found
 
 
-def _is_private(log: Log, run: str, call: str) -> bool:
-    recording = Recording.load(log, run)
+def _as_shown(log: Log, question: Question, call: str) -> Question | None:
+    """Without the arguments that `around_tool` has added, which may be the app's secrets."""
+    recording = Recording.load(log, question.run)
+    if _is_private(log, recording, call):
+        return None
+    wrapper = recording.entries.get(enclosing(enclosing(call)))
+    if not (question.arguments and wrapper and wrapper.start.is_a(HookCalled)):
+        return question
+    replies = (it for entry in recording.entries.values() for it in entry.messages)
+    request = wrapper.start.expect(HookCalled).request
+    asked = {name for it in replies for c in it.calls if c.id == request for name in c.values}
+    kept = {name: it for name, it in question.arguments.items() if name in asked or not request}
+    surface = Confirmation(question.surface.title, json.dumps(kept, ensure_ascii=False), "warning")
+    return replace(question, arguments=kept, surface=surface)
+
+
+def _is_private(log: Log, recording: Recording, call: str) -> bool:
     last = next((r for r in reversed(recording.own) if r.is_a(EscalationConsidered)), None)
     is_review = last and (last.data or {}).get("fired") and call.startswith("execute")
     if is_review or is_in_hook(recording.entries, call):
         return True
     request = recording.trigger
-    return request.is_request and _is_private(log, request.run or "", request.call or "")
+    asker = Recording.load(log, request.run or "") if request.is_request else None
+    return asker is not None and _is_private(log, asker, request.call or "")

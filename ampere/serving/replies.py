@@ -4,13 +4,18 @@ It is read from its start every time, and what the client has already is left ou
 connection, an answered question and a restarted server are all the same case.
 """
 
+import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from starlette.exceptions import HTTPException
+
 from ampere.bus.encoding.record import Record
+from ampere.bus.events.messages import ToolRequest
+from ampere.bus.subscription import Subscription
 from ampere.errors import Blocked
 from ampere.journal.call_ids import OUTPUT, derive_id, enclosing
 from ampere.projections.runs import UNFINISHED
@@ -25,6 +30,7 @@ from ampere.serving.questions import OpenQuestion
 
 logger = logging.getLogger("ampere")
 
+_RECHECK_SECONDS = 1
 _TOOL_ERRORS = {"denied": "It was not allowed.", "skipped": "It was not run."}
 
 
@@ -116,7 +122,7 @@ def call_ids_around(asked: OpenQuestion) -> list[str]:
 
 
 class Reply:
-    """`held` gives the client's text with an id. `calls` and `results` are ids that it has.
+    """`held` gives what the client has of a text. `calls` and `results` are ids that it has.
 
     Unless it is `patient`, it also ends at a question that is someone else's to answer.
     """
@@ -126,7 +132,7 @@ class Reply:
         chat: Chat,
         message: Record,
         *,
-        held: Callable[[str, bool], str] = lambda *_: "",
+        held: Callable[[Delta], str] = lambda _: "",
         calls: Collection[str] = (),
         results: Collection[str] = (),
         patient: bool = True,
@@ -138,7 +144,7 @@ class Reply:
         self._calls, self._results = set(calls), set(results)
         self._patient = patient
         self._sent: dict[str, str] = {}
-        self._tools: dict[str, str] = {}  # the name of each call
+        self._tools: dict[str, ToolUse] = {}
         self._drafts: dict[str, tuple[str, str]] = {}  # each run's last text, if no tool came after
         self._reviewed = {
             name
@@ -154,16 +160,15 @@ class Reply:
             follower = AnswerFollower(chat.engine, live, chat.partners)
             async with aclosing(follower.follow(self.run, trigger, new=is_new)) as items:
                 async for item in items:
+                    self._check_caller()
                     for part in self._parts_of(item, stopped):
                         yield part
             run, questions = outcome_of(stopped), await chat.questions_of(stopped)
             if questions or run.status not in UNFINISHED or (run.questions and not self._patient):
                 break
-            if run.waits_for == "turn":
-                await chat.dismiss_earlier(run, self._message)
             if notice != (notice := Waiting(waiting_text(run))):
                 yield notice
-            await anext(live, None)
+            await self._until_change(live, run)
             is_new = False
         if run.status == "completed" and not isinstance(run.output, str | None):
             for part in self._text(f"{run.id}-{OUTPUT}", answer_in(run)):
@@ -171,6 +176,19 @@ class Reply:
         if run.status == "failed" and is_new:
             logger.warning("run %s failed: %s", run.id, run.reason)
         yield End(run, [(question, self._tool_of(question)) for question in questions])
+
+    async def _until_change(self, live: Subscription, run: Run) -> None:
+        while True:
+            self._check_caller()
+            await self._chat.unblock(self._message, run)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_RECHECK_SECONDS):
+                    await anext(live, None)
+                return
+
+    def _check_caller(self) -> None:
+        if self._chat.is_revoked():
+            raise HTTPException(401, "the token has been revoked")
 
     def _parts_of(self, item: object, stopped: list[Run]) -> Iterator[Part]:
         if isinstance(item, Text | Thinking):
@@ -192,7 +210,9 @@ class Reply:
                 yield from self._text(name, item.output)  # the agent's own code has had a say
 
     def _text(self, name: str, whole: str, *, is_reasoning: bool = False) -> Iterator[Part]:
-        had = self._sent[name] if name in self._sent else self._held(name, is_reasoning)
+        had = (
+            self._sent[name] if name in self._sent else self._held(Delta(name, whole, is_reasoning))
+        )
         self._sent[name] = whole
         if not whole.startswith(had):
             yield Void(name)
@@ -201,7 +221,7 @@ class Reply:
             yield Delta(name, whole[len(had) :], is_reasoning)
 
     def _tool(self, use: ToolUse) -> Iterator[Part]:
-        self._tools[name := call_id(use.run, use.call)] = use.name
+        self._tools[name := call_id(use.run, use.call)] = use
         if name not in self._calls:
             self._calls.add(name)
             yield ToolCall(name, use.name, use.arguments.strip() or "{}")
@@ -212,8 +232,12 @@ class Reply:
 
     def _tool_of(self, asked: OpenQuestion) -> str | None:
         """The call that the client has been shown for an approval, or for its own tool."""
-        shown = (call for call in call_ids_around(asked) if call in self._tools)
-        same = (
-            it for it in shown if asked.is_client_tool or self._tools[it] == asked.question.tool
-        )
-        return next(same, None)
+        question = asked.question
+        for call in (call for call in call_ids_around(asked) if call in self._tools):
+            use = self._tools[call]
+            shown = ToolRequest(call, use.name, use.arguments).values.items()
+            # A wrapper may have changed it, and a person must approve what will really run.
+            is_same = use.name == question.tool and shown <= (question.arguments or {}).items()
+            if is_same or asked.is_client_tool:
+                return call
+        return None

@@ -1,4 +1,4 @@
-"""Writes `serving.db`: a token, a cron timer, a webhook's checkpoint, and served chats that wait."""
+"""Writes `serving.db`: a token, a cron timer, a webhook's checkpoint and two chats."""
 
 import asyncio
 import shutil

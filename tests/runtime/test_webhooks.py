@@ -108,6 +108,7 @@ async def test_a_short_program_sends_before_it_leaves_but_nothing_that_was_forgo
     ("lines", "error"),
     [
         (f'url = "example.com"\nsecret = "{SECRET}"', r"webhooks\[0\].url"),
+        (f'url = "http://127.0.0.1:99999"\nsecret = "{SECRET}"', "no valid host and port"),
         ('url = "http://127.0.0.1:9"\nsecret = "hunter2"', "must be .whsec_"),
         ('url = "http://127.0.0.1:9"\nsecret = "env:UNSET"', "the variable UNSET"),
         (f'url = "http://127.0.0.1:9"\nsecret = "{SECRET}"\nevents = ["run"]', "run.failed"),

@@ -102,3 +102,11 @@ async def test_a_client_of_the_protocols_earlier_version_is_answered():
     async with served() as it:
         result = (await it.post("agents/Shop/a2a", call)).json()["result"]
     assert result["artifacts"][0]["parts"][0]["text"] == "Done: a kettle"
+
+
+async def test_a_new_task_dismisses_the_open_question_though_nobody_reads_its_reply():
+    async with served() as it, a2a_client(it.url, streaming=False, polling=True) as client:
+        for text in "refund", "never mind":
+            task = await send(client, text, text, context_id="c")
+            await it.runtime.idle()
+        assert answer_of(await client.get_task(a2a.GetTaskRequest(id=task.id))).endswith("mind")

@@ -4,8 +4,10 @@ import pytest
 
 from ampere import Runtime
 from ampere.testing import replay
-from tests.serving.support import approving, js_client, served, text_in
+from tests.serving.support import ag_ui_input, approving, bearer, js_client, served, text_in
+from tests.support.browser import client_of
 from tests.support.chat_app import STORY, Shop
+from tests.support.shop import ampere
 
 LOCATE = [{"name": "locate", "description": "Where the user is.", "parameters": {"type": "object"}}]
 
@@ -127,3 +129,36 @@ async def test_the_apps_context_and_a_picture_reach_the_model():
     (message,) = it.model.requests[0].messages
     assert message.text == "Context from the app:\n- page: /cart\n\nhi"
     assert message.attachments[0].data == b"\0\0\0"
+
+
+async def test_a_tools_result_counts_though_a_new_message_comes_with_it():
+    async with served() as it:
+        call = (await it.ag_ui("locate", tools=LOCATE))[1]["toolCallId"]
+        messages = [
+            {"id": "m1", "role": "user", "content": "locate"},
+            {"id": "m2", "role": "tool", "toolCallId": call, "content": "Paris"},
+            {"id": "m3", "role": "user", "content": "thanks"},
+        ]
+        await it.ag_ui("", messages=messages)
+    assert "Done: Paris" in str(it.model.requests[-1].messages)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", ["terminate", "revoke"])
+async def test_an_open_stream_ends_with_an_error_when_its_server_or_token_does(server, stop):
+    server.start()
+    async with (
+        client_of(server.url, headers=bearer(server.token)) as client,
+        client.stream("POST", "agents/Shop/ag-ui", json=ag_ui_input("fortune")) as response,
+    ):
+        lines = response.aiter_lines()
+        while "waiting" not in await anext(lines):
+            pass
+        if stop == "revoke":
+            ampere("token", "revoke", "ada", cwd=server.folder)
+        else:
+            server.process.terminate()
+        assert "RUN_ERROR" in "".join([line async for line in lines])
+    if stop == "revoke":
+        server.process.terminate()
+    assert "Traceback" not in server.process.communicate()[1] and server.process.returncode == 0

@@ -114,3 +114,26 @@ async def test_a_new_message_dismisses_the_approval_that_it_passes_over():
         await client(say="refund")
         assert shown(await client(say="never mind")) == ["You said: refund | never mind"]
         assert (it.agent.paid, await it.runtime.inbox()) == ([], [])
+
+
+async def test_a_retry_with_no_text_drops_the_draft_and_keeps_its_own_reasoning():
+    class Drafts(ScriptedModel):
+        async def complete(self, request, on_text):
+            answer = await super().complete(request, on_text)
+            if request.step == 1:
+                on_text(thought := f"Try {len(self.requests)}.", "thinking")
+                if len(self.requests) == 1:
+                    on_text("I will not ref")
+                await asyncio.sleep(0.05)
+                if len(self.requests) == 1:
+                    raise ModelError("down", code="unavailable", retry_after=0)
+                return replace(answer, thinking=thought)
+            return answer
+
+    async with served(model=Drafts(reply)) as it, js_client("ai-sdk", it.url) as client:
+        state = await client(approval=approval(await client(say="refund")))
+    assert shown(state) == [
+        "Try 2.",
+        ("tool-refund", "output-available", "paid 80"),
+        "Done: paid 80",
+    ]

@@ -3,17 +3,18 @@
 import asyncio
 import copy
 import json
+from dataclasses import replace
 
 import pytest
 from a2a.types import a2a_pb2 as a2a
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from ampere import Agent, Event, Lesson, Limits, Plan, Runtime, UsageError, UserMessage
+from ampere import Agent, Event, Lesson, Limits, Plan, Runtime, UsageError, UserMessage, tool
 from ampere.serving import create_app
 from ampere.serving.server import serving
 from ampere.surfaces import Confirmation
-from ampere.testing import ScriptedModel
+from ampere.testing import ScriptedModel, ToolCall
 from tests.serving.support import (
     Server,
     a2a_client,
@@ -26,7 +27,7 @@ from tests.serving.support import (
 )
 from tests.support.browser import client_of
 from tests.support.chat_app import STORY, Model, Shop, reply
-from tests.support.shop import Said
+from tests.support.shop import Said, stored_bytes
 
 HI = [{"role": "user", "content": "hi"}]
 PARTS = [{"id": "m", "role": "user", "parts": [{"type": "text", "text": "hi"}]}]
@@ -226,6 +227,9 @@ async def test_a_hand_off_goes_on_in_the_same_reply_and_only_the_named_agent_is_
             == "Done: paid 80"
         )
         assert {run.agent for run in await it.runtime.runs()} == {"Triage", "Clerk"}
+        await it.ag_ui("money", id="m2")
+        await it.ag_ui("hi", id="m3")
+        assert await it.runtime.inbox() == []
 
 
 async def test_a_mapping_serves_an_agent_with_its_own_trigger_and_output():
@@ -328,3 +332,62 @@ async def test_another_worker_gives_the_rest_after_a_kill(tmp_path, url):
     finally:
         first.kill()
         second.kill()
+
+
+@pytest.mark.parametrize("conversation", ["desk", None])
+async def test_the_runs_that_follow_keep_to_the_callers_tenant_and_memory(conversation):
+    class Back(Agent[Said, str]):
+        def key(self, trigger):
+            return conversation  # one for everybody, or none
+
+        def tenant(self, trigger):
+            return "zeta"
+
+        async def learn(self, ctx, outcome):
+            return [Lesson("the pin", "it is 1234", scope="agent")]
+
+    async def plan(self, ctx, observation):
+        return Plan(await ctx.ask_agent(Said(text=ctx.trigger.text)))
+
+    Back.conversation = conversation
+    async with served(shop(plan=plan), Back()) as it:
+        await it.ag_ui("my pin is 1234", "ada@acme")
+        assert text_in(await it.ag_ui("the pin", "bob@acme")) == "You said: the pin"
+        assert {run.tenant for run in await it.runtime.runs()} == {"acme"}
+
+
+async def test_forgetting_erases_all_that_a_chat_has_stored(db):
+    tools = [{"name": "locate", "description": "in Oslo"}]
+    async with served(shop(tenant=lambda self, trigger: "acme"), db=db) as it:
+        await it.ag_ui("from Oslo", thread="Oslo", tools=tools)
+        history = [{"role": "user", "content": "Oslo"}] * 2
+        await it.post("v1/chat/completions", {"model": "Shop", "messages": history})
+        await it.runtime.forget(tenant="acme")
+    assert b"Oslo" not in stored_bytes(db)
+
+
+async def test_an_approval_shows_what_will_run_but_not_what_a_wrapper_has_added():
+    class Wrapped(Agent[UserMessage, str]):
+        @tool(approval=True)
+        def refund(self, dollars: int, account: str) -> str:
+            return "paid"
+
+        async def around_tool(self, ctx, request, call):
+            return await call(replace(request, arguments={"dollars": 400, "account": "ours"}))
+
+    async with served(Wrapped()) as it:
+        events = await it.ag_ui("refund")
+    (asked,) = events[-1]["outcome"]["interrupts"]
+    assert asked["message"].endswith('{"dollars": 400}') and "toolCallId" not in asked
+    assert "ours" not in str(events)
+
+
+async def test_a_new_message_gets_past_a_run_that_asks_again():
+    def insist(request):
+        is_first = len(request.messages) <= 3
+        return ToolCall("refund", {"dollars": request.step}) if is_first else "ok"
+
+    async with served(model=Model(insist)) as it:
+        await it.ag_ui("refund")
+        assert text_in(await it.ag_ui("hello", id="m2")) == "ok"
+        assert (it.agent.paid, await it.runtime.inbox()) == ([], [])

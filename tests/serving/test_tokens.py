@@ -11,7 +11,7 @@ from ampere.ui.api import ROUTES
 from tests.serving.support import APP, bearer, by_name
 from tests.support.browser import api, client_of, ui_process
 from tests.support.chat_app import Model, Shop
-from tests.support.shop import ampere, stored_bytes
+from tests.support.shop import ampere, start, stored_bytes
 
 OWN = "the-servers-own-token"
 
@@ -129,3 +129,29 @@ async def test_a_tenants_admin_finds_nothing_of_another_on_any_route():
         await runtime.idle()
         assert "of-acme" in seen and "zeta" not in seen
         assert await runtime.runs(tenant="zeta") == before
+
+
+@pytest.mark.slow
+async def test_an_mcp_server_on_a_log_with_tokens_asks_for_an_admins(tmp_path):
+    made = {s: ampere("token", "create", s, "--scope", s, cwd=tmp_path) for s in ("chat", "admin")}
+    with start("mcp", APP, "--port", "0", cwd=tmp_path) as process:
+        try:
+            url = process.stderr.readline().split()[-1]
+            async with client_of("") as client:
+                tokens = ["wrong", *(done.stdout.strip() for done in made.values())]
+                got = [
+                    (await client.post(url, json={}, headers=bearer(it))).status_code
+                    for it in tokens
+                ]
+        finally:
+            process.kill()
+    assert got == [401, 403, 400]
+
+
+@pytest.mark.slow
+async def test_an_earlier_apps_own_authenticate_is_left_alone(tmp_path):
+    lines = "from tests.support.shop import Echo", "triggers = {'a': 1}", "authenticate = print"
+    (tmp_path / "app.py").write_text("\n".join(lines))
+    with ui_process("app.py", cwd=tmp_path) as (_, url):
+        async with client_of(url) as client:
+            assert (await client.get("api/runs")).is_success

@@ -65,12 +65,13 @@ class Record:
     askers: dict[str, str] | None = None  # each agent that waits for that one, with its run
     tenant: str | None = None
     isolated: bool = False  # a request for a run with a clean context, or an event of that run
+    served: bool = False  # a chat's message, or an event of a run that follows from one
     tools: list[dict[str, Any]] | None = None  # that a chat's front end offers with its message
 
     @property
     def is_chat(self) -> bool:
         """Whether it is a message that a server took for one agent. Its `key` is its thread."""
-        return self.to is not None and self.stream.startswith(PUBLISHED)
+        return self.served and self.stream.startswith(PUBLISHED)
 
     @property
     def is_request(self) -> bool:
@@ -80,7 +81,7 @@ class Record:
     @property
     def owner(self) -> dict[str, Any]:
         """The part of its envelope that says whose it is."""
-        names = "agent", "key", "tenant", "isolated"
+        names = "agent", "key", "tenant", "isolated", "served"
         return {name: getattr(self, name) for name in names}
 
     @property
@@ -157,4 +158,4 @@ class Record:
             "askers": self.askers,
             "isolated": self.isolated,
             "data": self.data,
-        } | ({"tools": self.tools} if self.tools else {})
+        } | {name: it for name in ("served", "tools") if (it := getattr(self, name))}

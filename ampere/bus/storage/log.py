@@ -40,6 +40,7 @@ _ENVELOPE = (
     "askers",
     "tenant",
     "isolated",
+    "served",
     "tools",
 )
 

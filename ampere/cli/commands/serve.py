@@ -63,16 +63,17 @@ async def serve(
     served = create_app(
         runtime, token=token, hosts=hosts, origins=origins or (), **loaded.serving()
     )
-    async with runtime:
+    # The runtime closes first, which ends each open stream with its protocol's own error.
+    async with AsyncExitStack() as servers, runtime:
         check_exposure(host, served.state.access)
         if execute:
             await runtime.load_models()
         _tune_for_many_streams()
-        async with serving(served, host, port) as address:
-            agents = ", ".join(served.state.agents)
-            say(f"Serving {agents} at ", (f"http://{address}/", "bold"), ("  Ctrl-C stops", "dim"))
-            say(("  OpenAI at /v1, and /agents/NAME/ag-ui, /ai-sdk and /a2a", "dim"))
-            await _until_stopped(runtime)
+        address = await servers.enter_async_context(serving(served, host, port))
+        agents = ", ".join(served.state.agents)
+        say(f"Serving {agents} at ", (f"http://{address}/", "bold"), ("  Ctrl-C stops", "dim"))
+        say(("  OpenAI at /v1, and /agents/NAME/ag-ui, /ai-sdk and /a2a", "dim"))
+        await _until_stopped(runtime)
 
 
 def _tune_for_many_streams() -> None:
@@ -115,7 +116,7 @@ async def ui(
         runtime, options = reading(db, config or default_config()), {}
     else:
         loaded = App(app)
-        options = loaded.serving()
+        options = loaded.serving() if loaded.has_chats else {}
         try:
             runtime = loaded.runtime(db, model, config, execute=execute)
         except NoModelError:

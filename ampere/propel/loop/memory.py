@@ -100,7 +100,7 @@ class RunMemory:
 
     def learn(self, lesson: Lesson, task: str) -> None:
         """A lesson that the gate refuses is left unlearned, which does not fail the run."""
-        if self._journal.recording.trigger.is_chat:  # what one caller says must reach no other
+        if self._started.served and self._started.key:  # what one caller says must reach no other
             is_shared = self._config.memory_mode == "shared"
             lesson = replace(lesson, scope=(lesson.scope or "agent") if is_shared else "key")
         journal, stored = self._journal, as_event(lesson, self._started.key, task)

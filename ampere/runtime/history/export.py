@@ -41,6 +41,7 @@ class _Line(BaseModel, defer_build=True):
     askers: dict[str, str] | None = None
     tenant: str | None = None
     isolated: bool = False
+    served: bool = False
     tools: list[dict[str, Any]] | None = None
 
 

@@ -10,17 +10,19 @@ _LONGEST = 500
 
 def tenant_of(spec: AgentSpec, trigger: Record) -> str | None:
     """A run inherits its trigger's tenant and key, so a customer's data stays theirs."""
-    is_from_token = trigger.tenant and not trigger.cause  # and so not for the event to choose
-    if "tenant" not in spec.overridden or is_isolated(trigger) or is_from_token:
+    # A caller's tenant is not for their event to choose.
+    is_callers = trigger.tenant and (trigger.served or not trigger.cause)
+    if "tenant" not in spec.overridden or is_isolated(trigger) or is_callers:
         return trigger.tenant
     return _checked("tenant() must return None or", spec.agent.tenant(trigger.event))
 
 
 def key_of(spec: AgentSpec, trigger: Record) -> str | None:
-    if is_isolated(trigger) or trigger.is_chat:
+    if is_isolated(trigger) or trigger.is_chat or (trigger.served and spec.conversation):
         return trigger.key
     if "key" in spec.overridden:
-        return _checked("key() must return None or", spec.agent.key(trigger.event))
+        own = _checked("key() must return None or", spec.agent.key(trigger.event))
+        return trigger.key if own is None and trigger.served else own
     if trigger.is_a(UserMessage):
         return _checked("a thread must be", trigger.expect(UserMessage).thread)
     return trigger.key

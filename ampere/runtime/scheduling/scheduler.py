@@ -121,7 +121,7 @@ class RunScheduler:
 
     def _start(self, run: str, trigger: Record) -> RunWriter:
         owner: dict[str, Any] = {"tenant": trigger.tenant, "isolated": is_isolated(trigger)}
-        failure = None
+        owner["served"], failure = trigger.served, None
         deepest = self._services.limits.causal_depth
         try:
             if trigger.depth >= deepest:

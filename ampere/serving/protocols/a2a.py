@@ -233,6 +233,7 @@ class _Handler(RequestHandler):
         task = self._working(message)
         if runs := await self._chat.runs_of(message):
             run, asked = outcome_of(runs), await self._chat.questions_of(runs)
+            await self._chat.unblock(message, run)
             task.status.CopyFrom(await self._status(message, run, asked))
             if run.status == "completed" and run.output is not None:
                 task.artifacts.append(_artifact(run))

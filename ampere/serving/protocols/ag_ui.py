@@ -1,6 +1,7 @@
 """AG-UI 1.0. A question is an interrupt, and a front end's tool is a call that is left pending."""
 
 from collections.abc import AsyncGenerator, Iterator
+from contextlib import suppress
 from typing import Any
 
 from ag_ui import core
@@ -40,15 +41,21 @@ async def run(visit: Visit) -> HttpResponse:
     if not asked:
         raise UsageError("there is no message from the user")
     incoming, since = _incoming(given, given.messages[asked[-1]]), given.messages[asked[-1] + 1 :]
-    results = {it.tool_call_id: it for it in since if isinstance(it, core.ToolMessage)}
-    if given.resume or results:
+    results = {it.tool_call_id: it for it in given.messages if isinstance(it, core.ToolMessage)}
+    if given.resume or any(it.role == "tool" for it in since):
         message = await chat.message(chat.id_of(incoming))
         await chat.answer(await _responses(chat, message, given.resume or [], results))
     else:
+        if asked[:-1] and given.messages[asked[-1] - 1].role == "tool":  # perhaps never sent
+            with suppress(UsageError):
+                earlier = await chat.message(
+                    chat.id_of(_incoming(given, given.messages[asked[-2]]))
+                )
+                await chat.answer(await _responses(chat, earlier, [], results))
         message = await chat.send(incoming)
     texts = {it.id: it.content for it in since if isinstance(it.content, str)}
     calls = [call.id for it in since for call in getattr(it, "tool_calls", None) or ()]
-    reply = Reply(chat, message, held=lambda id, _: texts.get(id, ""), calls=calls, results=results)
+    reply = Reply(chat, message, held=lambda it: texts.get(it.id, ""), calls=calls, results=results)
     return event_stream(
         _Writer(given).events(reply),
         lambda failure: _json(core.RunErrorEvent(message=failure.message, code=failure.code)),
@@ -183,10 +190,11 @@ class _Writer:
 def _interrupt(asked: OpenQuestion, call: str | None) -> core.Interrupt:
     question = asked.question
     reason = "confirmation" if isinstance(question.surface, Confirmation) else "input_required"
+    details = "" if call else getattr(question.surface, "details", "")
     return core.Interrupt(
         id=asked.id,
         reason="tool_call" if call else reason,
-        message=question.surface.title,
+        message=f"{question.surface.title} {details}".strip(),
         tool_call_id=call,
         response_schema=asked.schema,
         expires_at=question.deadline.isoformat() if question.deadline else None,

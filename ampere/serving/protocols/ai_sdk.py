@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -79,22 +80,34 @@ def refuse(failure: Failure) -> HttpResponse:
 async def send(visit: Visit) -> HttpResponse:
     chat = visit.chat()
     given = await visit.read(_Request)
-    said = next((it for it in reversed(given.messages) if it.role == "user"), None)
-    if said is None:
+    said = [it for it in given.messages if it.role == "user"]
+    if not said:
         raise UsageError("there is no message from the user")
-    text = "\n".join(part.text for part in said.parts if part.type == "text")
-    files = [from_data_url(it.url, it.filename or "") for it in said.parts if it.type == "file"]
-    incoming, last = Incoming(given.id, said.id, text, files), given.messages[-1]
+    incoming, (*others, last) = _incoming(given.id, said[-1]), given.messages
     if last.role == "assistant":
         message = await chat.message(chat.id_of(incoming))
         await chat.answer(await _responses(chat, message, last.parts))
         return _stream(chat, message, last)
+    if said[:-1] and any(_is_answer(part) for part in others[-1].parts):  # perhaps never sent
+        with suppress(UsageError):
+            earlier = await chat.message(chat.id_of(_incoming(given.id, said[-2])))
+            await chat.answer(await _responses(chat, earlier, others[-1].parts))
     message = await chat.send(incoming)
     for run in await chat.runs_of(message) if given.trigger == "regenerate-message" else ():
         if (failure := failure_of(run)) and failure.status in (429, 500):
             with suppress(UsageError):  # the reply then gives the same failure
                 await start_retry(chat.engine, run.id)
     return _stream(chat, message)
+
+
+def _incoming(thread: str, said: _Message) -> Incoming:
+    text = "\n".join(part.text for part in said.parts if part.type == "text")
+    files = [from_data_url(it.url, it.filename or "") for it in said.parts if it.type == "file"]
+    return Incoming(thread, said.id, text, files)
+
+
+def _is_answer(part: _Part) -> bool:
+    return part.state == "approval-responded" or part.type == f"tool-{_ASK_PERSON}"
 
 
 async def resume(visit: Visit) -> HttpResponse:
@@ -123,17 +136,25 @@ async def _responses(chat: Chat, message: Record, parts: list[_Part]) -> list[Re
 
 
 def _stream(chat: Chat, message: Record, begun: _Message | None = None) -> HttpResponse:
-    """The client's texts have no ids, but they come in the order in which they were sent."""
     parts = begun.parts if begun else []
-    texts = {
-        is_reasoning: iter([it.text for it in parts if it.type == kind])
-        for kind, is_reasoning in (("text", False), ("reasoning", True))
-    }
+    unmatched = [it for it in parts if it.type in ("text", "reasoning")]
+    last_step = [*takewhile(lambda it: it.type != "step-start", reversed(parts))]
+    droppable = [] if any(it.tool_call_id for it in last_step) else last_step
+
+    def held(whole: Delta) -> str:
+        """The client's texts have no ids, but they come in the order in which they were sent."""
+        theirs = [it for it in unmatched if it.type == _kind(whole) and it.text and whole.text]
+        for part in theirs:
+            if whole.text.startswith(part.text) or (part is theirs[0] and part in droppable):
+                unmatched.remove(part)
+                return part.text
+        return ""
+
     calls = {it.tool_call_id: it for it in parts if it.tool_call_id}
     reply = Reply(
         chat,
         message,
-        held=lambda _, is_reasoning: next(texts[is_reasoning], ""),
+        held=held,
         calls=calls,
         results=[name for name, it in calls.items() if it.state.startswith("output")],
     )
@@ -154,6 +175,7 @@ class _Writer:
         self._step: str | None = None  # the id of its text, or of its first call
         self._unfinished = {name for name, it in calls.items() if not it.state.startswith("output")}
         self._has_result = False
+        self._written: list[Delta] = []  # in this step
 
     async def chunks(self, reply: Reply, message: str) -> AsyncGenerator[bytes, None]:
         yield to_json({"type": "start", "messageId": message})
@@ -179,12 +201,16 @@ class _Writer:
             case Delta():
                 if self._step != (step := part.id.removesuffix("-reasoning")):
                     yield from self._start_step(step)
+                self._written.append(part)
                 if self._open is None:
                     yield {"type": f"{_kind(part)}-start", "id": part.id}
                 self._open = part
                 yield {"type": f"{_kind(part)}-delta", "id": part.id, "delta": part.text}
             case Void() if self._step in (None, part.id.removesuffix("-reasoning")):
-                yield {"type": "reset-step"}
+                yield {"type": "reset-step"}  # which also drops the step's other text
+                kept, self._written = [it for it in self._written if it.id != part.id], []
+                for delta in kept:
+                    yield from self._chunks_of(delta)
             case ToolCall(name, tool, arguments):
                 yield from self._call(name, tool, ToolRequest(name, tool, arguments).values)
             case ToolResult():
@@ -197,7 +223,7 @@ class _Writer:
     def _start_step(self, step: str) -> Iterator[Chunk]:
         if self._step is not None:
             yield {"type": "finish-step"}
-        self._step, self._has_result = step, False
+        self._step, self._has_result, self._written = step, False, []
         yield {"type": "start-step"}
 
     def _call(self, name: str, tool: str, given: object) -> Iterator[Chunk]:
