@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 CLIENTS := tests/serving/clients
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow test-samples test-live compiled lint installs bench bench-wire bench-chats bench-ui bench-amplifier bench-meditator bench-gamebrain bench-teams bench-fleet bench-tenants chaos supervision recall context kills
+.PHONY: demo test test-slow test-samples test-live compiled lint installs bench bench-wire bench-chats bench-ui bench-amplifier bench-meditator bench-gamebrain bench-teams bench-fleet bench-tenants chaos supervision recall context banking kills
 
 demo: $(VENV)/.local
 	$(BIN)/ampere demo
@@ -81,6 +81,9 @@ recall: $(VENV)/.dev
 context: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.context $(or $(SAMPLES),$(error name the data's folder: SAMPLES=FOLDER))
 
+banking: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.banking $(or $(SAMPLES),$(error name the data's folder: SAMPLES=FOLDER))/banking --plot docs/banking.svg
+
 kills: $(VENV)/.local
 	$(BIN)/python -m benchmarks.kills
 
@@ -94,7 +97,7 @@ $(VENV)/.local: pyproject.toml constraints.txt | $(BIN)/python
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.local
-	$(INSTALL) --editable ".[a2a,ag-ui,local,embeddings,mcp,otel,postgres,dev]"
+	$(INSTALL) --editable ".[a2a,ag-ui,local,embeddings,evals,mcp,otel,postgres,dev]"
 	@touch $@
 
 # The protocols' own JavaScript clients. Their tests skip without them.

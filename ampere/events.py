@@ -2,6 +2,7 @@
 
 from ampere.bus.events.base import UnknownEvent
 from ampere.bus.events.builtin import (
+    FeedbackGiven,
     KnowledgeRetracted,
     KnowledgeStored,
     ModelCalled,
@@ -30,6 +31,7 @@ from ampere.bus.events.builtin import (
 )
 
 __all__ = [
+    "FeedbackGiven",
     "KnowledgeRetracted",
     "KnowledgeStored",
     "ModelCalled",

@@ -142,7 +142,7 @@ async def test_a_tenants_hooked_and_joined_runs_replay_and_go_on(db):
 
 async def test_a_token_a_cron_timer_and_a_served_chat_go_on(db):
     shutil.copy(LOGS / "serving.db", db)
-    token, clock = "amp_QvRBLDu3mXG5YjTrUAeqLMCJi5xnej3KmkyUt_-jJmc", ManualClock()
+    token, clock = "amp_exyVvKFucgJIYX73WiRkR7eANlXonDJWYeeL40CYOIc", ManualClock()
     async with served(db=db, app={"authenticate": None}, clock=clock) as it:
         call = (await it.ag_ui("locate", token))[1]["toolCallId"]
         result = {"id": "m2", "role": "tool", "toolCallId": call, "content": "Oslo"}
@@ -151,6 +151,7 @@ async def test_a_token_a_cron_timer_and_a_served_chat_go_on(db):
         assert [(await it.runtime.replay(run.id)).whole for run in await it.runtime.runs()] == [
             True
         ] * 2
+        assert [run.feedback for run in await it.runtime.runs()] == [1, None]
         clock.advance(8 * 3600)
         await it.runtime.idle()
         assert [record.data async for record in it.runtime.events("Said")] == [{"text": "tick"}]

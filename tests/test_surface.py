@@ -20,7 +20,9 @@ PUBLIC = {
     "ampere.cli": """DEFAULT_DB ConfigFile Db Json ModelName command complain existing say say_json
         stop""",
     "ampere.config": "Budget Config ModelInfo Needs ProviderLimit Route Webhook reading",
-    "ampere.events": """KnowledgeRetracted KnowledgeStored ModelCalled ModelFailed ModelReplied
+    "ampere.evals": "Case Evaluation Judge evaluate",
+    "ampere.events": """FeedbackGiven
+        KnowledgeRetracted KnowledgeStored ModelCalled ModelFailed ModelReplied
         ModelRetried PermissionDenied PermissionGranted PermissionRevoked PhaseEntered PhaseExited
         QuestionAsked QuestionClosed RunCancelled RunCompleted RunEnded RunFailed RunResumed
         RunRetried RunStarted RunWaiting TextOutput TextStreamed ToolCalled ToolFinished

@@ -12,6 +12,7 @@ from ampere.cli.commands import (
     arc,
     board,
     demo,
+    evals,
     export,
     history,
     inbox,
@@ -84,6 +85,7 @@ for function in (
     inbox.inbox,
     inbox.answer,
     inbox.cancel,
+    evals.feedback,
     permissions.grant,
     permissions.revoke,
     permissions.grants,
@@ -107,6 +109,7 @@ for function in (
     serve.mcp,
 ):
     app.command()(command(function))
+app.command("eval")(command(evals.evaluation))
 
 knowledge_commands = typer.Typer(help="Search, trace and amend memory.", no_args_is_help=True)
 app.add_typer(knowledge_commands, name="knowledge")

@@ -57,6 +57,7 @@ class App:
             raise UsageError(f"{name} has no agent: define a subclass of Agent[Trigger, Output]")
         self.specs = [AgentSpec(agent) for agent in self.agents]
         self.deps = self._names.get("deps")
+        self.scores = self._setting("scores", dict) or {}
         self.limits = self._setting("limits", Limits) or Limits()
         EXIT_DEADLINE.seconds = self.limits.shutdown_seconds
         own = [kind for kind in self._classes(Event) if not issubclass(kind, Builtin)]

@@ -4,11 +4,13 @@ import asyncio
 import functools
 import logging
 import os
+import re
 import shlex
 import signal
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import redirect_stdout, suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
@@ -23,6 +25,7 @@ from ampere.threads import run_past_exits
 
 DEFAULT_DB = "ampere.db"
 _CONFIG = Path("ampere.toml")
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 MOST = 10**9
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -62,6 +65,18 @@ def db_option(db: str) -> str:
     """What to add to a suggested command, so that it finds the same log."""
     is_implied = db == os.environ.get("AMPERE_DB", DEFAULT_DB)
     return "" if is_implied else f" --db {shlex.quote(str(Location(db)))}"
+
+
+def moment(since: str, option: str = "--since") -> datetime:
+    try:
+        if ago := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", since.strip()):
+            return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: float(ago[1])})
+        given = datetime.fromisoformat(since.strip())
+        return given.replace(tzinfo=given.tzinfo or UTC).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise UsageError(
+            f"{option} is a span such as 90m, 12h or 2d, or a time such as 2026-12-29T08:00"
+        ) from None
 
 
 def stop(advice: str) -> NoReturn:

@@ -119,6 +119,7 @@ class Knowledge(Projection):
         builtin.KnowledgeRetracted,
         builtin.KnowledgeEmbedded,
         builtin.RunRetried,
+        builtin.FeedbackGiven,
     )
     version = 5
 
@@ -150,6 +151,11 @@ class Knowledge(Projection):
             case builtin.KnowledgeRetracted(entry=entry, reason=reason):
                 change = {"entry": entry, "status": "retracted", "note": reason, "overruled": True}
                 db.execute(entries.update().where(_this, is_current), change)
+            case builtin.FeedbackGiven(strengthens=stronger, weakens=weaker):
+                for entry in weaker or ():
+                    db.execute(_weaken.where(entries.c.times > 1), {"entry": entry})
+                for entry in stronger or ():
+                    db.execute(_reinforce, {"entry": entry, "latest": record.time.timestamp()})
             case builtin.RunRetried(discarded=discarded) if OUTCOME in discarded:
                 _withdraw(db, record.stream)
 

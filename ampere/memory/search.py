@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from ampere.bus.encoding.plain import brief
 from ampere.bus.events.builtin import Memory
 from ampere.memory import text_index
+from ampere.memory.examples import Examples
 from ampere.memory.held import Held
 from ampere.memory.knowledge import entries, fact_term, in_space, is_current, sizes, terms_of
 from ampere.retrieval import ranking
@@ -49,6 +50,7 @@ class Query:
     most: int = 5
     most_tokens: float = math.inf
     held: Held | None = None
+    examples: Examples | None = None
 
     @cached_property
     def terms(self) -> list[str]:
@@ -193,12 +195,15 @@ def _choose(ranked: Sequence[tuple[float, int, Any]], query: Query) -> tuple[Mem
 
     One that the prompt holds keeps its place, or each turn would add five worse ones.
     """
+    examples = query.examples
+    ranked, voters = examples.by_support(ranked) if examples else (ranked, set())
     chosen: dict[int, Memory] = {}
     lessons: set[str] = set()
     room = query.most_tokens * _CHARACTERS_A_TOKEN
     for repeats_too in (False, True):
         for index, (score, position, row) in enumerate(ranked):
             welcome = row.gist not in lessons or (repeats_too and not row.failure)
+            welcome |= position in voters  # those that agree bear one another out
             if len(chosen) >= query.most or position in chosen or not welcome:
                 continue
             memory = as_memory(row, round(score, 3))
@@ -209,6 +214,8 @@ def _choose(ranked: Sequence[tuple[float, int, Any]], query: Query) -> tuple[Mem
                 if (share := int(room) // (1 if is_last else 2)) < _SHORTEST_CLIP:
                     continue
                 memory = _clipped(memory, share)
+            elif examples and examples.as_turns and row.situation.strip():
+                memory = replace(memory, answer=examples.answer_in(row.lesson))
             chosen[position] = memory
             lessons.add(row.gist)
             room -= 0 if memory.in_history else len(memory.situation) + len(memory.lesson)

@@ -9,9 +9,11 @@ import sqlalchemy as sa
 
 from ampere.bus.encoding.record import RUN, Record, locate
 from ampere.bus.events import builtin
+from ampere.errors import UsageError
 from ampere.projections.base import Projection
 
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
+FeedbackFilter = Literal["good", "bad", "any", "none"]
 
 UNFINISHED: tuple[Status, ...] = ("running", "waiting")
 ENDINGS: dict[str, Status] = {
@@ -40,6 +42,7 @@ runs = sa.Table(
     sa.Column("code", sa.Text),
     sa.Column("incomplete", sa.Boolean),
     sa.Column("citations", sa.JSON),
+    sa.Column("feedback", sa.Float),
     sa.Column("waits_for", sa.Text),
     sa.Column("output", sa.Text),
     sa.Column("controls", sa.Integer),
@@ -69,6 +72,19 @@ _retry = _update.values(
 _GOING = {"status": "running", "reason": None, "waits_for": None}
 
 
+def with_feedback(which: FeedbackFilter | None) -> sa.ColumnElement[bool]:
+    score = runs.c.feedback
+    known = {
+        "good": score > 0.5,
+        "bad": score < 0.5,
+        "any": score.is_not(None),
+        "none": score.is_(None),
+    }
+    if which is not None and which not in known:
+        raise UsageError(f"feedback is one of {', '.join(known)}")
+    return known[which] if which else sa.true()
+
+
 class Runs(Projection):
     metadata = runs.metadata
     handles = (
@@ -79,6 +95,7 @@ class Runs(Projection):
         builtin.RunEnded,
         builtin.Control,
         builtin.MessagesJoined,
+        builtin.FeedbackGiven,
     )
     forks = True
     version = 7
@@ -93,6 +110,8 @@ def _changes(record: Record) -> list[tuple[sa.Executable, dict[str, Any]]]:
     data = record.data or {}
     if record.is_a(builtin.MessagesJoined):
         return [(_update, {"run": run, "joined": record.run}) for run in data.get("runs", ())]
+    if record.is_a(builtin.FeedbackGiven):
+        return [(_update, {"run": data["run"], "feedback": data["score"]})] if data else []
     return [_change(record, data)]
 
 

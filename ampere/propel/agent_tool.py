@@ -10,8 +10,10 @@ from pydantic_core import to_json
 from ampere.bus.events.base import Event
 from ampere.errors import UsageError
 from ampere.plugins.tools.decorator import ToolOptions, tool
-from ampere.plugins.tools.tool import UntitledSchema
+from ampere.plugins.tools.tool import Tool, UntitledSchema
 from ampere.propel.context import Context
+
+_MARK = "__ampere_agent_tool__"
 
 
 def agent_tool(
@@ -38,10 +40,16 @@ def agent_tool(
     schema = request.model_json_schema(schema_generator=UntitledSchema)
     schema.pop("description", None)
     options["idempotent"] = True  # the request is journalled, and so is made only once
-    return tool.from_schema(
+    made = tool.from_schema(
         name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", request.__name__).lower(),
         description or inspect.cleandoc(vars(request).get("__doc__") or ""),
         schema,
         ask,
         **options,
     )
+    vars(made)[_MARK] = True
+    return made
+
+
+def asks_an_agent(candidate: Tool) -> bool:
+    return hasattr(candidate.function, _MARK)

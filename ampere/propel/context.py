@@ -254,12 +254,11 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         """
         step = Step(function, Policy(idempotent=idempotent, read_only=read_only), returns)
         vault, keys = self._loop.services.vault, self._journal.codec.keys
+        salt = (self._loop.services.stand_in or self).run_id
         bound, captured = (
             (None, None)
             if read_only
-            else fingerprints(
-                function, self.run_id, lambda text: keys.hide(vault.hide(self.run_id, text))
-            )
+            else fingerprints(function, salt, lambda text: keys.hide(vault.hide(self.run_id, text)))
         )
         return await self._call_tool(
             ToolInvocation(step.name, "{}", step, bound=bound, captured=captured)
@@ -409,11 +408,16 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         async def read() -> Any:
             return to_jsonable_python(await function())
 
-        return await self._read(getattr(function, "__name__", "read"), read)
+        return await self._read(getattr(function, "__name__", "read"), read, is_own=False)
 
-    async def _read(self, source: str, read: Callable[[], Awaitable[Any]]) -> Any:
+    async def _read(
+        self, source: str, read: Callable[[], Awaitable[Any]], *, is_own: bool = True
+    ) -> Any:
         async def produce(_: str) -> builtin.ValueRead:
-            return builtin.ValueRead(source=source, value=await read())
+            stand_in = self._loop.services.stand_in if is_own else None
+            return (stand_in and stand_in.value(source)) or builtin.ValueRead(
+                source=source, value=await read()
+            )
 
         call, recorded = await self._journal.read(builtin.ValueRead, produce)
         if recorded.source != source:

@@ -16,6 +16,8 @@ from ampere.bus.events.user_message import UserMessage
 
 Output_co = TypeVar("Output_co", covariant=True)
 
+_EARLIER = "From earlier runs:"
+
 
 @dataclass(frozen=True)
 class Perception:
@@ -65,18 +67,30 @@ class Observation:
         """The conversation to plan from.
 
         Memories derive from users' words, so they go in the user's turn, not the instructions.
+        Those that are examples of the agent's own answer come as exchanges before it.
         """
         history, recalled = self.recollection.history, self.recollection.memories
+        examples = [] if history else [m for m in reversed(recalled) if m.answer]  # the best last
         memories = [
-            f"{m.situation} => {m.lesson}" for m in recalled if not (history and m.in_history)
+            f"{m.situation} => {m.lesson}"
+            for m in recalled
+            if not ((history and m.in_history) or m in examples)
+        ]
+        shown = [
+            message
+            for m in examples
+            for message in (
+                Message("user", f"{_EARLIER}\n" * (m is examples[0]) + m.situation),
+                Message("assistant", m.answer or ""),
+            )
         ]
         sections = [
             "\n- ".join([heading, *lines])
-            for heading, lines in (("From earlier runs:", memories), ("Notes:", self.notes))
+            for heading, lines in ((_EARLIER, memories), ("Notes:", self.notes))
             if lines
         ]
         text = "\n\n".join([*sections, self.perception.text])
-        return [*history, Message("user", text, self.perception.attachments)]
+        return [*history, *shown, Message("user", text, self.perception.attachments)]
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from ampere.projections.projector import Projector
 from ampere.propel.child_runs import ChildRuns
 from ampere.propel.joins import RunQueues
 from ampere.propel.people.vault import Vault
+from ampere.propel.stand_in import StandIn
 from ampere.relay.relay import Relay
 from ampere.relay.router import Chain
 
@@ -29,6 +30,7 @@ class RunServices:
     child_runs: ChildRuns
     queues: RunQueues
     fork_model: Chain = ()
+    stand_in: StandIn | None = None
     servers: McpServers = field(default_factory=McpServers)
     warned: set[str] = field(default_factory=set)  # agents that share memory without saying so
     vault: Vault = field(default_factory=Vault)

@@ -67,6 +67,7 @@ class Engine:
             CycleLimit(bus, self.projector),
             ownership,
             self.controls,
+            options.services_for,
         )
         self._deadlocks = DeadlockDetector(
             bus, self.projector, options.executed, self._cancel_by_id

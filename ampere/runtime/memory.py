@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from ampere.bus.encoding.record import Record
+from ampere.bus.encoding.record import FEEDBACK, Record
 from ampere.bus.events import builtin
 from ampere.bus.events.base import Builtin
 from ampere.bus.events.builtin import Memory
@@ -218,6 +218,12 @@ class Memories:
     def _evidence_for(self, event_id: str) -> list[Record]:
         log = self._engine.bus.log
         record = log.get(event_id)
+        if record and record.stream.startswith(FEEDBACK):
+            run = Recording.load(log, record.stream.removeprefix(FEEDBACK), 1)
+            verdicts = (
+                r for r in log.stream(record.stream, 1, record.seq) if r.is_a(builtin.FeedbackGiven)
+            )
+            return [run.trigger, list(verdicts)[-1], record]
         if record is None or record.run is None:
             return [record] if record else []
         recording = Recording.load(log, record.run, record.seq)

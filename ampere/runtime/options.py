@@ -1,7 +1,7 @@
 """What a runtime was given, checked before anything is opened."""
 
 import logging
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from difflib import get_close_matches
 from os import PathLike
@@ -11,11 +11,13 @@ from ampere.bus.bus import Clock
 from ampere.bus.encoding.codec import Codec
 from ampere.bus.events import builtin
 from ampere.errors import UsageError
+from ampere.journal.recording import Recording
 from ampere.limits import Limits
 from ampere.plugins.a2a.plugin import A2A
 from ampere.plugins.permissions.grants import checked_subject
 from ampere.plugins.permissions.kinds import Permission
 from ampere.projections.base import Projection
+from ampere.propel.services import RunServices
 from ampere.propel.spec import AgentSpec
 from ampere.relay.budgets.budget import Budget
 from ampere.relay.config import Route
@@ -45,6 +47,8 @@ class RuntimeOptions:
         self.db = db
         self.model = checked_chain(model)
         self.only_model: Chain = ()  # takes every call, whatever model that names
+        # In an evaluation: what each run is given. Only an event addressed to an agent wakes it.
+        self.services_for: Callable[[RunServices, Recording], RunServices] | None = None
         self.own_event: str | None = None  # the id of the one that `run_sync` publishes
         self.deps = deps
         self.limits = limits

@@ -21,7 +21,7 @@ from ampere.journal.recording import Recording
 from ampere.memory.history import History, Thread, read_history
 from ampere.projections.base import Projection
 from ampere.projections.questions import Questions
-from ampere.projections.runs import Runs, Status, runs
+from ampere.projections.runs import FeedbackFilter, Runs, Status, runs, with_feedback
 from ampere.projections.spend import Spend, Spending, read_spend
 from ampere.projections.trace import EventNote, Trace
 from ampere.projections.trace_builder import build_trace, shares
@@ -68,9 +68,15 @@ class Reader:
         status: Status | None = None,
         limit: int | None = 100,
         tenant: str | None = None,
+        feedback: FeedbackFilter | None = None,
     ) -> list[Run]:
         """The latest runs, oldest first."""
-        query = runs.select().order_by(runs.c.position.desc()).limit(limit)
+        query = (
+            runs.select()
+            .where(with_feedback(feedback))
+            .order_by(runs.c.position.desc())
+            .limit(limit)
+        )
         for column, wanted in (
             (runs.c.agent, agent),
             (runs.c.status, status),

@@ -51,7 +51,7 @@ class Run(Generic[Output_co]):
     `questions` are its own, and those of the runs that it waits for. `code` says for programs why
     it failed. An `incomplete` run's answer was cut off at the `max_tokens` that its agent set.
     `citations` are the passages of documents that its answer rests on. A run whose message
-    was taken by another has that one's id as `joined`.
+    was taken by another has that one's id as `joined`. `feedback` is its latest score.
     """
 
     id: str
@@ -70,6 +70,7 @@ class Run(Generic[Output_co]):
     citations: Sequence[Passage] = ()
     tenant: str | None = None
     joined: str | None = None
+    feedback: float | None = None
 
 
 _woken_by = runs.select().where(runs.c.caused_by == sa.bindparam("id")).order_by(runs.c.position)
@@ -93,6 +94,7 @@ def read_run(db: sa.Connection, log: Log, row: Any) -> Run:
         _passages(row.citations),
         row.tenant,
         row.joined,
+        row.feedback,
     )
 
 

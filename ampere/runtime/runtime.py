@@ -33,6 +33,7 @@ from ampere.relay.model import Models, checked_chain
 from ampere.runtime import answers
 from ampere.runtime.configuration import ConfigSource
 from ampere.runtime.engine import Engine
+from ampere.runtime.feedback import give_feedback
 from ampere.runtime.following import Follower
 from ampere.runtime.history.forget import Forgotten, forget
 from ampere.runtime.history.fork import KEEP, fork
@@ -242,6 +243,21 @@ class Runtime(Reader, Generic[Output_co]):
     async def cancel(self, run_id: str, reason: str = "cancelled by a person") -> Run[Output_co]:
         """Stop a run for good, and return it once closed. One that has ended stays as it is."""
         return await self._engine.cancel(await self.get(run_id), reason)
+
+    async def feedback(
+        self,
+        run_id: str,
+        score: float,
+        comment: str = "",
+        expected: object = None,
+        *,
+        by: str | None = None,
+    ) -> None:
+        """Judge a run that has ended: 1 is good, and 0 is bad. Its agent learns from that.
+
+        `expected` is the right answer, which is remembered in place of the run's own.
+        """
+        await give_feedback(self._engine, run_id, score, comment, expected, by)
 
     async def grant(self, subject: str, permission: Permission | str) -> None:
         granted = str(Permission.parse(permission))

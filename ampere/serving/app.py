@@ -17,6 +17,7 @@ from ampere.errors import AmpereError, UsageError, needs_extra
 from ampere.runtime.runtime import Runtime
 from ampere.serving.access import Access, Authenticate
 from ampere.serving.chats import Chats, Triggers
+from ampere.serving.feedback import take_feedback
 from ampere.serving.guard import Guard
 from ampere.serving.http import Endpoint, Refuse, Visit, failure_for
 from ampere.serving.metrics import operations
@@ -57,6 +58,7 @@ def create_app(
         route("POST", f"{agent}/ag-ui", _optional("ag-ui", "run"), _as_run_error),
         route("POST", f"{agent}/ai-sdk", ai_sdk.send, ai_sdk.refuse),
         route("GET", f"{agent}/ai-sdk/{{thread:path}}/stream", ai_sdk.resume, ai_sdk.refuse),
+        route("POST", f"{agent}/feedback", take_feedback, openai.refuse),
         route("POST", f"{agent}/a2a", _optional("a2a", "call"), _as_json_rpc),
     ]
     app = guarded(runtime, Access(runtime, token, authenticate), hosts, origins, routes, public)

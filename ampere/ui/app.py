@@ -24,8 +24,8 @@ from ampere.ui.api.site import Site
 from ampere.ui.json_routes import JsonRoutes
 
 _STATIC = Path(__file__).parent / "static"
-# Apps were free to name a page "chat", and such a page takes the place of ours.
-_OWN_PAGES = {script.stem for script in (_STATIC / "views").glob("*.js")} - {"chat"}
+# Apps were free to give a page these names, and such a page takes the place of ours.
+_OWN_PAGES = {script.stem for script in (_STATIC / "views").glob("*.js")} - {"chat", "evals"}
 
 
 @dataclass(frozen=True)

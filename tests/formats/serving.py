@@ -1,4 +1,4 @@
-"""Writes `serving.db`: a token, a cron timer, a webhook's checkpoint and two chats."""
+"""Writes `serving.db`: a token, a cron timer, a webhook, two chats and feedback."""
 
 import asyncio
 import shutil
@@ -28,6 +28,7 @@ async def write(db):
         await it.runtime.schedule(Said(text="tick"), cron="0 9 * * *", timezone="Europe/Oslo")
         task = (await anext(client.send_message(a2a_message("refund", "m1")))).task
         await anext(client.send_message(a2a_message("yes", "m2", task_id=task.id)))
+        await it.runtime.feedback(task.metadata["run"], 1, "Quick.", "Refunded.", by="ada")
         await it.ag_ui("locate", tools=LOCATE)
         await it.runtime.idle()
 

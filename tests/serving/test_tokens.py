@@ -23,7 +23,7 @@ def signed_in(**more):
 def scopes_for(method, path):
     if path.startswith("/chat"):
         return {"chat"}
-    if path.startswith("/inbox"):
+    if path.startswith("/inbox") or (method, path) == ("POST", "/runs/1/feedback"):
         return {"answer", "read"} if method == "GET" else {"answer"}
     return {"read"} if method == "GET" else {"publish"} if path == "/events" else set()
 
@@ -107,7 +107,7 @@ async def test_a_tenants_admin_finds_nothing_of_another_on_any_route():
         called = await anext(runtime.events("ampere.ModelCalled", run=question.run))
         (memory, *_) = await runtime.memory.search("hello", tenant="zeta")
         theirs = {"run": question.run, "question": question.id, "position": called.position}
-        theirs |= {"entry": memory.id, "item": "x", "sha256": "x"}
+        theirs |= {"name": "x", "index": 0, "entry": memory.id, "item": "x", "sha256": "x"}
         given = {
             "/diff": {"first": question.run, "second": question.run},
             "/stream": {"after": 0, "seconds": 0, "tenant": "zeta"},

@@ -11,10 +11,10 @@ from ampere.arcs.definition import builtin_arcs
 from ampere.arcs.definition.role import SPELT_EITHER_WAY, Name, Names, Role
 from ampere.arcs.definition.spec import MOST_STEPS
 from ampere.arcs.definition.steps import Orchestration
-from ampere.arcs.definition.yaml_files import reading_yaml
 from ampere.errors import UsageError
 from ampere.relay.budgets.budget import Budget
 from ampere.relay.catalogue import Quality
+from ampere.yaml_files import reading_yaml
 
 T = TypeVar("T")
 

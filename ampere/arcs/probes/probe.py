@@ -17,7 +17,6 @@ from ampere.arcs.arc import Arc
 from ampere.arcs.board.changes import Words
 from ampere.arcs.definition.files import SUFFIXES
 from ampere.arcs.definition.role import SPELT_EITHER_WAY, Names
-from ampere.arcs.definition.yaml_files import reading_yaml
 from ampere.arcs.events import Report
 from ampere.arcs.probes.cassette import Cassette
 from ampere.arcs.probes.meters import meter
@@ -28,6 +27,7 @@ from ampere.relay.config import Config
 from ampere.relay.model import Models
 from ampere.runtime.configuration import ConfigSource
 from ampere.runtime.runtime import Runtime, engine_of, options_of
+from ampere.yaml_files import reading_yaml
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,6 +18,7 @@ PUBLISHED = "event:"  # a published event is a stream of one, so its id can be u
 RUN = "run:"
 CONTROL = "control:"
 ATTACHMENT = "attachment:"
+FEEDBACK = "feedback:"
 
 _HASH = re.compile(rb'"sha256":"([0-9a-f]{64})"')
 PLACE = re.compile(r"([a-z]+:\S+)@(\d+)")

@@ -18,7 +18,7 @@ from ampere.cli.output.terminal import out, say, say_json, show_table, styled
 from ampere.cli.session import DEFAULT_DB, MOST, Db, Json, RunId, Tenant, reading
 from ampere.errors import UsageError, describe
 from ampere.projections.comparison import compare
-from ampere.projections.runs import Status
+from ampere.projections.runs import FeedbackFilter, Status
 from ampere.projections.trace import Trace
 from ampere.relay.prompts import as_data
 from ampere.relay.providers.formats.chat import write_messages
@@ -36,12 +36,15 @@ async def runs(
         int | None, typer.Option(min=1, max=MOST, help="Only the latest so many.")
     ] = None,
     tenant: Tenant = None,
+    feedback: Annotated[FeedbackFilter | None, typer.Option(help="Only those with this.")] = None,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
     """List runs, oldest first."""
     async with reading(db) as runtime:
-        found = await runtime.runs(agent=agent, status=status, limit=limit, tenant=tenant)
+        found = await runtime.runs(
+            agent=agent, status=status, limit=limit, tenant=tenant, feedback=feedback
+        )
     if as_json:
         for run in found:
             say_json(run_json(run))

@@ -1,10 +1,8 @@
 """Retrying failed runs, and checking that a deploy would strand none."""
 
 import asyncio
-import re
 from collections import Counter
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 import sqlalchemy as sa
@@ -26,6 +24,7 @@ from ampere.cli.session import (
     Tenant,
     db_option,
     existing,
+    moment,
     reading,
 )
 from ampere.errors import UsageError
@@ -36,8 +35,6 @@ from ampere.runtime.history.retry import check_retry, failed_runs, start_retry
 from ampere.runtime.options import declare_agents
 from ampere.runtime.results import Run
 from ampere.runtime.runtime import Runtime, engine_of
-
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
 async def retry(
@@ -68,7 +65,7 @@ async def retry(
     conditions: list[sa.ColumnElement[bool]] = [runs.c.agent.in_(_chosen(loaded, agents))]
     conditions += [runs.c.code.in_(codes)] if codes else []
     conditions += [runs.c.tenant == tenant] if tenant else []
-    conditions += [summaries.c.ended >= _moment(since).isoformat()] if since else []
+    conditions += [summaries.c.ended >= moment(since).isoformat()] if since else []
     # A dry run opens no agent, since that would record any which is new to the log.
     runtime = reading(db) if dry_run else loaded.runtime(existing(db), model, config)
     async with runtime:
@@ -98,18 +95,6 @@ def _chosen(app: App, agents: Sequence[str] | None) -> Sequence[str]:
     if unknown := [agent for agent in agents or () if agent not in names]:
         raise UsageError(f"{app.name} has no agent {unknown[0]}; it has {', '.join(names)}")
     return agents or names
-
-
-def _moment(since: str) -> datetime:
-    try:
-        if ago := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", since.strip()):
-            return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: float(ago[1])})
-        moment = datetime.fromisoformat(since.strip())
-        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise UsageError(
-            "--since is a span such as 90m, 12h or 2d, or a time such as 2026-12-29T08:00"
-        ) from None
 
 
 async def _start_all(

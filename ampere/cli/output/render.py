@@ -285,5 +285,6 @@ def run_json(run: Run) -> dict[str, Any]:
         output = output.model_dump(mode="json", context=AttachmentMap())
     optional = "code", "incomplete", "tenant", "joined"
     more = {name: value for name in optional if (value := getattr(run, name))}
+    more |= {} if run.feedback is None else {"feedback": run.feedback}
     cited = {"citations": to_jsonable_python(run.citations)} if run.citations else {}
     return {"id": run.id, "status": run.status, "output": output, **more, **cited}

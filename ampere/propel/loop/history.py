@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from ampere.bus.events import builtin
 from ampere.bus.events.attachment import Attachment
 from ampere.bus.events.messages import Message
-from ampere.journal.conversation import Conversation, turn_in
+from ampere.journal.conversation import Conversation, turn_in, window
 from ampere.journal.journal import Journal
 from ampere.journal.recording import Recording
 from ampere.memory import history
@@ -51,12 +51,20 @@ class RunHistory:
     async def recall(self, most: int | None) -> Sequence[Message]:
         journal, limit = self._journal, history_limit(self._journal.recording, most)
         supersedes = self._config.overlap == "supersede" and not self._started.isolated
-        if self._key is None and not (supersedes and journal.patched("ampere.superseded")):
+        stand_in = self._services.stand_in
+        if self._key is None and not (
+            stand_in or (supersedes and journal.patched("ampere.superseded"))
+        ):
             return ()
         live: Conversation | None = None
 
         async def read(call: str) -> builtin.HistoryRecalled:
             nonlocal live
+            if stand_in:
+                given = tuple(stand_in.history())
+                return builtin.HistoryRecalled(
+                    messages=given if limit is None else window(given, limit)
+                )
             if self._key is None or not journal.patched("ampere.context"):
                 return builtin.HistoryRecalled(messages=tuple(await self._copy(limit or 0)))
             for_call, ahead = self._read_ahead or ("", None)

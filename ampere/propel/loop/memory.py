@@ -8,6 +8,7 @@ from dataclasses import replace
 from ampere.bus.events import builtin
 from ampere.errors import ToolError, UsageError
 from ampere.journal.journal import Journal
+from ampere.memory.examples import Examples
 from ampere.memory.held import Held
 from ampere.memory.knowledge import space_of
 from ampere.memory.search import Query
@@ -60,10 +61,17 @@ class RunMemory:
             query = replace(query, most=0)
 
         async def read(call: str) -> builtin.KnowledgeRecalled:
+            if stand_in := self._services.stand_in:
+                given = stand_in.memories(call)
+                return given.model_copy(update={"memories": given.memories[: query.most]})
             spaces, denials = self.spaces() if query.most else ([], [])
             for denial in denials:
                 journal.writer.append(denial, call)
             asked = replace(query, held=await held()) if held and spaces else query
+            if query.task and self._config.output.schema:  # so it is for the run's own answer
+                # An example would seem part of a conversation, or seem to need no tool.
+                is_plain = not (asked.held or self._config.tools or self._config.servers)
+                asked = replace(asked, examples=Examples(self._config.output, is_plain))
             recalled, denied = await self._services.memory.search(asked, spaces, self._caller)
             if denied:
                 journal.writer.append(denied.denial, call)

@@ -176,6 +176,11 @@ class ToolExecutor:
         writer = self._journal.writer
         tool, arguments = self._validate(invocation, found)
         self._gate(tool, arguments)
+        if stand_in := self._services.stand_in:
+            asks = self._approvals.is_needed(call, tool, arguments)
+            if ending := stand_in.result(call, _start_of(invocation), tool, needs_approval=asks):
+                self._append_start(call, invocation, held=True)
+                return ending
         if self._repeats.has_candidates and call not in self._journal.recording.entries:
             invocation = replace(
                 invocation, **self._repeats.relate(call, _start_of(invocation), tool)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ampere.bus.encoding.record import ATTACHMENT, CONTROL, RUN, Record
+from ampere.bus.encoding.record import ATTACHMENT, CONTROL, FEEDBACK, RUN, Record
 from ampere.bus.events import builtin
 from ampere.bus.events.attachment import AttachmentMap
 from ampere.bus.events.base import Builtin
@@ -162,7 +162,8 @@ def _find(log: Log, whose: _Whose) -> _ToErase:
                 continue
             found.runs[record.run] = None if whose.has(record) else whose.other_in(record)
             if not whose.other_in(record):  # it is nobody else's, and has its trigger's words
-                include([*log.stream(RUN + record.run), *log.stream(CONTROL + record.run)])
+                for prefix in RUN, CONTROL, FEEDBACK:
+                    include(log.stream(prefix + record.run))
     return found
 
 

@@ -159,7 +159,7 @@ class AgentConsumer:
         too_deep = record.depth > self._bus.codec.limits.causal_depth
         if record.fork or too_deep or record.payload is None or not record.is_a(triggers):
             return False
-        if record.to:
+        if record.to or self.scheduler.is_addressed_only:
             return record.to == self.name
         if self.spec.declines(lambda: record.event):
             return False

@@ -67,12 +67,15 @@ class Shared(NamedTuple):
     cycle_limit: CycleLimit
     ownership: Ownership
     controls: Controls
+    services_for: Callable[[RunServices, Recording], RunServices] | None
 
 
 class RunScheduler:
     def __init__(self, spec: AgentSpec, shared: Shared) -> None:
         self.spec = spec
         self.ownership = shared.ownership
+        self.is_addressed_only = shared.services_for is not None
+        self._adapt = shared.services_for
         self._bus = shared.bus
         self._services = shared.services
         self._on_stop = shared.on_stop
@@ -362,7 +365,7 @@ class RunScheduler:
     def _services_for(self, recording: Recording) -> RunServices:
         if origin := recording.started.expect(builtin.RunStarted).origin:
             return replace(self._services, fork_model=self.forks.get(recording.id) or origin.models)
-        return self._services
+        return self._adapt(self._services, recording) if self._adapt else self._services
 
 
 def fork_lock(run: str) -> str:

@@ -1,6 +1,6 @@
 """The JSON API. docs/api.md describes each route."""
 
-from ampere.ui.api import actions, board, chat, events, memory, overview, runs, stream
+from ampere.ui.api import actions, board, chat, evals, events, memory, overview, runs, stream
 from ampere.ui.api.site import ApiRoutes
 
 _read, _read_all = ApiRoutes("read"), ApiRoutes("read", all_tenants=True)
@@ -16,6 +16,11 @@ ROUTES = [
     _read.get("/runs/{run}/events", events.of_run),
     _read.get("/runs/{run}/executor", runs.executor),
     _read.get("/runs/{run}/team", runs.team),
+    _read.get("/runs/{run}/feedback", runs.feedback),
+    _answer.post("/runs/{run}/feedback", actions.feedback),
+    _read_all.get("/evals", evals.listing),
+    _read_all.get("/evals/{name}", evals.one),
+    _read_all.get("/evals/{name}/{index}", evals.compared),
     _read.get("/diff", runs.diff),
     _admin.post("/runs/retry", runs.retry_failed),
     _admin.post("/runs/{run}/retry", actions.retry),

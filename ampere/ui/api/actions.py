@@ -48,6 +48,13 @@ async def cancel(site: Site, run: str, reason: str = "cancelled by a person") ->
     return {"id": closed.id, "status": closed.status}
 
 
+async def feedback(
+    site: Site, caller: Caller, run: str, score: float, comment: str = "", expected: Any = None
+) -> object:
+    await site.runtime.feedback(run, score, comment, expected, by=_name(caller, None))
+    return {}
+
+
 async def inbox(site: Site, run: str | None = None, tenant: str | None = None) -> object:
     position, runtime = site.engine.bus.position, site.runtime
     waiting = (

@@ -4,11 +4,13 @@ import asyncio
 
 import sqlalchemy as sa
 
+from ampere.bus.encoding.record import FEEDBACK
 from ampere.errors import UsageError
 from ampere.projections.comparison import compare
 from ampere.projections.run_summaries import RunSummaries, summaries
-from ampere.projections.runs import Runs, Status, runs
+from ampere.projections.runs import FeedbackFilter, Runs, Status, runs, with_feedback
 from ampere.projections.spend import SUMS, Spending, run_spend
+from ampere.runtime.feedback import latest_feedback
 from ampere.runtime.history.retry import failed_runs, start_retry
 from ampere.ui.api.site import Count, Position, Site, Words
 
@@ -47,13 +49,14 @@ async def listing(
     before: Position | None = None,
     limit: Count = 50,
     tenant: str | None = None,
+    feedback: FeedbackFilter | None = None,
 ) -> object:
     exactly = {"agent": agent, "status": status, "key": key, "trigger": trigger, "code": code}
     exactly |= {"caused_by": caused_by, "fork_of": fork_of, "tenant": tenant}
     query = _LISTED.where(
         *_matching(q, exactly), sa.true() if before is None else runs.c.position < before
     )
-    query = query.order_by(runs.c.position.desc()).limit(limit + 1)
+    query = query.where(with_feedback(feedback)).order_by(runs.c.position.desc()).limit(limit + 1)
     position = site.engine.bus.position
     rows = await site.engine.projector.read(
         lambda db: [*map(dict, db.execute(query).mappings())], Runs, RunSummaries, Spending
@@ -91,6 +94,11 @@ async def retry_failed(
 
 async def trace(site: Site, run: str) -> object:
     return await site.runtime.trace(run)
+
+
+async def feedback(site: Site, run: str) -> object:
+    given = await site.engine.bus.stream(FEEDBACK + await site.engine.resolve(run))
+    return {"feedback": latest_feedback(given)}
 
 
 async def team(site: Site, run: str) -> object:

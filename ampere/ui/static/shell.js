@@ -14,6 +14,7 @@ const PAGES = {
   memory: "Memory",
   spend: "Spend",
   grants: "Grants",
+  evals: "Evals",
   chat: "Chat",
 };
 const INFO_EVERY_MS = 2000;

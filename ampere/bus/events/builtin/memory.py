@@ -32,6 +32,21 @@ class KnowledgeRetracted(Builtin):
     reason: str
 
 
+class FeedbackGiven(Builtin):
+    """A verdict on a run: good above 0.5, and bad below. It replaces any earlier one.
+
+    It `strengthens` entries of memory, and `weakens` those that the earlier one had strengthened.
+    """
+
+    run: str
+    score: float
+    comment: str | None = None
+    expected: Any = None
+    by: str | None = None
+    strengthens: tuple[str, ...] | None = None
+    weakens: tuple[str, ...] | None = None
+
+
 class KnowledgeEmbedded(Builtin):
     """`vector` has unit length, in little-endian half precision."""
 
@@ -57,6 +72,7 @@ class Memory:
     score: float | None = None
     tenant: str | None = None
     in_history: bool | None = None  # the conversation holds it, so a prompt with that needs no more
+    answer: str | None = None  # the lesson as this agent's own answer, if it serves as an example
 
 
 class KnowledgeRecalled(Builtin):

@@ -1,4 +1,5 @@
 // One reply: its text and tools as they come, its questions, and the way to its trace.
+import { feedbackControl } from "../feedback.js";
 import { parse, search } from "../kit/api.js";
 import { fill, h } from "../kit/dom.js";
 import { brief } from "../kit/format.js";
@@ -64,7 +65,12 @@ export function showReply(view, agent, message, root) {
   let stopped;
   function end({ run, status, reason, questions }, position) {
     showQuestions(questions);
-    stand(run, status !== "completed" && badge(status), reason && h("span.error", reason));
+    stand(
+      run,
+      status !== "completed" && badge(status),
+      reason && h("span.error", reason),
+      status !== "waiting" && feedbackControl(view, run),
+    );
     stopped();
     if (status !== "waiting") return;
     const woken = new AbortController();

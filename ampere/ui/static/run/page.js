@@ -1,4 +1,5 @@
 // One run: its waterfall beside the chosen row, kept up with the log.
+import { feedbackControl } from "../feedback.js";
 import { search } from "../kit/api.js";
 import { eachFrame, fill, h } from "../kit/dom.js";
 import * as format from "../kit/format.js";
@@ -243,6 +244,7 @@ class RunPage {
     const { view, first } = this;
     const actions = h(
       ".actions",
+      this.whole.ended && !this.whole.erased && feedbackControl(view, first.run),
       this.whole.canRetry &&
         button("Retry", () => retry(view, first, this.whole.divergedAt), "primary"),
       !this.whole.erased && button("Fork", () => fork(view, first, null)),

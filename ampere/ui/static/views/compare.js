@@ -24,7 +24,8 @@ function sideBySide(headings, rows) {
 }
 
 export default function (view) {
-  if (view.path.length !== 2)
+  const { evaluation, case: index } = view.query;
+  if (view.path.length !== 2 && !evaluation)
     return fill(
       view.root,
       empty("Two runs are needed", "Tick two in the list of runs, and press Compare."),
@@ -32,14 +33,13 @@ export default function (view) {
   const content = h(".stack");
   fill(view.root, content);
   view.keepFresh(content, ["RunWaiting", "RunCompleted", "RunFailed", "RunCancelled"], async () => {
-    const { first, second, decisions } = await view.get("diff", {
-      first: view.path[0],
-      second: view.path[1],
-    });
+    const { first, second, decisions } = await (evaluation
+      ? view.get(`evals/${encodeURIComponent(evaluation)}/${Number(index)}`)
+      : view.get("diff", { first: view.path[0], second: view.path[1] }));
     const both = (label, read) => [label, read(first), read(second)];
-    const headings = [first, second].map(
-      (run) => `${run.id.slice(0, 8)}${run.fork_of ? ", a fork" : ""}`,
-    );
+    const headings = evaluation
+      ? ["Recorded", "Variant"]
+      : [first, second].map((run) => `${run.id.slice(0, 8)}${run.fork_of ? ", a fork" : ""}`);
     const differing = decisions.filter(({ same }) => !same).length;
     const verdict = differing
       ? badge(
@@ -54,8 +54,9 @@ export default function (view) {
         first.agent,
         runLink(first.id),
         h("span.muted", "with"),
-        second.agent,
-        runLink(second.id),
+        evaluation
+          ? ["its variant in ", h("a.id", { href: `#/evals/${evaluation}` }, evaluation)]
+          : [second.agent, runLink(second.id)],
         verdict,
       ),
       sideBySide(headings, [

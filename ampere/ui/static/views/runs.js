@@ -1,4 +1,5 @@
 // The list of runs.
+import { feedbackTone } from "../feedback.js";
 import { fill, h } from "../kit/dom.js";
 import * as format from "../kit/format.js";
 import { agentFilter, button, searchBox, select, tenantFilter } from "../kit/forms.js";
@@ -17,10 +18,18 @@ const NEWS = [
   "ModelReplied",
   "ModelFailed",
   "ModelCharged",
+  "FeedbackGiven",
 ];
 const STATUSES = ["running", "waiting", "completed", "failed", "cancelled"];
+const FEEDBACK = Object.entries({
+  "": "All feedback",
+  good: "good",
+  bad: "bad",
+  any: "any given",
+  none: "none given",
+});
 const RETRY_FILTERS = ["q", "agent", "key", "tenant", "trigger", "caused_by", "code"];
-const FILTERS = [...RETRY_FILTERS, "status", "fork_of", "before"];
+const FILTERS = [...RETRY_FILTERS, "status", "feedback", "fork_of", "before"];
 const COLUMNS = [
   "|snug",
   "Agent|snug",
@@ -32,6 +41,8 @@ const COLUMNS = [
   "Took|number",
   "Started|number",
 ];
+
+const verdict = (score) => h(`small.toned.${feedbackTone(score)}`, `feedback ${score}`);
 
 export default function (view) {
   const [list, chips] = [h(".stack"), h(".actions")];
@@ -71,7 +82,7 @@ export default function (view) {
         h("a.whole", { href: runAddress(run.id), "data-key": run.id }, format.brief(run.agent, 28)),
         under(run.id.slice(0, 8), run.fork_of && "fork", run.joined && "joined"),
       ],
-      badge(run.status),
+      [badge(run.status), run.feedback !== null && h("div", verdict(run.feedback))],
       [
         h(".clipped", run.given),
         under(run.trigger.replace("ampere.", "") || "erased", run.tenant, run.key),
@@ -87,7 +98,8 @@ export default function (view) {
   async function load() {
     const filters = chosen(FILTERS);
     const { runs, more } = await view.get("runs", filters);
-    retry.hidden = !runs.some((run) => run.status === "failed" && !run.fork_of);
+    retry.hidden =
+      Boolean(filters.feedback) || !runs.some((run) => run.status === "failed" && !run.fork_of);
     const chip = (name) =>
       filters[name] &&
       button(
@@ -124,6 +136,7 @@ export default function (view) {
       agentFilter(view, filter),
       tenantFilter(view, filter),
       select("Status", statuses, view.query.status, (status) => filter({ status })),
+      select("Feedback", FEEDBACK, view.query.feedback, (feedback) => filter({ feedback })),
       chips,
     ),
     list,

@@ -14,7 +14,7 @@ _MOST_BYTES = 1_000_000
 _NOTHING = ("", "~", "null", "Null", "NULL")
 
 
-class _Loader(yaml.BaseLoader):
+class TextLoader(yaml.BaseLoader):
     """Every scalar stays text, or a role named `no` would not. A key with no value is left out."""
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
@@ -36,7 +36,7 @@ def reading_yaml(path: Path) -> Iterator[dict[str, Any]]:
         raise UsageError(f"{path} takes more than {_MOST_BYTES:,} bytes")
     with reading(path) as text:
         try:
-            data = yaml.load(text, _Loader)
+            data = yaml.load(text, TextLoader)
             if not isinstance(data, dict):
                 raise ValueError("it must be made of `key: value` lines")
             yield data
