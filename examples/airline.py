@@ -55,7 +55,7 @@ class Tape:
         reply = self.replies.pop(0) if self.replies else {"content": "Goodbye."}
         asked = ((it["id"], it["function"]) for it in reply.get("tool_calls") or ())
         calls = tuple(ToolRequest(name, it["name"], it["arguments"]) for name, it in asked)
-        return ModelReply(Message("assistant", reply["content"] or "", calls=calls))
+        return ModelReply(Message("assistant", reply["content"] or "", calls=calls), cost=None)
 
 
 async def record(count: int) -> None:

@@ -17,6 +17,7 @@ from tests.support.shop import ROOT, ampere
 pytestmark = pytest.mark.slow
 
 LONG = "Certainly. " * 50
+DEAR = {"prompt_tokens": 9000, "completion_tokens": 20, "total_tokens": 9020}
 
 
 def conversation(number):
@@ -49,19 +50,24 @@ async def test_the_tutorial_goes_from_recordings_to_a_report_and_its_page(tmp_pa
     done = ampere(*shlex.split(command), "--at-once", "1", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "4 of 4 cases" in done.stderr and 'cancel_trip {"trip": 99}' in done.stdout
-    assert done.stdout.endswith("The variant is better in brief, and worse in no score.\n")
+    assert done.stdout.endswith("The variant is better in brief.\n")
     assert provider.requests[1]["messages"][0]["content"].endswith("Be short.")
     assert provider.requests[1]["messages"][-1]["content"] == "cancelled"
     assert ampere("events", "--json", cwd=tmp_path).stdout == before
 
-    provider.replies += [LONG] * 4
     name = done.stdout.split()[1]
+    provider.replies += [{"content": "Done.", "usage": DEAR}] * 4
+    dearer = ampere(*shlex.split(command), "--against", name, cwd=tmp_path)
+    assert dearer.returncode == 0
+    assert dearer.stdout.endswith("better in steps, and worse in cost, which does not fail it.\n")
+
+    provider.replies += [LONG] * 4
     worse = ampere(*shlex.split(command), "--against", name, "--json", cwd=tmp_path)
     assert (worse.returncode, json.loads(worse.stdout)["faults"]) == (1, ["brief got worse"])
 
     async with served(db=tmp_path / "ampere.db") as (_, url):
         await page.goto(f"{url}#/evals")
-        await expect(page.locator("tbody .badge")).to_have_text(["failed", "passed"])
+        await expect(page.locator("tbody .badge")).to_have_text(["failed", "passed", "passed"])
         await page.get_by_role("link", name=name).click()
         await expect(page.get_by_role("row", name="brief 4 0.00 1.00")).to_contain_text("better")
         await page.locator("a.whole").last.click()

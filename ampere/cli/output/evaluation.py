@@ -98,14 +98,20 @@ def _moves(result: Result, report: Evaluation) -> list[str]:
 
 
 def _conclusion(report: Evaluation) -> str:
-    verdicts = {name: score.verdict for name, score in report.scores.items() if score.counts}
     if report.faults:
         again = " Run it again to go on." * (not all(case.was_tried for case in report.cases))
         return f"Failed: {'; '.join(report.faults).rstrip('.')}.{again}"
-    if better := [name for name, verdict in verdicts.items() if verdict == "better"]:
-        return f"The variant is better in {', '.join(better)}, and worse in no score."
-    if not any(verdicts.values()):
+    found = [
+        f"{verdict} in {', '.join(names)}"
+        for verdict in ("better", "worse")
+        if (names := [name for name, score in report.scores.items() if score.verdict == verdict])
+    ]
+    if found:
+        is_excused = found[-1].startswith("worse")
+        return f"The variant is {', and '.join(found)}{', which does not fail it' * is_excused}."
+    verdicts = {score.verdict for score in report.scores.values()}
+    if not any(verdicts):
         return f"There is no baseline. To make this one, pass --against {report.name} next time."
-    if "within noise" in verdicts.values():
+    if "within noise" in verdicts:
         return "The difference is within noise: these cases cannot tell which is better."
     return "No score has changed."
