@@ -17,9 +17,9 @@ from ampere.bus.events.base import Event
 from ampere.bus.events.user_message import UserMessage
 from ampere.declarations import reading
 from ampere.errors import UsageError, describe
-from ampere.evals.expected import adapter_of, checked, from_text
 from ampere.memory.history_import import from_openai
 from ampere.propel.spec import AgentSpec
+from ampere.runtime.expected import adapter_of, checked, from_text
 from ampere.yaml_files import TextLoader
 
 Row = tuple[int, Any]

@@ -1,20 +1,23 @@
 """Runs an evaluation: all its cases, several at once, and then its report."""
 
 import asyncio
-import inspect
+import hashlib
+import logging
+import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.util import find_spec
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from ampere.errors import UsageError, needs_extra
 from ampere.evals.cases import Case, recorded_in
-from ampere.evals.expected import checked
 from ampere.evals.folder import Folder
-from ampere.evals.grading import Grader, judge_name
+from ampere.evals.grading import Grader, judge_name, title_of
 from ampere.evals.judge import Judge, JudgeAgent
 from ampere.evals.report import Evaluation, Result, faults_in, summed
 from ampere.evals.scratch import Scratch
@@ -25,7 +28,10 @@ from ampere.relay.budgets.budget import Budget
 from ampere.relay.config import Config
 from ampere.relay.model import Models, checked_chain, name_of
 from ampere.runtime.configuration import ConfigSource
+from ampere.runtime.expected import checked
 from ampere.runtime.runtime import Runtime
+
+logger = logging.getLogger("ampere")
 
 
 async def evaluate(
@@ -59,13 +65,20 @@ async def evaluate(
     cases = _checked(cases, [AgentSpec(agent) for agent in listed])
     scores = {"completed": True} | _implied_by(cases) | dict(scores or {})
     scores = {name: given for name, given in scores.items() if given is not False}
-    judges = [
-        JudgeAgent(judge_name(name), it) for name, it in scores.items() if isinstance(it, Judge)
-    ]
     config = config if isinstance(config, Config) else Config.load(config) if config else Config()
+    usual = config.model or next((it.model for it in listed if it.model), None)
+    judges = []
+    for score, given in scores.items():
+        if isinstance(given, Judge):
+            scores[score] = given = replace(given, model=given.model or usual or None)
+            judges.append(JudgeAgent(judge_name(score), given))
+            if not (given.model or model or config.routes):
+                raise UsageError(f"the judge of {score} needs a model")
     kept = Folder(folder) if folder else None
     digest = derive_id(*_what_is_tried(listed, cases, model, config))
     name = kept.name_for(digest) if kept else digest[:8]
+    if kept and (log := kept.log_of(name)).exists():
+        logger.warning("going on with evaluation %s; to start afresh, delete %s", name, log)
     runtime: Runtime[Any] = Runtime(
         kept.log_of(name) if kept else ":memory:",
         agents=[*listed, *judges],
@@ -79,8 +92,8 @@ async def evaluate(
         **options,
     )
     scratch = Scratch(runtime, cases, checked_chain(model))
-    earlier = {it.id: it for it in against.cases if it.was_tried} if against is not None else {}
-    if against is not None and earlier.keys().isdisjoint(case.id for case in cases):
+    earlier = {} if against is None else _paired(cases, against)
+    if against is not None and not earlier:
         raise UsageError(f"the evaluation {against.name} has none of these cases")
     grader = Grader(scratch, scores, earlier)
     with runtime.lock("evaluation") as is_alone:
@@ -154,6 +167,19 @@ def _checked(cases: Sequence[Case], specs: Sequence[AgentSpec]) -> list[Case]:
     return list(named.values())
 
 
+def _paired(cases: Sequence[Case], against: Evaluation) -> dict[str, Result]:
+    """Each case's earlier result. A number is no sure id, since rows may have been added."""
+    tried = defaultdict[str, dict[str, Result]](dict)
+    for result in (it for it in against.cases if it.was_tried):
+        tried[result.input][result.id] = result
+    paired = {}
+    for case in cases:
+        alike = tried[title_of(case)]
+        if case.id in alike or (len(alike) == 1 and case.id.isdigit()):
+            paired[case.id] = alike.get(case.id) or next(iter(alike.values()))
+    return paired
+
+
 def _implied_by(cases: Sequence[Case]) -> dict[str, Any]:
     return {
         "equals": any(case.expected is not None for case in cases),
@@ -167,10 +193,27 @@ def _what_is_tried(
 ) -> Iterator[str]:
     """An interrupted evaluation goes on only if all of this is the same."""
     for agent in agents:
-        yield from (agent.name, agent.__doc__ or "", repr(sorted(agent.settings)))
-        for kind in type(agent).__mro__:
-            with suppress(OSError, TypeError):
-                yield inspect.getsource(inspect.getmodule(kind) or kind)
+        yield from (agent.name, agent.__doc__ or "", repr(agent.settings))
+    for file in sorted(_sources_of(agents)):
+        with suppress(OSError):
+            yield hashlib.sha256(file.read_bytes()).hexdigest()
     chains = model, config.model, *(it.model for it in agents), *(it.model for it in config.routes)
     yield from (name_of(each) for chain in chains for each in checked_chain(chain))
     yield from (f"{case.id} {case.input!r} {case.history!r}" for case in cases)
+
+
+def _sources_of(agents: Sequence[Agent[Any, Any]]) -> set[Path]:
+    """Their classes' modules, and every imported one that is in or under their own folders."""
+    files = {
+        name: Path(file)
+        for name, module in list(sys.modules.items())
+        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
+    }
+    folders = {file.parent for it in agents if (file := files.get(type(it).__module__))}
+    classes = {kind.__module__ for it in agents for kind in type(it).__mro__}
+    return {
+        file
+        for name, file in files.items()
+        if name in classes
+        or (folders.intersection(file.parents) and "site-packages" not in file.parts)
+    }

@@ -16,11 +16,10 @@ from ampere.bus.events.base import UnknownEvent
 from ampere.bus.events.user_message import UserMessage
 from ampere.errors import AmpereError, ModelError, describe
 from ampere.evals.cases import Case, recorded_in
-from ampere.evals.expected import checked
 from ampere.evals.judge import Judge, Verdict
 from ampere.evals.report import Result, change_in
 from ampere.evals.scores import LOWER_IS_BETTER, Answer, Scorer, scorer
-from ampere.evals.scratch import NOT_TRIED, Scratch
+from ampere.evals.scratch import Scratch, is_untried
 from ampere.evals.stand_in import NOT_RUN, RecordedWorld
 from ampere.journal.call_ids import OUTPUT, derive_id
 from ampere.journal.recording import Recording
@@ -28,6 +27,8 @@ from ampere.memory.history_import import from_openai
 from ampere.projections.comparison import compare
 from ampere.projections.trace_builder import build_trace, shares
 from ampere.propel.phases import as_text
+from ampere.relay.model import checked_chain, name_of
+from ampere.runtime.expected import checked
 from ampere.runtime.runtime import engine_of
 
 _JUDGED_MESSAGES = 20
@@ -47,7 +48,7 @@ class Grader:
         self._against = against
         every = dict(scores) | {name: True for name in LOWER_IS_BETTER if name not in scores}
         self.scorers: dict[str, Scorer] = {
-            name: self._judging(name) if isinstance(given, Judge) else scorer(name, given)
+            name: self._judging(name, given) if isinstance(given, Judge) else scorer(name, given)
             for name, given in every.items()
         }
         self._own = {
@@ -58,7 +59,7 @@ class Grader:
         """Also the comparison of its two runs, if it has two."""
         result = Result(
             case.id,
-            brief(_input_of(case), 200),
+            title_of(case),
             "not started",
             False,
             is_recorded=bool(recorded_in(case)),
@@ -68,7 +69,7 @@ class Grader:
         except Exception as error:  # its event no longer fits, or the agent's `key` has raised
             return replace(result, reason=describe(error)), None
         result = replace(result, status=run.status, reason=run.reason, run=run.id)
-        if run.code in NOT_TRIED or run.waits_for == "provider":
+        if is_untried(run) or run.waits_for == "provider":
             return result, None
         team, recorded = await self._scratch.team_of(run), recorded_in(case)
         ours = self._answer(case, team)
@@ -76,14 +77,16 @@ class Grader:
         result = replace(result, was_tried=True, output=ours.trace.output, not_run=_not_run(team))
         try:
             scores, errors = await self._scores(ours)
-            before, _ = await self._scores(theirs) if theirs and not self._against else ({}, [])
+            is_compared = theirs and not self._against
+            before, unscored = await self._scores(theirs) if theirs and is_compared else ({}, {})
         except _JudgeUnavailable as error:
             return replace(result, was_tried=False, reason=str(error)), None
+        # A baseline that cannot be scored makes no pair, since its 0 would flatter the variant.
+        before = {name: value for name, value in before.items() if name not in unscored}
         before = self._against[case.id].scores if case.id in self._against else before
         change = change_in(scores, before, self.counted)
-        result = replace(
-            result, scores=scores, baseline=before, change=change, error=next(iter(errors), None)
-        )
+        first = next((f"{name}: {why}" for name, why in errors.items()), None)
+        result = replace(result, scores=scores, baseline=before, change=change, error=first)
         return result, theirs and to_jsonable_python(compare(theirs.trace, ours.trace))
 
     def _answer(self, case: Case, team: Sequence[Recording]) -> Answer:
@@ -96,16 +99,18 @@ class Grader:
                 if isinstance(output, UnknownEvent):
                     output = engine.bus.codec.decode(record.type, record.version, record.payload)
         hoped: dict[str, Any] = {"contains": case.contains, "tools": case.tools}
-        with suppress(ValueError):  # feedback that is no answer of this agent's is not expected
+        try:
             outputs = engine.consumer(case.agent or "").spec.outputs
             hoped["expected"] = None if case.expected is None else checked(case.expected, outputs)
+        except ValueError as error:
+            hoped["expected"] = ValueError(f"its feedback does not fit the agent: {error}")
         return Answer(
             output, "" if trace.output is None else as_text(trace.output), trace, case, hoped
         )
 
-    async def _scores(self, answer: Answer) -> tuple[dict[str, float], list[str]]:
+    async def _scores(self, answer: Answer) -> tuple[dict[str, float], dict[str, str]]:
         """A run that did not complete, or a scorer that raises, scores 0."""
-        scores, errors = dict[str, float](), []
+        scores, errors = dict[str, float](), {}
         for name, score in self.scorers.items():
             try:
                 is_void = name in self._own and answer.trace.status != "completed"
@@ -116,19 +121,21 @@ class Grader:
             except Exception as error:
                 if isinstance(error, _JudgeUnavailable):
                     raise
-                errors.append(f"{name}: {describe(error)}")
+                errors[name] = describe(error)
                 value = 0
             scores |= {} if value is None else {name: float(value)}
         return scores, errors
 
-    def _judging(self, score: str) -> Scorer:
+    def _judging(self, score: str, judge: Judge) -> Scorer:
+        who = score, judge.rubric, *map(name_of, checked_chain(judge.model))
+
         async def ask(answer: Answer) -> bool:
             # The same answer gets the same verdict, so an unchanged case adds no noise.
             text = to_json(_exchange(answer)).decode()
-            asked, name = UserMessage(thread="judge", text=text), f"judge-{derive_id(score, text)}"
+            asked, name = UserMessage(thread="judge", text=text), f"judge-{derive_id(*who, text)}"
             run = await self._scratch.ask(judge_name(score), asked, name, {})
             if run.status != "completed":
-                raise (_JudgeUnavailable if run.code in NOT_TRIED else AmpereError)(run.reason)
+                raise (_JudgeUnavailable if is_untried(run) else AmpereError)(run.reason)
             return Verdict.model_validate_json(run.output or "").meets_rubric
 
         return ask
@@ -136,6 +143,10 @@ class Grader:
 
 class _JudgeUnavailable(ModelError):
     pass
+
+
+def title_of(case: Case) -> str:
+    return brief(_input_of(case), 200)
 
 
 def _input_of(case: Case) -> str:

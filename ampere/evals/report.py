@@ -118,6 +118,8 @@ def faults_in(
         for name, score in counted.items()
         if minimum is not None and name not in LOWER_IS_BETTER and score.mean < minimum
     ]
+    if (done := counted.get("completed")) and done.mean == 0 != done.baseline and not faults:
+        faults.append(f"no run completed: {next(it.reason for it in results if it.was_tried)}")
     if untried := [it for it in results if not it.was_tried]:
         faults.append(f"{len(untried)} of {len(results)} cases were not tried: {untried[0].reason}")
     if broken := [it for it in results if it.error]:

@@ -10,8 +10,8 @@ from pydantic.alias_generators import to_snake
 
 from ampere.bus.events.messages import Usage
 from ampere.errors import UsageError, describe
-from ampere.evals.expected import matches
 from ampere.projections.trace import Trace
+from ampere.runtime.expected import matches
 
 LOWER_IS_BETTER = ("cost", "steps")
 
@@ -42,6 +42,8 @@ Scorers = Mapping[str, tuple[Any, Callable[[Any, Answer], float | None]]]
 
 def _equals(_: bool, answer: Answer) -> float | None:
     expected = answer.hoped.get("expected")
+    if isinstance(expected, ValueError):
+        raise expected
     return None if expected is None else matches(answer.trace.output, expected)
 
 

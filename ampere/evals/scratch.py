@@ -1,6 +1,7 @@
 """Runs cases in a log of their own, where each sees only what it was given."""
 
 import asyncio
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -23,9 +24,14 @@ from ampere.runtime.results import Question, Run
 from ampere.runtime.runtime import Runtime, engine_of, options_of
 from ampere.runtime.scheduling.owners import key_of, tenant_of
 
-# With these, a run says nothing of the change, and is tried again when the evaluation goes on.
-NOT_TRIED = ("over_budget", "rate_limited", "setup", "timeout", "unavailable")
+_PASSING_CAUSES = ("over_budget", "rate_limited", "setup", "timeout", "unavailable")
+_RUNS_OWN_BUDGET = re.compile(r"it has [^;]* a run\b")
 _MOST_QUESTIONS = 50
+
+
+def is_untried(run: Run) -> bool:
+    """Then it says nothing of the change, and is tried again when the evaluation goes on."""
+    return run.code in _PASSING_CAUSES and not _RUNS_OWN_BUDGET.search(run.reason or "")
 
 
 class Scratch:
@@ -45,8 +51,11 @@ class Scratch:
             if recorded
             else []
         )
-        same = (it for it in theirs if it.trigger.payload == run.trigger.payload)
-        source = next(same, next(iter(theirs), None))
+
+        def likeness(it: Recording) -> tuple[bool, bool]:
+            return it.trigger.payload == run.trigger.payload, it.trigger.call == run.trigger.call
+
+        source = max(theirs, key=likeness, default=None)
         world = RecordedWorld(run, source, () if run.askers else history)
         return replace(services, stand_in=world, fork_model=self._model if case else ())
 
@@ -88,7 +97,7 @@ class Scratch:
             await bus.commit([record], files)
         except ConflictError:  # the evaluation was interrupted
             before = await engine.waiter.find(run_id_for(agent, name))
-            if before and before.code in NOT_TRIED:
+            if before and is_untried(before):
                 return await self.runtime.retry(before.id)
         return await engine.waiter.wait(run_id_for(agent, name))
 

@@ -6,6 +6,7 @@ from typing import Any
 from ampere.bus.events import builtin
 from ampere.bus.events.builtin import KnowledgeRecalled, ToolCalled, ToolFinished, ValueRead
 from ampere.bus.events.messages import Message, ToolRequest
+from ampere.journal.conversation import Conversation
 from ampere.journal.recording import Entry, Recording
 from ampere.plugins.tools.tool import Step, Tool
 from ampere.propel.agent_tool import asks_an_agent
@@ -28,6 +29,10 @@ class RecordedWorld:
     def history(self) -> Sequence[Message]:
         recalled = (it.messages for it in self._recorded(builtin.HistoryRecalled))
         return max(recalled, key=len, default=self._history)
+
+    def conversation(self) -> Conversation | None:
+        recalled = filter(None, (it.conversation for it in self._recorded(builtin.HistoryRecalled)))
+        return max(recalled, key=lambda it: len(it.messages), default=None)
 
     def memories(self, call: str) -> KnowledgeRecalled:
         found = {it.start.call: it.start for it in self._recorded(KnowledgeRecalled)}

@@ -66,7 +66,8 @@ _update = runs.update().where(_this)
 _wait = _update.where(runs.c.controls <= sa.bindparam("seen"))
 _wake = _update.where(runs.c.status.in_([sa.literal(status) for status in UNFINISHED]))
 _retry = _update.values(
-    queued=sa.case((runs.c.status == "failed", sa.bindparam("at")), else_=runs.c.queued)
+    queued=sa.case((runs.c.status == "failed", sa.bindparam("at")), else_=runs.c.queued),
+    feedback=None,  # it was about the failure
 )
 
 _GOING = {"status": "running", "reason": None, "waits_for": None}
@@ -98,7 +99,7 @@ class Runs(Projection):
         builtin.FeedbackGiven,
     )
     forks = True
-    version = 7
+    version = 8
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         changes = (change for record in records for change in _changes(record))

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from ampere.bus.events.builtin import KnowledgeRecalled, ToolCalled, ToolFinished, ValueRead
 from ampere.bus.events.messages import Message
+from ampere.journal.conversation import Conversation
 from ampere.plugins.tools.tool import Tool
 
 
@@ -14,6 +15,9 @@ class StandIn(Protocol):
         """That of the recorded run, with which its steps' digests were salted."""
 
     def history(self) -> Sequence[Message]: ...
+
+    def conversation(self) -> Conversation | None:
+        """The turns behind that history, which say how it was compacted."""
 
     def memories(self, call: str) -> KnowledgeRecalled: ...
 

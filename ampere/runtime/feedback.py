@@ -1,13 +1,13 @@
 """A person's verdict on a run, and what that does to memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
 from pydantic_core import to_jsonable_python
 
-from ampere.bus.encoding.record import FEEDBACK, RUN, Record
+from ampere.bus.encoding.record import FEEDBACK, RUN, Record, locate
 from ampere.bus.events import builtin
 from ampere.bus.events.attachment import AttachmentMap
 from ampere.bus.events.base import Event
@@ -16,6 +16,7 @@ from ampere.journal.recording import Recording
 from ampere.memory.knowledge import Knowledge, entries, sources
 from ampere.propel.phases import as_text, clip
 from ampere.runtime.engine import Engine
+from ampere.runtime.expected import checked
 
 _LONGEST = 20_000
 _REASON = "its run was given feedback"
@@ -42,7 +43,9 @@ async def give_feedback(
     bus, stream = engine.bus, FEEDBACK + run.id
     while True:
         earlier = await bus.stream(stream)
-        events = _events(run, given, earlier, await _entries_of(engine, run.id))
+        stored = await _entries_of(engine, run.id)
+        taught = {row.id for name, row in stored.items() if name.startswith(FEEDBACK)}
+        events = _events(run, given, earlier, stored, await _upheld(engine, taught, stream))
         records = [
             bus.codec.to_record(event, stream, seq, bus.now(), AttachmentMap(), **run.started.owner)
             for seq, event in enumerate(events, len(earlier) + 1)
@@ -66,9 +69,15 @@ def _checked(engine: Engine, run: Recording, expected: object) -> Any:
     if consumer and isinstance(expected, Event) and not isinstance(expected, consumer.spec.outputs):
         raise UsageError(f"{consumer.name} never gives a {type(expected).__name__}")
     try:
-        return to_jsonable_python(expected)
+        wanted = to_jsonable_python(expected)
     except ValueError:
         raise UsageError("an expected answer is text, an event or JSON values") from None
+    try:
+        if consumer and wanted is not None:
+            checked(wanted, consumer.spec.outputs)
+    except ValueError as error:
+        raise UsageError(f"{consumer and consumer.name} cannot give that answer: {error}") from None
+    return wanted
 
 
 async def _entries_of(engine: Engine, run: str) -> dict[str, Any]:
@@ -80,11 +89,26 @@ async def _entries_of(engine: Engine, run: str) -> dict[str, Any]:
     return {row.source: row for row in rows}
 
 
+async def _upheld(engine: Engine, among: Collection[str], own: str) -> set[str]:
+    """Those of the entries that the latest feedback on some other run has stored too."""
+    query = sa.select(sources).where(
+        sources.c.entry.in_(among), sources.c.event.startswith(FEEDBACK)
+    )
+    found = set()
+    for row in await engine.projector.read(lambda db: db.execute(query).all(), Knowledge):
+        stream, seq = locate(row.event)
+        is_open = stream != own and row.entry not in found
+        if is_open and not latest_feedback(await engine.bus.stream(stream, seq)):
+            found.add(row.entry)
+    return found
+
+
 def _events(
     run: Recording,
     given: builtin.FeedbackGiven,
     earlier: Sequence[Record],
     stored: dict[str, Any],
+    upheld: Collection[str],
 ) -> list[Event]:
     lessons = [
         (entry.start.expect(builtin.KnowledgeStored), stored[entry.start.id])
@@ -95,15 +119,19 @@ def _events(
     is_wrong = given.score < 0.5 or correction is not None
     # A lesson that says what was expected is right, whatever else was wrong with the run.
     right = [it for it in lessons if not is_wrong or (correction and _is_same(it[0], correction))]
-    wrong = {row.id: row for _, row in lessons} if is_wrong else {}
-    wrong |= {row.id: row for name, row in stored.items() if name.startswith(FEEDBACK)}
-    wrong = {name: row for name, row in wrong.items() if row.status == "current"}
+    # Even one that is retracted already, since whoever did that may be forgotten.
+    wrong = {row.id for _, row in lessons if is_wrong}
+    taught = (row for name, row in stored.items() if name.startswith(FEEDBACK))
+    wrong |= {row.id for row in taught if row.status == "current" and row.id not in upheld}
     changes: list[Event] = []
     confirmed = [row.id for _, row in right if row.status == "current"]
-    for name in wrong.keys() - {*confirmed, correction and correction.corrects}:
+    for name in sorted(wrong - {*confirmed, correction and correction.corrects}):
         changes.append(builtin.KnowledgeRetracted(entry=name, reason=_REASON))
-    # What earlier feedback took back is stored anew.
-    changes += [it for it, row in right if row.status != "current" and (earlier or correction)]
+    # What its own earlier feedback took back is stored anew.
+    taken = {(r.data or {}).get(field) for r in earlier for field in ("entry", "corrects")}
+    changes += [
+        it for it, row in right if row.status != "current" and (row.id in taken or correction)
+    ]
     changes += [correction] if correction and not right else []
     last, is_good = latest_feedback(earlier), given.score > 0.5
     used = [*confirmed, *(_recalled(run) if is_good else ())] if is_good or correction else []

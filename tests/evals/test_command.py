@@ -87,3 +87,29 @@ def test_cases_from_a_file_need_no_log_and_a_wrong_one_gets_one_line(tmp_path):
         2,
         1,
     ) and "line 1: expcted" in done.stderr
+
+
+def test_it_goes_on_after_a_budget_unless_a_module_of_the_app_has_changed(tmp_path, provider):
+    (tmp_path / "app.py").write_text(
+        "import prompts\nfrom ampere import Agent, UserMessage\n"
+        "class Desk(Agent[UserMessage, str]):\n"
+        "    def instructions(self, ctx): return prompts.TEXT\n"
+    )
+    (tmp_path / "cases.csv").write_text("input\nhi\n")
+    command = [
+        "eval",
+        "app.py",
+        "--cases",
+        "cases.csv",
+        "--model",
+        "openai/gpt-6-luna",
+        "--budget",
+        "0",
+    ]
+    went_on = []
+    for text in "Be brief.", "Be brief.", "Be very kind.":
+        (tmp_path / "prompts.py").write_text(f"TEXT = {text!r}")
+        done = ampere(*command, cwd=tmp_path)
+        assert done.returncode == 2 and "larger budget" in done.stdout
+        went_on.append("going on with" in done.stderr)
+    assert went_on == [False, True, False]

@@ -1,6 +1,7 @@
 """Evaluating a change on recorded runs."""
 
 import asyncio
+import json
 from functools import partial
 
 import pytest
@@ -12,6 +13,7 @@ from ampere import (
     ModelError,
     Plan,
     Runtime,
+    Summarize,
     UsageError,
     UserMessage,
     agent_tool,
@@ -72,6 +74,34 @@ async def test_unchanged_code_is_sent_the_very_prompts_and_touches_nothing(db):
     ]
     assert sent[0] == sent[1] and "be warm" in str(sent[1])
     assert report and agent.paid == [] and {case.change for case in report.cases} == {"same"}
+
+
+@pytest.mark.parametrize("members", [{}, {"compaction": Summarize()}, {"max_history": 4}])
+async def test_a_long_conversation_is_sent_as_it_was_compacted(db, members):
+    def answer(request):
+        is_sought = request.tools and request.messages[-1].text.endswith("?")
+        return ToolCall("reread_history", {"query": "w2"}) if is_sought else "word " * 150
+
+    agent = type("Chat", (Shop,), members)()
+    config = Config(models={"scripted": ModelInfo(context_tokens=3000)})
+    events = [*(said(f"w{number} " * 200) for number in range(14)), said("w2?")]
+    before, after = ScriptedModel(answer), ScriptedModel(answer)
+    cases = await recorded(db, events, [agent], before, config=config)
+    await evaluate(agent, cases, model=after, config=config, at_once=1)
+    sent = [
+        [([m.text for m in r.messages], r.tools) for r in it.requests] for it in (before, after)
+    ]
+    assert sent[0] == sent[1] and len(sent[0][-1][0]) < 28
+
+
+async def test_an_agent_that_was_asked_twice_alike_has_the_history_of_each_time(db):
+    class Front(Agent[UserMessage, str]):
+        async def plan(self, ctx, observation):
+            return Plan(" ".join([await ctx.ask_agent(Said(text="more")) for _ in "ab"]))
+
+    agents, model = [Front(), Asker()], ScriptedModel(lambda request: str(len(request.messages)))
+    report = await evaluate(agents, await recorded(db, [said("hi")], agents, model), model=model)
+    assert report.cases[0].output == "1 3"
 
 
 async def test_a_new_call_runs_only_if_it_is_read_only_and_any_other_is_reported(db):
@@ -221,6 +251,45 @@ async def test_a_scorer_that_raises_fails_its_case_and_the_others_are_scored():
     assert "1 of 3 cases could not be scored: inverse: ZeroDivisionError" in report.faults[0]
 
 
+async def test_a_baseline_that_cannot_be_scored_makes_the_variant_no_better(db):
+    cases = await recorded(db, [it.input for it in quiz(4)], [Asker()], ScriptedModel(["nine"]))
+    scores = {"number": lambda output, trace: int(output)}
+    score = (await evaluate(Asker(), cases, scores, model=ScriptedModel(["2"]))).scores["number"]
+    assert (score.mean, score.baseline, score.verdict) == (2, None, None)
+
+
+async def test_cases_are_paired_by_their_input_when_rows_have_moved():
+    baseline = await evaluate(Asker(), quiz(6), model=right_below(6))
+    report = await evaluate(Asker(), quiz(12)[::-1], model=right_below(6), against=baseline)
+    assert (report.scores["equals"].cases, report.scores["equals"].verdict) == (6, "no change")
+
+
+async def test_an_agent_that_completes_nothing_does_not_pass():
+    agent = type("Asker", (Asker,), {"budgets": [Budget(calls=1, per="run")]})()
+    report = await evaluate(agent, quiz(2), model=ScriptedModel([ToolCall("look")]))
+    assert report.faults[0].startswith("no run completed") and report.cases[0].was_tried
+
+
+async def test_feedback_that_does_not_fit_the_agent_is_reported(db):
+    (case,) = await recorded(db, [Said(text="0")], [Asker()], right_below(1))
+    async with Runtime(db) as runtime:
+        await runtime.feedback(case.id, 0, expected={"desk": "cards"})
+        cases = await Case.from_log(runtime)
+    assert "does not fit" in (await evaluate(Asker(), cases, model=right_below(1))).faults[0]
+
+
+async def test_by_default_the_agents_own_model_judges_and_a_new_rubric_is_judged_anew(tmp_path):
+    def verdict(request):
+        return json.dumps({"reason": "", "meets_rubric": "Lenient" in request.instructions})
+
+    agent = type("Asker", (Asker,), {"model": ScriptedModel(verdict)})()
+    options = {"folder": tmp_path, "at_once": 1, "model": right_below(9)}
+    budget = Budget(calls=4, per="ever")
+    first = await evaluate(agent, quiz(3), {"j": Judge("Lenient")}, budget=budget, **options)
+    second = await evaluate(agent, quiz(3), {"j": Judge("Strict")}, **options)
+    assert (first.name, first.scores["j"].mean, second.scores["j"].mean) == (second.name, 1, 0)
+
+
 async def test_a_judge_scores_both_sides_with_its_own_model_and_the_same_answer_once(db):
     def verdict(request):
         return (
@@ -274,8 +343,10 @@ async def test_cases_that_a_budget_or_an_outage_stopped_are_no_regression_and_go
 
 async def test_an_interrupted_evaluation_of_another_instruction_is_not_gone_on_with(tmp_path):
     options = {"folder": tmp_path, "model": right_below(9), "budget": Budget(calls=1, per="ever")}
-    agents = [type("Asker", (Asker,), {"__doc__": text})() for text in ("Be brief.", "Be kind.")]
-    assert len({(await evaluate(agent, quiz(2), **options)).name for agent in agents}) == 2
+    changes = [{"__doc__": text} for text in ("Be brief.", "Be kind.")]
+    changes += [{"settings": {"temperature": heat}} for heat in (0, 1)]
+    agents = [type("Asker", (Asker,), change)() for change in changes]
+    assert len({(await evaluate(agent, quiz(2), **options)).name for agent in agents}) == 4
 
 
 @pytest.mark.parametrize(

@@ -86,6 +86,44 @@ async def test_only_the_latest_feedback_counts(verdicts, lessons):
         assert await held(runtime) == lessons
 
 
+@pytest.mark.parametrize(
+    ("verdicts", "lessons"),
+    [
+        ([("a", "Oslo"), ("b", "Oslo"), ("a", 0)], ["Oslo"]),
+        ([("a", "Oslo"), ("b", "Oslo"), ("a", 0), ("b", 0)], []),
+        ([("a", 0), ("b", 1), ("b", 1)], []),
+        ([("a", 0), ("b", 0), ("a", None)], []),
+    ],
+)
+async def test_feedback_on_one_run_does_not_undo_that_on_another(verdicts, lessons):
+    class Sharer(Agent[UserMessage, str]):
+        async def learn(self, ctx, outcome):
+            return [Lesson("capital", outcome.output, scope="agent")]
+
+    async with Runtime(":memory:", agents=[Sharer()], model=ScriptedModel(["Bergen"])) as runtime:
+        runs = {key: await runtime.run(UserMessage(thread=key, text="capital")) for key in "ab"}
+        for key, it in verdicts:
+            given = (0, "", it) if isinstance(it, str) else (it,)
+            await (runtime.forget(key) if it is None else runtime.feedback(runs[key].id, *given))
+        assert [*await held(runtime, "Sharer")] == lessons
+
+
+@pytest.mark.parametrize("expected", [{"dsk": "cards"}, {"desk": "card"}, "card"])
+async def test_an_answer_that_the_agent_cannot_give_is_not_learned(expected):
+    model = ScriptedModel([Routed(desk="other")])
+    async with Runtime(":memory:", agents=[Router()], model=model) as runtime:
+        with pytest.raises(UsageError, match="Router cannot give that answer"):
+            await runtime.feedback((await runtime.run(Said(text="hi"))).id, 0, expected=expected)
+
+
+async def test_a_retry_clears_the_score_of_the_failure():
+    model = ScriptedModel(lambda _: "Oslo" if model.requests[1:] else ValueError("broken"))
+    async with Runtime(":memory:", agents=[Asker()], model=model) as runtime:
+        await runtime.feedback((run := await runtime.run(Said(text="capital"))).id, 0)
+        assert (await runtime.retry(run.id)).output == "Oslo"
+        assert (await runtime.get(run.id)).feedback is None
+
+
 @pytest.mark.parametrize("text", ["hello", "fail"])
 async def test_it_stays_in_its_runs_scope_and_is_erased_with_its_key(db, text):
     agent = type("Shop", (Shop,), {"tenant": lambda self, trigger: "acme"})()

@@ -99,7 +99,8 @@ def _moves(result: Result, report: Evaluation) -> list[str]:
 
 def _conclusion(report: Evaluation) -> str:
     if report.faults:
-        again = " Run it again to go on." * (not all(case.was_tried for case in report.cases))
+        is_cut_short = not all(case.was_tried for case in report.cases)
+        again = " Run it again to go on, with a larger budget if that ran out." * is_cut_short
         return f"Failed: {'; '.join(report.faults).rstrip('.')}.{again}"
     found = [
         f"{verdict} in {', '.join(names)}"

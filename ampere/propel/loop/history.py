@@ -56,7 +56,8 @@ class RunHistory:
             stand_in or (supersedes and journal.patched("ampere.superseded"))
         ):
             return ()
-        live: Conversation | None = None
+        live = stand_in.conversation() if stand_in else None
+        live = live if live and live.limit == limit else None
 
         async def read(call: str) -> builtin.HistoryRecalled:
             nonlocal live
@@ -108,10 +109,11 @@ class RunHistory:
         log = self._journal.writer.bus.log
         is_sent = any(self._compactor.layout(it).history for it in self._compactor.prompts.values())
         if conversation and is_sent and conversation.limit is None:
-            whose = self._thread, conversation.turns[-1].position
-            turns = await self._services.projector.read(
-                lambda db: list(history.latest_turns(db, log, *whose))[::-1], History
-            )
+            whose, turns = (self._thread, conversation.turns[-1].position), conversation.records
+            if not self._services.stand_in:  # whose turns are in another log
+                turns = await self._services.projector.read(
+                    lambda db: list(history.latest_turns(db, log, *whose))[::-1], History
+                )
         seen = set(map(id, conversation.messages if conversation and turns else ()))
         prompts = [m for its in self._compactor.prompts.values() for m in its if id(m) not in seen]
         plain = {*conversation.plain} if conversation else set()
@@ -120,7 +122,7 @@ class RunHistory:
         def earlier() -> Iterator[Message]:
             for record in turns:
                 turn = turn_in(record)
-                if turn.abridged and record.run:
+                if turn.abridged and record.run and not self._services.stand_in:
                     yield turn.messages[0]
                     yield from _tool_use(Recording.load(log, record.run, record.seq))
                     yield turn.messages[-1]

@@ -130,6 +130,8 @@ class ToolExecutor:
             writer.append(denied.denial, call)
             ending = ToolFinished(status="denied", result=str(denied))
         reminder = self._repeats.reminder(self._journal.recording.entries[call], ending)
+        if reminder and reminder in (ending.note or ""):  # a recorded result has its own
+            reminder = None
         if note := " ".join(filter(None, [reminder, self._approvals.note_on(call) or ending.note])):
             ending = ending.model_copy(update={"note": note})
         try:

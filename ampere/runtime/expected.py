@@ -1,4 +1,4 @@
-"""What a case expects, read for the type that its agent gives, and set against an output."""
+"""What feedback or a case expects: read for its agent's type of output, and set against one."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
