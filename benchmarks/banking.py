@@ -13,17 +13,26 @@ from collections import Counter
 from pathlib import Path
 from typing import Literal
 
+import numpy
 from scipy import stats
 
 from ampere import Agent, Event, Plan, Runtime
 from ampere.config import Config
+from ampere.relay.providers.embedded.encoder import open_model
 
 Row = dict[str, str]
 Point = tuple[int, float, float, float]  # feedback given, accuracy, and its interval
 
 EXAMPLES = 10
 TUNED_ON = 400  # test questions that the vote's constants were chosen on, and that are left out
-COLOURS = {"With memory": "#4450c8", "Copying the best match": "#16a3a3", "Memory off": "#8a93a3"}
+ENCODER = "local/Xenova/all-MiniLM-L6-v2"
+OURS, BEST, NEAREST, OFF = (
+    "With memory",
+    "Copying the best match",
+    "Copying by cosine",
+    "Memory off",
+)
+COLOURS = {OURS: "#4450c8", BEST: "#16a3a3", NEAREST: "#c8842c", OFF: "#8a93a3"}
 
 
 class Asked(Event):
@@ -43,6 +52,7 @@ def agents_for(intents: list[str], copies_in_stream: bool) -> list[Agent]:
         """Say what the bank's customer wants."""
 
         memory_mode = "shared"
+        settings = {"temperature": 0}
         is_tested = False
 
         def accepts(self, trigger):
@@ -60,6 +70,7 @@ def agents_for(intents: list[str], copies_in_stream: bool) -> list[Agent]:
 
     class Forgetful(Agent[Asked, Routed]):
         __doc__, memory_mode = Router.__doc__, "off"
+        settings = Router.settings
         is_tested = False
 
         def accepts(self, trigger):
@@ -96,6 +107,14 @@ async def measure(options: argparse.Namespace) -> dict[str, list[Point]]:
         found = await runtime.memory.search(row["text"], agent=router.name, limit=1)
         return any(f'"{row["category"]}"' in memory.lesson for memory in found)
 
+    async def nearest(questions: list[Row], known: list[Row]) -> list[bool]:
+        embedded = await encoder.embed([row["text"] for row in (*questions, *known)], None)
+        asked, stored = numpy.split(numpy.array(embedded.vectors), [len(questions)])
+        found = (asked @ stored.T / numpy.linalg.norm(stored, axis=1)).argmax(axis=1)
+        return [
+            known[at]["category"] == q["category"] for at, q in zip(found, questions, strict=True)
+        ]
+
     def note(name: str, given: int, right: list[bool]) -> None:
         curves[name].append(it := point(given, right))
         print(
@@ -103,9 +122,9 @@ async def measure(options: argparse.Namespace) -> dict[str, list[Point]]:
             flush=True,
         )
 
-    config = Config(model=options.model, embeddings="local/Xenova/all-MiniLM-L6-v2")
+    config, encoder = Config(model=options.model, embeddings=ENCODER), await open_model(ENCODER)
     async with Runtime(":memory:", agents=agents, config=config) as runtime:
-        note("Memory off", 0, await answers(forgetful, unseen[: options.early]))
+        note(OFF, 0, await answers(forgetful, unseen[: options.early]))
         corrected = 0
         for given, row in enumerate(stream, 1):
             run = await runtime.run(Asked(text=row["text"]))
@@ -115,25 +134,26 @@ async def measure(options: argparse.Namespace) -> dict[str, list[Point]]:
             if given in (*options.checkpoints, len(stream)):
                 await runtime.idle()
                 questions = unseen[: options.last if given == len(stream) else options.early]
-                note(
-                    "Copying the best match", given, theirs := [await copied(q) for q in questions]
-                )
-                note("With memory", given, ours := await answers(router, questions))
-                gain = stats.ttest_rel(*([*map(int, it)] for it in (ours, theirs)))
-                low, high = gain.confidence_interval()
-                print(
-                    f"     {corrected} were wrong; over copying: {low:+.1%} to {high:+.1%}",
-                    flush=True,
-                )
+                note(OURS, given, ours := await answers(router, questions))
+                controls = {
+                    BEST: [await copied(question) for question in questions],
+                    NEAREST: await nearest(questions, stream[:given]),
+                }
+                for name, theirs in controls.items():
+                    note(name, given, theirs)
+                    gain = stats.ttest_rel(*([*map(int, it)] for it in (ours, theirs)))
+                    low, high = gain.confidence_interval()
+                    print(f"     the agent's gain: {low:+.1%} to {high:+.1%}", flush=True)
+                print(f"     {corrected} answers in the stream were wrong", flush=True)
     return curves
 
 
 def plot(curves: dict[str, list[Point]]) -> str:
-    last = curves["With memory"][-1][0]
-    off = curves["Memory off"][0]
+    last = curves[OURS][-1][0]
+    off = curves[OFF][0]
     curves = {name: [off, *points] for name, points in curves.items()}
-    curves |= {"Memory off": [off, (last, *off[1:])]}
-    curves["Copying the best match"][0] = (0, 0, 0, 0)
+    curves |= {OFF: [off, (last, *off[1:])]}
+    curves[BEST][0] = curves[NEAREST][0] = (0, 0, 0, 0)
 
     def at(given: int, share: float) -> tuple[float, float]:
         return round(50 + 560 * given / last, 1), round(290 - 270 * share, 1)
@@ -146,7 +166,7 @@ def plot(curves: dict[str, list[Point]]) -> str:
         y = at(0, share)[1]
         parts.append(f'<path d="M50 {y}H610" stroke="#e0e3e9"/>')
         parts.append(text(44, y + 4, f"{share:.0%}", 'text-anchor="end"'))
-    for given, *_ in curves["With memory"]:
+    for given, *_ in curves[OURS]:
         parts.append(text(at(given, 0)[0], 308, given, 'text-anchor="middle"'))
     for index, (name, points) in enumerate(curves.items()):
         line = [at(it[0], it[1]) for it in points]
@@ -167,7 +187,7 @@ if __name__ == "__main__":
     parser.add_argument("--model", default="local/HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--checkpoints", type=int, nargs="*", default=[77, 231])
     parser.add_argument("--early", type=int, default=100, help="questions at each checkpoint")
-    parser.add_argument("--last", type=int, default=300, help="questions at the end")
+    parser.add_argument("--last", type=int, default=400, help="questions at the end")
     parser.add_argument(
         "--copy-in-stream",
         action="store_true",

@@ -4,12 +4,14 @@ A model follows an example far better than a note about one, and is misled by se
 disagree. So where the answer is a choice, the examples vote, and those with little support go.
 """
 
+import heapq
 import json
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -34,7 +36,7 @@ class Examples:
     def answer_in(self, lesson: str) -> str | None:
         """As the model would write it. For an output of one choice, the value alone will do."""
         properties = (self.output.schema or {}).get("properties", {})
-        is_bare = len(properties) == len(self._choices) == 1 and not lesson.startswith("{")
+        is_bare = len(properties) == len(self.choices) == 1 and not lesson.startswith("{")
         text = json.dumps(dict.fromkeys(properties, lesson)) if is_bare else lesson
         with suppress(ValueError, RecursionError):
             json.loads(text)  # and nothing besides
@@ -42,16 +44,18 @@ class Examples:
             return json.dumps(to_jsonable_python(answer), ensure_ascii=False)
         return None
 
-    def by_support(self, ranked: Ranked) -> tuple[Ranked, set[int]]:
-        """The entries in a new order, and the positions of those among them that have voted."""
-        if not self._choices:
-            return ranked, set()
+    def by_support(self, ranked: Ranked, likeness: Mapping[int, float]) -> tuple[Ranked, set[int]]:
+        """The entries in a new order, and the positions of those among them that have voted.
+
+        `likeness` has the score that each votes with, by its position.
+        """
         answers = {it[1]: self.answer_in(it[2].lesson) for it in ranked[: 4 * _VOTERS]}
-        voters = [it for it in ranked if answers.get(it[1])][:_VOTERS]
+        examples = ((likeness[at], at, row) for _, at, row in ranked if answers.get(at))
+        voters = heapq.nlargest(_VOTERS, examples)
         support, choices = defaultdict[str, float](float), {}
         for score, position, row in voters:
             given = json.loads(answers[position] or "")
-            choices[position] = repr([given.get(name) for name in self._choices])
+            choices[position] = repr([given.get(name) for name in self.choices])
             weight = _UNCONFIRMED if row.run and row.times == 1 else 1
             support[choices[position]] += weight * math.exp((score - voters[0][0]) / _TEMPERATURE)
         least = _LEAST_SUPPORT * max(support.values(), default=0)
@@ -62,8 +66,8 @@ class Examples:
         placed = (next(elected, None) if answers.get(it[1]) else it for it in head)
         return [it for it in placed if it], set(choices)
 
-    @property
-    def _choices(self) -> list[str]:
+    @cached_property
+    def choices(self) -> list[str]:
         """The output's fields that have a fixed set of values."""
         schema = self.output.schema or {}
 

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from ampere.bus.encoding.plain import brief
 from ampere.bus.events.builtin import Memory
 from ampere.memory import text_index
-from ampere.memory.examples import Examples
+from ampere.memory.examples import Examples, Ranked
 from ampere.memory.held import Held
 from ampere.memory.knowledge import entries, fact_term, in_space, is_current, sizes, terms_of
 from ampere.retrieval import ranking
@@ -125,7 +125,23 @@ def rank(
     if query.held and not query.held.only_marks:
         rows = query.held.worth_a_place(rows, relevance)
     scored = [(_score(r, relevance[r.slot] / top, query, now), r.position, r) for r in rows]
-    return _choose(sorted(scored, reverse=True), query)
+    ranked: Ranked = sorted(scored, reverse=True)
+    voters: Collection[int] = ()
+    if query.examples and query.examples.choices:
+        # An example stands alone, so it borrows nothing from those stored around it.
+        alone = {
+            row.slot: ranking.likeness(
+                matches.weights,
+                read.get(row.slot, ()),
+                usual,
+                cosines(row.slot) if cosines else None,
+            )
+            for row in rows
+        }
+        top = max(alone.values(), default=0) or 1
+        likeness = {r.position: _score(r, alone[r.slot] / top, query, now) for r in rows}
+        ranked, voters = query.examples.by_support(ranked, likeness)
+    return _choose(ranked, voters, query)
 
 
 def _postings(
@@ -190,13 +206,12 @@ def _score(row: Any, relevance: float, query: Query, now: float) -> float:
     return 0.65 * relevance + 0.1 * recency + 0.1 * tags + 0.1 * same_task + 0.05 * reinforced
 
 
-def _choose(ranked: Sequence[tuple[float, int, Any]], query: Query) -> tuple[Memory, ...]:
+def _choose(ranked: Ranked, voters: Collection[int], query: Query) -> tuple[Memory, ...]:
     """A lesson gets a second place, for another situation, only when every other has one.
 
     One that the prompt holds keeps its place, or each turn would add five worse ones.
     """
     examples = query.examples
-    ranked, voters = examples.by_support(ranked) if examples else (ranked, set())
     chosen: dict[int, Memory] = {}
     lessons: set[str] = set()
     room = query.most_tokens * _CHARACTERS_A_TOKEN

@@ -17,6 +17,7 @@ NEAREST = 100  # how many texts are taken up for their meaning
 # The share that a text borrows, by its distance from the one that lends.
 _BORROWED = {-2: 0.3, 2: 0.3, -1: 0.5, 1: 0.5}
 _CROWD = 30  # how many of the nearest texts say whether one stands out
+_WORDS_IN_LIKENESS = 0.2
 _K1, _B = 1.2, 0.55  # BM25's
 
 
@@ -58,6 +59,16 @@ def for_frequency(weights: Mapping[str, float], terms: Sequence[str], usual_leng
     saturation = _K1 * (1 - _B + _B * len(terms) / (usual_length or 1))
     counts = Counter(filter(weights.__contains__, terms))
     return sum(weights[term] * (n * (_K1 + 1) / (n + saturation) - 1) for term, n in counts.items())
+
+
+def likeness(
+    weights: Mapping[str, float], terms: Sequence[str], usual_length: float, cosine: float | None
+) -> float:
+    """How nearly a text says the same as the query, where meaning tells more than words do."""
+    words = sum(weights.get(term, 0) for term in set(terms))
+    if cosine is None:
+        return words + for_frequency(weights, terms, usual_length)
+    return max(0, cosine) + _WORDS_IN_LIKENESS * words
 
 
 def with_meaning(
