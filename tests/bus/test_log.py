@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from pydantic import SecretStr
 
 from ampere import Agent, Event, LimitError, Limits, Runtime, StorageError, UsageError
+from ampere.bus.storage import sqlite
+from ampere.bus.storage.log import Log
 from ampere.events import RunCompleted, UnknownEvent
 from tests.support.shop import LOOK_UP, YES, Clerk, Echo, Said, run_once
 
@@ -203,3 +205,20 @@ async def test_an_output_whose_class_has_changed_is_listed_as_data(db):
     async with Runtime(db) as runtime:
         runtime.subscribe(Changed).close()
         assert [run.output.data for run in await runtime.runs()] == [YES.model_dump()]
+
+
+async def test_a_locked_database_is_waited_out_once_for_all_that_share_a_commit(db, monkeypatch):
+    def counted(log, records):
+        commits.append(len(records))
+        append(log, records)
+
+    commits, append = [], Log.append
+    monkeypatch.setattr(sqlite, "LOCK_SECONDS", 0.05)
+    async with Runtime(db) as runtime:
+        monkeypatch.setattr(Log, "append", counted)
+        with closing(sqlite3.connect(db, isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            publishing = (runtime.publish(Said(text="hi")) for _ in range(16))
+            errors = await asyncio.gather(*publishing, return_exceptions=True)
+        assert all("locked" in str(error) for error in errors) and sum(commits) == 16
+        await runtime.publish(Said(text="hi"))

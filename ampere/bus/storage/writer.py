@@ -7,6 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from eventsourcing.persistence import DataError
+
 from ampere.bus.encoding.record import Record
 from ampere.bus.storage.log import PAGE, Log
 from ampere.errors import ConflictError, StorageError, describe
@@ -81,11 +83,12 @@ class LogWriter:
             if records:
                 self._log.append(records)
         except Exception as error:
-            if len(batch) > 1:
+            if len(batch) > 1 and not _is_the_databases(error):
                 # One conflict fails a whole commit, so halve it until the failing append is alone.
                 half = len(batch) // 2
                 return self._commit(batch[:half]) + self._commit(batch[half:])
-            batch[0].session.error = _as_storage_error(error)
+            for append in live:
+                append.session.error = _as_storage_error(error)
             records = []
         for append in batch:
             append.error = append.session.error
@@ -130,6 +133,11 @@ class LogWriter:
         self._had_one_session = sum(bool(append.records) for append in batch) <= 1
         if self._pending:
             self._loop.call_soon(self._send_batch)
+
+
+def _is_the_databases(error: Exception) -> bool:
+    """Such as a lock or a lost connection, which each half would only wait out again."""
+    return type(error) is StorageError and not isinstance(error.__cause__, DataError)
 
 
 def _as_storage_error(error: Exception) -> StorageError:
