@@ -17,7 +17,7 @@ from ampere.bus.bus import Bus
 from ampere.bus.encoding.record import RUN, Record
 from ampere.bus.events import builtin
 from ampere.bus.events.attachment import AttachmentMap
-from ampere.bus.storage.postgres.connection import parameters
+from ampere.bus.storage.postgres.connection import cause, parameters
 from ampere.bus.storage.postgres.recorder import CHANNEL
 from ampere.errors import StorageError
 
@@ -37,7 +37,7 @@ class Notifications:
         self._name = secrets.token_hex(4)
         self._behind = asyncio.Event()
         self._news = asyncio.Event()
-        self._listening = asyncio.Event()
+        self._listening: asyncio.Future[None] = asyncio.Future()
         self._wanted: dict[str, float] = {}  # by others, and until when
         self._asked: set[str] = set()
         self._sent: dict[Call, dict[str, str]] = {}
@@ -49,7 +49,7 @@ class Notifications:
 
     async def start(self) -> None:
         self._tasks = [*map(asyncio.create_task, (self._listen(), self._catch_up(), self._tell()))]
-        await self._listening.wait()
+        await self._listening
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -73,19 +73,30 @@ class Notifications:
 
     async def _listen(self) -> None:
         while True:
-            with suppress(psycopg.Error):
-                settings = parameters(self._bus.log.location)
-                async with await psycopg.AsyncConnection.connect(**settings) as db:
-                    await db.execute(f"LISTEN {CHANNEL}; LISTEN {_TEXT}")
-                    self._listening.set()
-                    self._behind.set()
-                    await self._send([{"hello": True}])
-                    async for notice in db.notifies():
-                        if notice.channel == _TEXT:
-                            self._hear(json.loads(notice.payload))
-                        elif int(notice.payload) > self._bus.position:
-                            self._behind.set()
+            try:
+                await self._listen_while_connected()
+            except (psycopg.Error, NotImplementedError) as error:
+                # Such as an event loop that cannot watch sockets, which no later try would mend.
+                if not self._listening.done():
+                    why = cause(error) or "this event loop cannot watch sockets"
+                    where = self._bus.log.location
+                    self._listening.set_exception(StorageError(f"cannot listen to {where}: {why}"))
+                    return
             await asyncio.sleep(_PAUSE_SECONDS)
+
+    async def _listen_while_connected(self) -> None:
+        settings = parameters(self._bus.log.location)
+        async with await psycopg.AsyncConnection.connect(**settings) as db:
+            await db.execute(f"LISTEN {CHANNEL}; LISTEN {_TEXT}")
+            if not self._listening.done():
+                self._listening.set_result(None)
+            self._behind.set()
+            await self._send([{"hello": True}])
+            async for notice in db.notifies():
+                if notice.channel == _TEXT:
+                    self._hear(json.loads(notice.payload))
+                elif int(notice.payload) > self._bus.position:
+                    self._behind.set()
 
     async def _catch_up(self) -> None:
         while await self._behind.wait():

@@ -17,7 +17,13 @@ from procrastinate.manager import JobManager, NotificationCallback
 from psycopg_pool import AsyncConnectionPool, PoolClosed
 
 from ampere.bus.storage.log import Log
-from ampere.bus.storage.postgres.connection import cause, connect, has_table, parameters
+from ampere.bus.storage.postgres.connection import (
+    cause,
+    connect,
+    has_table,
+    parameters,
+    session_settings,
+)
 from ampere.bus.storage.sqlite import LOCK_SECONDS
 from ampere.errors import StorageError
 from ampere.journal.call_ids import derive_id
@@ -112,17 +118,22 @@ async def _retry_until_connected(work: Callable[[], Awaitable[None]]) -> None:
         await asyncio.sleep(_PAUSE_SECONDS)
 
 
+async def _set_up(db: psycopg.AsyncConnection[Any]) -> None:
+    await db.set_autocommit(True)
+    # The log is the truth, so a job need not wait for the disk.
+    await db.execute(session_settings(synchronous_commit="off"))
+
+
 class Jobs:
     def __init__(self, log: Log, takeover_seconds: float) -> None:
         self._log = log
         self._stalled_after = takeover_seconds / 2
         self.heartbeat_seconds = takeover_seconds / 10
-        # The log is the truth, so a job need not wait for the disk.
-        settings = parameters(log.location, synchronous_commit="off")
+        settings = parameters(log.location)
         del settings["autocommit"]  # which Procrastinate's listener gives too
         self._pool = AsyncConnectionPool(
             kwargs=settings,
-            configure=lambda db: db.set_autocommit(True),
+            configure=_set_up,
             min_size=1,
             max_size=2,
             open=False,

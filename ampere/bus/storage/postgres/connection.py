@@ -21,6 +21,8 @@ _DEFAULTS = {
     "keepalives_interval": 5,
     "tcp_user_timeout": 25_000,
 }
+# An append reads the head after taking its lock, which a stricter isolation would show it stale.
+_SESSION = {"search_path": SCHEMA, "default_transaction_isolation": "read committed"}
 # The server's text cannot hold a NUL, so it holds a code point that Unicode keeps for such uses.
 _NUL, _STAND_IN = "\0", "\ufdd0"
 
@@ -41,20 +43,24 @@ def allow_nul(adapters: AdaptersMap) -> None:
         adapters.register_loader(name, _NulLoader)
 
 
-def parameters(location: Location, **settings: str) -> dict[str, Any]:
-    """For `connect`. `settings` are the server's, for this connection."""
+def parameters(location: Location) -> dict[str, Any]:
     try:
         given = conninfo_to_dict(location.url or "")
     except psycopg.Error:  # which may quote the password
         raise UsageError(f"{location} has an unknown option, or a % that is not %25") from None
-    chosen = (f"-c {name}={value}" for name, value in ({"search_path": SCHEMA} | settings).items())
-    options = " ".join([str(given.get("options", "")), *chosen])
-    return _DEFAULTS | given | {"options": options, "client_encoding": "utf8", "autocommit": True}
+    return _DEFAULTS | given | {"client_encoding": "utf8", "autocommit": True}
+
+
+def session_settings(**settings: str) -> str:
+    """The statement to run on a new connection. A pooler refuses them as start-up options."""
+    return "; ".join(f"SET {name} = '{value}'" for name, value in (_SESSION | settings).items())
 
 
 def connect(location: Location, **settings: str) -> psycopg.Connection[Any]:
     try:
-        return psycopg.connect(**parameters(location, **settings))
+        db = psycopg.connect(**parameters(location))
+        db.execute(session_settings(**settings))
+        return db
     except psycopg.Error as error:
         raise StorageError(f"cannot connect to {location}: {cause(error)}") from None
 

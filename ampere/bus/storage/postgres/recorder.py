@@ -23,6 +23,7 @@ from ampere.bus.storage.postgres.connection import (
     connect,
     has_table,
     parameters,
+    session_settings,
 )
 from ampere.bus.storage.sqlite import LOCK_SECONDS, Row
 from ampere.errors import StorageError
@@ -67,6 +68,17 @@ END $$
 _APPEND = "SELECT * FROM ampere_append(%b::text[], %b::bigint[], %b::text[], %b::bytea[], %s)"
 
 
+class _Datastore(PostgresDatastore):
+    def after_connect_func(self) -> Callable[[psycopg.Connection[Any]], None]:
+        usual = super().after_connect_func()
+
+        def set_up(db: psycopg.Connection[Any]) -> None:
+            usual(db)
+            db.execute(session_settings(synchronous_commit="on"))
+
+        return set_up
+
+
 class Recorder(PostgresApplicationRecorder):
     """Adds what the SQLite one does. It waits out a restart of the server."""
 
@@ -75,15 +87,14 @@ class Recorder(PostgresApplicationRecorder):
         with connect(location) as db:  # since a pool would only say that it timed out
             self._exists = has_table(db, TABLE)
             _check_suits(db, location, is_new=not self._exists)
-        store = PostgresDatastore(
+        store = _Datastore(
             *("", "", "", "", ""),
             connect_timeout=2,
             max_overflow=_CONNECTIONS - 1,
             schema=SCHEMA,
             originator_id_type="text",
         )
-        settings = parameters(location, synchronous_commit="on")
-        store.pool.kwargs = settings | {"row_factory": dict_row}
+        store.pool.kwargs = parameters(location) | {"row_factory": dict_row}
         super().__init__(store, events_table_name=TABLE)
 
     def last_state(self, stream: str) -> bytes | None:
