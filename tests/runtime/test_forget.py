@@ -6,7 +6,7 @@ import json
 import pytest
 import sqlalchemy as sa
 
-from ampere import Agent, Attachment, Event, Lesson, Plan, Runtime, UsageError, tool
+from ampere import Agent, Attachment, Event, Lesson, Plan, Runtime, UsageError, UserMessage, tool
 from ampere.config import Config, ModelInfo
 from ampere.projections import Projection
 from ampere.surfaces import Confirmation
@@ -212,4 +212,73 @@ async def test_a_run_that_begins_while_its_key_is_forgotten_keeps_no_copy(db):
         await runtime.run(Wrote(customer=ADA, text="zanzibar"))
         await runtime.idle()
         await asyncio.gather(runtime.forget(ADA), runtime.run(Wrote(customer=ADA, text="again")))
+    assert b"zanzibar" not in stored_bytes(db)
+
+
+class Picky(Agent[Wrote, str]):
+    def key(self, trigger):
+        return trigger.customer
+
+    def accepts(self, trigger):
+        return not trigger.text.startswith("/")
+
+    async def learn(self, ctx, outcome):
+        return [Lesson(ctx.trigger.text, "be kind", scope="agent")]
+
+
+async def correct_twice(runtime, customer, text):
+    await runtime.run(Wrote(customer=customer, text=text))
+    (memory,) = await runtime.memory.search(text)
+    await runtime.memory.correct(await runtime.memory.correct(memory.id, "be brief"), "be clear")
+
+
+async def decline(runtime, customer, text):
+    await runtime.publish(Wrote(customer=customer, text=f"/{text}"))
+
+
+async def set_timer(runtime, customer, text):
+    await runtime.schedule(Wrote(customer=customer, text=text), after=60)
+
+
+async def set_declined_timer(runtime, customer, text):
+    await runtime.schedule(Wrote(customer=customer, text=f"/{text}"), after=0, every=60)
+
+
+async def message_nobody(runtime, customer, text):
+    await runtime.publish(UserMessage(thread=customer, text=text))
+
+
+@pytest.mark.parametrize(
+    "leave", [correct_twice, decline, set_timer, set_declined_timer, message_nobody]
+)
+async def test_text_that_no_run_of_the_key_holds_is_erased_too(db, leave):
+    options = {"model": ScriptedModel(["ok"]), "clock": (clock := ManualClock())}
+    async with Runtime(db, agents=[Picky()], **options) as runtime:
+        await leave(runtime, ADA, "zanzibar")
+        await leave(runtime, "bob", "kettle")
+        await runtime.idle()
+        await runtime.forget(ADA)
+        clock.advance(61)
+        await runtime.idle()
+        log = str([record.as_dict() async for record in runtime.events()])
+        assert "zanzibar" not in log and ADA not in log and "kettle" in log
+
+
+async def test_a_correction_stays_if_another_key_met_the_same_situation(db):
+    async with Runtime(db, agents=[Picky()], model=ScriptedModel(["ok"])) as runtime:
+        await runtime.run(Wrote(customer="bob", text="hello"))
+        await correct_twice(runtime, ADA, "hello")
+        await runtime.forget(ADA)
+        assert [memory.lesson for memory in await runtime.memory.entries("Picky")] == ["be clear"]
+
+
+@pytest.mark.slow
+@pytest.mark.sqlite
+async def test_the_command_finds_a_declined_event_through_the_app(db):
+    (db.parent / "app.py").write_text(
+        "from tests.runtime.test_forget import Picky\nagents = [Picky()]"
+    )
+    async with Runtime(db) as runtime:
+        await decline(runtime, ADA, "zanzibar")
+    assert ampere("forget", ADA, "--app", "app.py", cwd=db.parent).returncode == 0
     assert b"zanzibar" not in stored_bytes(db)

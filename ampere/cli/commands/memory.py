@@ -6,6 +6,7 @@ import typer
 
 from ampere.bus.encoding.plain import brief
 from ampere.bus.events.builtin import KnowledgeStored, Memory
+from ampere.cli.app_loader import App
 from ampere.cli.commands.history import AgentFilter
 from ampere.cli.output import render
 from ampere.cli.output.render import run_json
@@ -19,6 +20,7 @@ from ampere.cli.session import (
     Tenant,
     db_option,
     default_config,
+    existing,
     reading,
 )
 from ampere.runtime.memory import Provenance
@@ -173,11 +175,15 @@ async def forget(
     tenant: Annotated[
         str | None, typer.Option(help="The key's tenant. With no key, all of it is erased.")
     ] = None,
+    app: Annotated[
+        str | None, typer.Option(help="Its agents say whose the unhandled events and timers are.")
+    ] = None,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
     """Erase a key's or a tenant's events, attachments and memories, for good."""
-    async with reading(db) as runtime:
+    runtime = App(app).runtime(existing(db), None, None, execute=False) if app else reading(db)
+    async with runtime:
         erased = await runtime.forget(key, tenant=tenant)
     if as_json:
         say_json(erased)

@@ -15,7 +15,9 @@ from ampere.errors import UsageError
 from ampere.journal.call_ids import derive_id
 from ampere.projections.spend import USES, totals
 from ampere.projections.timers import Timers, timers
+from ampere.propel.spec import AgentSpec
 from ampere.runtime.engine import Engine
+from ampere.runtime.history.unlabelled import corrections, scan, unhandled
 from ampere.runtime.scheduling.timers import fired_stream
 
 _MOST_ROUNDS = 3
@@ -88,14 +90,14 @@ async def forget(engine: Engine, key: str | None, tenant: str | None) -> Forgott
 
 
 async def _stop_runs(engine: Engine, whose: _Whose) -> _ToErase:
-    log = engine.bus.log
+    log, specs = engine.bus.log, [consumer.spec for consumer in engine.consumers.values()]
 
     def unfinished(found: _ToErase) -> list[str]:
         ends = (log.last(RUN + run) for run in found.runs)
         return [end.run or "" for end in ends if end and not end.is_a(builtin.RunEnded)]
 
     while True:
-        found = await asyncio.to_thread(_find, log, whose)
+        found = await asyncio.to_thread(_find, log, specs, whose)
         if not (running := await asyncio.to_thread(unfinished, found)):
             return found
         for run_id in reversed(running):  # the last first, so that none takes its turn
@@ -138,7 +140,7 @@ def _counts(records: Sequence[Record]) -> dict[str, int]:
     return {"runs": runs, "events": len(records) - files, "attachments": files}
 
 
-def _find(log: Log, whose: _Whose) -> _ToErase:
+def _find(log: Log, specs: Sequence[AgentSpec], whose: _Whose) -> _ToErase:
     found = _ToErase()
 
     def include(records: Iterable[Record]) -> None:
@@ -153,17 +155,15 @@ def _find(log: Log, whose: _Whose) -> _ToErase:
     for first in [record for record in found.records.values() if record.is_a(builtin.RunStarted)]:
         found.runs[first.run or ""] = None
         include(_origins(log, first))
-    after, types = 0, log.codec.registry.names(builtin.RunStarted, builtin.KnowledgeEmbedded)
-    while page := log.read(after, None, types):
-        after = page[-1].position
-        for record in (record for record in page if record.cause in found.records):
-            if record.run is None:
-                include([record])
-                continue
-            found.runs[record.run] = None if whose.has(record) else whose.other_in(record)
+    include(unhandled(log, specs, whose.has))
+    for record in scan(log, builtin.RunStarted):
+        if record.cause in found.records and (run := record.run):
+            found.runs[run] = None if whose.has(record) else whose.other_in(record)
             if not whose.other_in(record):  # it is nobody else's, and has its trigger's words
                 for prefix in RUN, CONTROL, FEEDBACK:
-                    include(log.stream(prefix + record.run))
+                    include(log.stream(prefix + run))
+    include(corrections(log, found.records))
+    include(r for r in scan(log, builtin.KnowledgeEmbedded) if r.cause in found.records)
     return found
 
 
