@@ -21,7 +21,8 @@ class ApiKeys:
 
     def __init__(self) -> None:
         self._values: tuple[str, ...] = ()
-        self._held: dict[str | None, set[str]] = {}  # by the run that has them; `None` for good
+        # Each key with the name of its setting, by the run that has it; `None` for good.
+        self._held: dict[str | None, dict[str, str]] = {}
         self.learn(os.environ)
 
     def learn(self, settings: Mapping[str, object]) -> None:
@@ -29,10 +30,9 @@ class ApiKeys:
 
     def borrow(self, run: str | None, settings: Mapping[str, object]) -> None:
         """Hide these until `release`. Hiding every tenant's key for good would slow each event."""
-        if new := {
-            *_keys_in(settings, *(_BORROWED if run else (_SECRET_NAME, _KEY_LIKE)))
-        } - self._held.get(run, set()):
-            self._held[run] = self._held.get(run, set()) | new
+        found = dict(_keys_in(settings, *(_BORROWED if run else (_SECRET_NAME, _KEY_LIKE))))
+        if found.keys() - (held := self._held.get(run, {})):
+            self._held[run] = held | found
             self._sort()
 
     def release(self, run: str) -> None:
@@ -41,6 +41,11 @@ class ApiKeys:
 
     def _sort(self) -> None:
         self._values = tuple(sorted(set[str]().union(*self._held.values()), key=len, reverse=True))
+
+    def names_in(self, payload: bytes) -> set[str]:
+        """Of the settings whose values it holds."""
+        keys = (each for held in list(self._held.values()) for each in held.items())
+        return {name for value, name in keys if value.encode() in payload}
 
     def hide(self, text: str) -> str:
         for value in self._values:
@@ -55,10 +60,10 @@ class ApiKeys:
 
 def _keys_in(
     settings: Mapping[str, object], names: re.Pattern[str], form: re.Pattern[str]
-) -> Iterator[str]:
+) -> Iterator[tuple[str, str]]:
     for name, value in settings.items():
         if isinstance(value, Mapping):
             yield from _keys_in(value, names, form)
         elif isinstance(value, str) and names.search(str(name)):
             key = value.removeprefix("Bearer ").strip()
-            yield from [key] if form.fullmatch(key) else ()
+            yield from [(key, str(name))] if form.fullmatch(key) else ()

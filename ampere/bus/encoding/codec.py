@@ -1,5 +1,6 @@
 """Events to payload bytes and back, within the limits."""
 
+import logging
 import re
 from collections.abc import Callable, Iterable
 from datetime import datetime
@@ -9,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
-from ampere.bus.encoding.api_keys import ApiKeys
+from ampere.bus.encoding.api_keys import HIDDEN, ApiKeys
 from ampere.bus.encoding.record import ATTACHMENT, Record
 from ampere.bus.encoding.registry import Registry
 from ampere.bus.events.attachment import AttachmentMap, AttachmentSources
@@ -17,6 +18,8 @@ from ampere.bus.events.base import Builtin, Event, UnknownEvent
 from ampere.bus.events.builtin import AttachmentStored
 from ampere.errors import LimitError, StorageError, UsageError, describe
 from ampere.limits import Limits
+
+logger = logging.getLogger("ampere")
 
 _MASKED = b'"**********"'  # how pydantic writes a SecretStr
 _STRINGS = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
@@ -28,6 +31,7 @@ class Codec:
         self.registry = Registry(types)
         self.limits = limits
         self.keys = ApiKeys()
+        self._warned: set[tuple[str, str]] = set()
         # Set by whoever holds the records: the log, or an exported file.
         self.read_stream: Callable[[str], list[Record]] = lambda _: []
         self.read_record: Callable[[str], Record | None] = lambda _: None
@@ -46,6 +50,9 @@ class Codec:
         payload = self.encode(event, attached)
         hidden = self.keys.hide_bytes(payload)
         name, version = kind.__wire_name__, kind.__schema_version__
+        if hidden != payload:
+            more["hidden"] = True
+            self._warn_of_hiding(name, payload)
         if hidden != payload or not isinstance(event, Builtin):
             # Readers now must get what readers will get after a restart.
             self.registry.add(kind)
@@ -56,6 +63,16 @@ class Codec:
             if _MASKED in payload and given != event:
                 raise UsageError(f"{name} has a secret field, and no secret is ever stored")
         return Record(stream, seq, name, version, time, hidden, self, event, **more)
+
+    def _warn_of_hiding(self, event: str, payload: bytes) -> None:
+        for setting in self.keys.names_in(payload):
+            if (setting, event) not in self._warned:
+                self._warned.add((setting, event))
+                logger.warning(
+                    "the value of %s is in an event of type %s, whose readers get %s in its place; "
+                    "if it is an ordinary word, choose another",
+                    *(setting, event, HIDDEN),
+                )
 
     def attachment_records(self, attached: AttachmentMap, time: datetime) -> list[Record]:
         name = AttachmentStored.__wire_name__

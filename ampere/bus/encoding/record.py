@@ -68,6 +68,7 @@ class Record:
     isolated: bool = False  # a request for a run with a clean context, or an event of that run
     served: bool = False  # a chat's message, or an event of a run that follows from one
     tools: list[dict[str, Any]] | None = None  # that a chat's front end offers with its message
+    hidden: bool = False  # a key in its payload has been replaced
 
     @property
     def is_chat(self) -> bool:
@@ -159,4 +160,4 @@ class Record:
             "askers": self.askers,
             "isolated": self.isolated,
             "data": self.data,
-        } | {name: it for name in ("served", "tools") if (it := getattr(self, name))}
+        } | {name: it for name in ("served", "tools", "hidden") if (it := getattr(self, name))}

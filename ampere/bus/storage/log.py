@@ -42,6 +42,7 @@ _ENVELOPE = (
     "isolated",
     "served",
     "tools",
+    "hidden",
 )
 
 

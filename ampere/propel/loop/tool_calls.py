@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import SecretStr
 
+from ampere.bus.encoding.api_keys import HIDDEN
 from ampere.bus.events import builtin
 from ampere.bus.events.attachment import AttachmentMap, AttachmentSources
 from ampere.bus.events.builtin import ToolFinished
@@ -178,6 +179,7 @@ class ToolExecutor:
         writer = self._journal.writer
         tool, arguments = self._validate(invocation, found)
         self._gate(tool, arguments)
+        self._refuse_if_altered(invocation)
         if stand_in := self._services.stand_in:
             asks = self._approvals.is_needed(call, tool, arguments)
             if ending := stand_in.result(call, _start_of(invocation), tool, needs_approval=asks):
@@ -210,6 +212,13 @@ class ToolExecutor:
             )
         finally:
             writer.unrepeatable.discard(call)
+
+    def _refuse_if_altered(self, invocation: ToolInvocation) -> None:
+        """Only in a run where something was hidden, since the mark is also ordinary text."""
+        run = self._journal.recording
+        if HIDDEN in invocation.arguments and any(r.hidden for r in (run.trigger, *run.records)):
+            why = f"its arguments have {HIDDEN} in place of a key or a password"
+            raise _NotRun("error", f"{invocation.name} was not run: {why}")
 
     def _append_start(self, call: str, invocation: ToolInvocation, *, held: bool) -> bool:
         if call in self._journal.recording.entries:

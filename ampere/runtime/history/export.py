@@ -43,6 +43,7 @@ class _Line(BaseModel, defer_build=True):
     isolated: bool = False
     served: bool = False
     tools: list[dict[str, Any]] | None = None
+    hidden: bool = False
 
 
 def export_run(log: Log, run_id: str) -> str:
