@@ -16,7 +16,7 @@ from ampere.testing import ManualClock
 from ampere_amplifier import Amplifier
 from ampere_gamebrain import GameBrain
 from tests.amplifier.helpers import GOOD, saying, thoughts
-from tests.formats import desk, edition_3, recovery
+from tests.formats import desk, edition_3, recovery, restored
 from tests.formats.program import AGENTS, MODEL, Settled
 from tests.formats.signatures import signatures
 from tests.meditator.helpers import lived, mind
@@ -155,6 +155,13 @@ async def test_a_token_a_cron_timer_and_a_served_chat_go_on(db):
         clock.advance(8 * 3600)
         await it.runtime.idle()
         assert [record.data async for record in it.runtime.events("Said")] == [{"text": "tick"}]
+
+
+async def test_a_run_that_was_held_after_a_restore_goes_on(db):
+    shutil.copy(LOGS / "restored.db", db)
+    async with Runtime(db, agents=[payer := restored.Payer()], model=restored.paying()) as runtime:
+        run = await runtime.wait(await runtime.answer((await runtime.inbox())[0].id, "retry"))
+        assert (payer.done, (await runtime.replay(run.id)).whole) == (["rent"], True)
 
 
 async def test_the_apps_go_on_from_where_they_were(statuses, db):

@@ -103,6 +103,7 @@ for function in (
     serve.worker,
     upkeep.copy,
     upkeep.verify,
+    upkeep.restored,
     upkeep.rebuild,
     serve.serve,
     serve.ui,

@@ -165,6 +165,26 @@ class Projector:
         await self._in_thread(forget)
         await self.read(lambda _: None, *kinds)
 
+    async def is_ahead_of_log(self) -> bool:
+        """Whether the tables were built from an event that the log does not have."""
+
+        def compare() -> bool:
+            with self._store.reading() as db:
+                known = set(db.execute(sa.select(cursors.c.position, cursors.c.landmark)))
+            return any(self._fingerprint_at(position) != landmark for position, landmark in known)
+
+        return await self._in_thread(compare)
+
+    async def start_over(self) -> None:
+        """Have every projection rebuilt when it is next read, also those unknown here."""
+
+        def forget() -> None:
+            with self._store.writing(None) as db:
+                db.execute(cursors.delete())
+                self._store.next_generation(db)
+
+        await self._in_thread(forget)
+
     async def wipe(self) -> None:
         await self._in_thread(self._store.wipe)
 
@@ -227,7 +247,7 @@ class Projector:
         return 0
 
     def _fingerprint_at(self, position: int) -> str:
-        return "".join(f"{r.id} {r.time}" for r in self._log.read(position - 1, position))
+        return "".join(r.fingerprint for r in self._log.read(position - 1, position))
 
 
 @contextmanager

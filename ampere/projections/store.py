@@ -7,6 +7,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
+from pathlib import Path
 from typing import Protocol
 
 import sqlalchemy as sa
@@ -52,10 +53,14 @@ class Store(Protocol):
     def close(self) -> None: ...
 
 
+def file_beside(log: Path) -> Path:
+    return Path(f"{log}-projections")
+
+
 class FileStore:
     def __init__(self, log: Log) -> None:
         self._locks = log.locks
-        self._path = f"{log.location.path}-projections" if log.location.path else ":memory:"
+        self._path = str(file_beside(log.location.path)) if log.location.path else ":memory:"
         self._db: sa.Connection | None = None
 
     def reading(self) -> AbstractContextManager[sa.Connection]:

@@ -134,7 +134,7 @@ class RepeatGuard:
             repeats = _start(entry).repeats
         if repeats is None or _question(call) in self._recording.entries:
             return repeats is not None
-        if tool.policy.repeatable or self._is_covered:
+        if tool.policy.repeatable or self.is_covered:
             return False
         return self._may_have_acted(self._started_by(repeats))
 
@@ -208,7 +208,7 @@ class RepeatGuard:
         return (asks[0], False) if asks else None
 
     def confirm(self, call: str, title: str, event: Event, if_not: str) -> bool:
-        if self._is_covered:
+        if self.is_covered:
             return True
         shown = brief((self._journal.content_of(event)[1] or b"").decode(), _SHOWN)
         details = f"This run did so before it was retried. If you say no, it {if_not}.\n{shown}"
@@ -217,7 +217,7 @@ class RepeatGuard:
         )
 
     @property
-    def _is_covered(self) -> bool:
+    def is_covered(self) -> bool:
         """Inside a tool that is not repeatable, and was let run with all that it does."""
         outer = self._running.current
         return outer is not None and not outer.tool.policy.repeatable

@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import Any
 
+from ampere.journal.lost_history import LostHistory
 from ampere.limits import Limits
 from ampere.memory.recall import MemorySearch
 from ampere.plugins.mcp.servers import McpServers
@@ -30,6 +31,7 @@ class RunServices:
     child_runs: ChildRuns
     queues: RunQueues
     fork_model: Chain = ()
+    lost_history: LostHistory | None = None
     stand_in: StandIn | None = None
     servers: McpServers = field(default_factory=McpServers)
     warned: set[str] = field(default_factory=set)  # agents that share memory without saying so

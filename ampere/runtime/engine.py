@@ -18,6 +18,7 @@ from ampere.projections.runs import UNFINISHED, Runs, runs
 from ampere.propel.services import RunServices
 from ampere.propel.spec import AgentSpec
 from ampere.runtime.options import RuntimeOptions
+from ampere.runtime.restores import leave_evidence
 from ampere.runtime.results import Run, resolve_run
 from ampere.runtime.scheduling.consumer import AgentConsumer, agent_lock
 from ampere.runtime.scheduling.controls import Controls
@@ -80,6 +81,10 @@ class Engine:
         self._projected = 0
         self._polled = 0
         self._stop_by = math.inf
+        self.went_back = asyncio.Event()  # the log has, and this process has stopped using it
+        self._leaving_evidence: asyncio.Task[None] | None = None
+        loop = asyncio.get_running_loop()
+        bus.log.continuity.on_broken = lambda: loop.call_soon_threadsafe(self._halt)
 
     def _consumer_for(self, spec: AgentSpec) -> AgentConsumer:
         scheduler = RunScheduler(spec, self._shared)
@@ -126,7 +131,17 @@ class Engine:
         if self.executed:
             await self.timers.tick()
 
+    def _halt(self) -> None:
+        self._leaving_evidence = asyncio.create_task(leave_evidence(self.bus))
+        for task in self._background:
+            task.cancel()
+        self._stop_accepting()
+        self.went_back.set()
+        self.waiter.notify_all()
+        logger.error("%s", self.bus.log.continuity.fault)
+
     async def _upkeep(self) -> None:
+        self.bus.log.continuity.check_file()
         await self._take_over()
         for consumer in self.consumers.values():
             consumer.adopt_orphans()
@@ -283,6 +298,9 @@ class Engine:
             for task in (*self._background, *embedding):
                 task.cancel()
             await self._stop_runs()
+            if self._leaving_evidence:
+                await self._leaving_evidence
+                return
             if embedding:  # it has yet to log what its last call cost
                 await asyncio.wait(embedding, timeout=_SILENT_SECONDS)
             await self.services.relay.drain()

@@ -9,6 +9,7 @@ from ampere.bus.events import builtin
 from ampere.bus.storage.location import postgres
 from ampere.bus.storage.log import Log
 from ampere.errors import ConflictError
+from ampere.journal.lost_history import LostHistory
 from ampere.memory.episodes import Episodes
 from ampere.memory.history import History
 from ampere.memory.knowledge import Knowledge
@@ -29,6 +30,7 @@ from ampere.runtime.child_runs import ChildRunManager
 from ampere.runtime.engine import Engine
 from ampere.runtime.joins import JoinManager
 from ampere.runtime.options import RuntimeOptions
+from ampere.runtime.restores import check_on_opening
 
 
 def built_in_projections(log: Log) -> list[Projection]:
@@ -50,6 +52,7 @@ async def open_engine(options: RuntimeOptions) -> Engine:
     engine = kind(bus, options, services)
     try:
         engine.load_grants()
+        await check_on_opening(bus, projector)
         for granted in options.grants:
             await _grant_once(engine, granted)
         await engine.start()
@@ -75,7 +78,7 @@ def _services(
     )
     memory = MemorySearch(projector, Embedder(bus, projector, relay), bus.now)
     parts = grants, projector, relay, memory, ChildRunManager(engine), JoinManager(engine)
-    return RunServices(limits, options.deps, *parts, options.only_model)
+    return RunServices(limits, options.deps, *parts, options.only_model, LostHistory(bus))
 
 
 async def _grant_once(engine: Engine, granted: builtin.PermissionGranted) -> None:

@@ -67,6 +67,17 @@ class Cluster:
         """With no checkpoint, as in a crash."""
         self._run("pg_ctl", "stop", "-D", "data", "-m", "immediate")
 
+    def take_replica(self):
+        """It needs a durable cluster."""
+        self._run("pg_basebackup", "-d", self.url("postgres"), "-D", "replica", "-c", "fast", "-N")
+
+    def fail_over(self):
+        """To the replica as it was taken, at the same address."""
+        self.stop()
+        shutil.rmtree(self._folder / "data")
+        (self._folder / "replica").rename(self._folder / "data")
+        self.start()
+
     def url(self, database):
         return f"postgresql://ampere:{PASSWORD}@127.0.0.1:{self.port}/{database}"
 

@@ -93,6 +93,11 @@ class Record:
         return f"{self.stream}@{self.seq}"
 
     @property
+    def fingerprint(self) -> str:
+        """Tells it from whatever another history has at its position. Erasure leaves it alone."""
+        return f"{self.id} {self.time}"
+
+    @property
     def run(self) -> str | None:
         return self.stream.partition(":")[2] if self.stream.startswith((RUN, CONTROL)) else None
 

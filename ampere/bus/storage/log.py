@@ -20,6 +20,7 @@ from ampere.bus.encoding.record import Record, locate
 from ampere.bus.events.attachment import AttachmentMap
 from ampere.bus.events.builtin import LogCreated
 from ampere.bus.storage import sqlite
+from ampere.bus.storage.continuity import Continuity
 from ampere.bus.storage.location import Location, postgres
 from ampere.errors import ConflictError, StorageError
 
@@ -51,13 +52,14 @@ class Log:
         self.codec = codec
         self.location = location = Location(db)
         self.locks = location.locks()
+        self.continuity = Continuity(location, self._to_record)
         self._writer: Any
         self._reader: Any
         if location.url:
             codec.keys.learn({"password": location.password})
             with self._failures("open"):
                 self._writer = self._reader = postgres("bus.storage.postgres.recorder").Recorder(
-                    location
+                    location, self.continuity.check_row
                 )
         else:
             state = sqlite.peek(location.path, _FORMAT_STREAM) if location.path else None
@@ -72,6 +74,7 @@ class Log:
                 if location.url:
                     self._check_format(state := self._reader.last_state(_FORMAT_STREAM))
                 self._prepare(state is None, now)
+            self.continuity.check_file()
         except BaseException:
             self.close()
             raise
@@ -127,6 +130,13 @@ class Log:
             rows = self._reader.select_after(after, limit, through, types)
             return [self._to_record(row) for row in rows]
 
+    def read_on(self, after: int) -> list[Record]:
+        """A page, if the log still has the record at `after` that this process knows."""
+        with self._failures("read"):
+            rows = self._reader.select_after(after - 1, PAGE + 1, None, ())
+            self.continuity.check_row(lambda _: rows)
+            return [self._to_record(row) for row in rows if row.id > after]
+
     def at(self, positions: Sequence[int]) -> list[Record]:
         """In the order of the log."""
         with self._failures("read"):
@@ -179,6 +189,7 @@ class Log:
 
     @contextmanager
     def _failures(self, action: str) -> Iterator[None]:
+        self.continuity.raise_if_broken()
         try:
             yield
         except (IntegrityError, sqlite3.IntegrityError):

@@ -36,6 +36,8 @@ class LogWriter:
     def __init__(self, log: Log, position: int, deliver: Callable[[list[Record]], None]) -> None:
         self._log = log
         self._position = position
+        with suppress(StorageError):  # it is damaged
+            log.continuity.known = next(iter(log.at([position])), None)
         self._deliver = deliver
         self._loop = asyncio.get_running_loop()
         self._queue: queue.SimpleQueue[list[Append] | None] = queue.SimpleQueue()
@@ -110,7 +112,11 @@ class LogWriter:
             ours = {record.position: record for record in written}
             try:
                 while True:
-                    page = self._log.read(new[-1].position if new else self._position)
+                    page = (
+                        self._log.read(new[-1].position)
+                        if new
+                        else self._log.read_on(self._position)
+                    )
                     new += [ours.get(record.position, record) for record in page]
                     if len(page) < PAGE:
                         break
@@ -118,7 +124,7 @@ class LogWriter:
                 for append in batch:
                     append.error = append.error or _as_storage_error(error)
         if new:
-            self._position = new[-1].position
+            self._position, self._log.continuity.known = new[-1].position, new[-1]
         return new
 
     def _finish(self, batch: list[Append], new: list[Record]) -> None:

@@ -20,7 +20,7 @@ from ampere.cli.session import (
     default_config,
     reading,
 )
-from ampere.errors import UsageError
+from ampere.errors import StorageError, UsageError
 from ampere.plugins.mcp.servers import NEEDS_EXTRA
 from ampere.relay.model import NoModelError
 from ampere.runtime.runtime import Runtime, engine_of
@@ -91,7 +91,8 @@ def _tune_for_many_streams() -> None:
 
 async def _until_stopped(runtime: Runtime) -> None:
     with suppress(asyncio.CancelledError):
-        await asyncio.Future()
+        await engine_of(runtime).went_back.wait()
+        raise StorageError("stopped, since the log went back")
     say("Draining.")
     await engine_of(runtime).drain()
 

@@ -1,4 +1,4 @@
-"""Commands that look after a log: copy it, check it, and rebuild its projections."""
+"""Commands that look after a log: copy, check and restore it, and rebuild its projections."""
 
 import asyncio
 import sys
@@ -22,7 +22,10 @@ from ampere.cli.output.terminal import err, say, say_json
 from ampere.cli.session import DEFAULT_DB, FAILED, Db, Json, existing, reading
 from ampere.errors import UsageError
 from ampere.journal.integrity import faults
+from ampere.journal.lost_history import mark_lost_history
 from ampere.limits import Limits
+from ampere.projections.projector import Projector
+from ampere.runtime.restores import CONSEQUENCE, WENT_BACK, has_gone_back
 from ampere.runtime.runtime import engine_of
 
 _MOST_FAULTS = 100
@@ -70,19 +73,31 @@ async def copy(
 async def verify(db: Db = DEFAULT_DB, as_json: Json = False) -> int:
     """Check a log's integrity. Exits with 1 if it has a fault."""
 
-    def work() -> tuple[int, list[str]]:
-        with _opened(existing(db)) as log, _progress() as progress:
+    def work(log: Log) -> tuple[int, list[str]]:
+        with _progress() as progress:
             return log.head(), list(islice(faults(log, progress), _MOST_FAULTS))
 
-    events, found = await asyncio.to_thread(work)
+    with _opened(existing(db)) as log:
+        events, found = await asyncio.to_thread(work, log)
+        projector = Projector(log, ())
+        try:
+            found[:0] = [f"it {WENT_BACK}"] * await has_gone_back(log, projector)
+        finally:
+            await projector.close()
     if as_json:
         say_json({"events": events, "faults": found})
         return FAILED * bool(found)
     for fault in found:
         say(("fault ", "red"), fault)
-    how_many = "at least " * (len(found) == _MOST_FAULTS) + count(len(found), "fault")
+    how_many = "at least " * (len(found) >= _MOST_FAULTS) + count(len(found), "fault")
     say(f"{count(events, 'event')}, {how_many if found else 'all sound'}.")
     return FAILED * bool(found)
+
+
+async def restored(db: Db = DEFAULT_DB) -> None:
+    """Record that the log has lost its latest events, in a restore or a fail-over."""
+    await asyncio.to_thread(mark_lost_history, existing(db), "a person", system_clock())
+    say(CONSEQUENCE)
 
 
 async def rebuild(

@@ -23,6 +23,8 @@ from ampere.propel.repeats import RepeatGuard
 from ampere.propel.running_tools import RunningTools
 from ampere.propel.services import RunServices
 
+_LOST = ".lost"
+
 
 @dataclass(frozen=True, slots=True)
 class ToolInvocation:
@@ -193,6 +195,11 @@ class ToolExecutor:
             self._append_start(call, invocation, held=True)
             if ending := self._repeats.decide(call):
                 return ending
+        if await self._may_be_in_lost_history(call, tool):
+            self._append_start(call, invocation, held=True)
+            what = invocation.name, invocation.arguments, "may have run before the log went back"
+            if ending := self._repeats.ask_outcome(call + _LOST, *what):
+                return ending
         changed, arguments = await self._approve(call, invocation, tool, arguments)
         self._reveal_secrets(call, invocation, arguments)
         if tool.context_parameter:
@@ -212,6 +219,16 @@ class ToolExecutor:
             )
         finally:
             writer.unrepeatable.discard(call)
+
+    async def _may_be_in_lost_history(self, call: str, tool: Tool) -> bool:
+        run, lost = self._journal.recording, self._services.lost_history
+        if call + _LOST in run.entries:
+            return True
+        if not lost or tool.policy.repeatable or not await lost.may_have_included(run.trigger):
+            return False
+        # A person is asked about these in any case.
+        is_interrupted = call in run.entries and run.entries[call].dispatches
+        return not (is_interrupted or run.started.fork or self._repeats.is_covered)
 
     def _refuse_if_altered(self, invocation: ToolInvocation) -> None:
         """Only in a run where something was hidden, since the mark is also ordinary text."""

@@ -78,6 +78,7 @@ class RunWaiter:
     async def _result_if_stopped(self, run_id: str, trigger: Trigger | None) -> Run | None:
         if self.closed:
             raise StorageError(f"the runtime closed before run {run_id} ended; it can be resumed")
+        self._bus.log.continuity.raise_if_broken()
         self._bus.raise_failure(
             lambda record: record.run == run_id or bool(trigger and record.id == trigger.record.id)
         )

@@ -9,6 +9,12 @@ class LogCreated(Builtin):
     format: int
 
 
+class HistoryLost(Builtin):
+    """The log went back to the event before this one, and what had followed that is gone."""
+
+    noticed_by: str
+
+
 class AttachmentStored(Builtin):
     data: bytes
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import psycopg
 from eventsourcing.persistence import (
@@ -68,6 +69,9 @@ END $$
 _APPEND = "SELECT * FROM ampere_append(%b::text[], %b::bigint[], %b::text[], %b::bytea[], %s)"
 
 
+Check = Callable[[Callable[[int], Sequence[Notification]]], None]
+
+
 class _Datastore(PostgresDatastore):
     def after_connect_func(self) -> Callable[[psycopg.Connection[Any]], None]:
         usual = super().after_connect_func()
@@ -82,8 +86,11 @@ class _Datastore(PostgresDatastore):
 class Recorder(PostgresApplicationRecorder):
     """Adds what the SQLite one does. It waits out a restart of the server."""
 
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, check: Check) -> None:
+        """`check` is given a way to read by position, before a new connection's first use."""
         self._location = location
+        self._check = check
+        self._checked: WeakSet[psycopg.Connection[Any]] = WeakSet()
         with connect(location) as db:  # since a pool would only say that it timed out
             self._exists = has_table(db, TABLE)
             _check_suits(db, location, is_new=not self._exists)
@@ -140,6 +147,7 @@ class Recorder(PostgresApplicationRecorder):
 
     def rewrite(self, states: Sequence[tuple[bytes, int]], new: Row) -> None:
         with self.datastore.get_connection() as db, db.transaction():
+            self._check_if_new(db)
             update = f"UPDATE {TABLE} SET state = %s WHERE notification_id = %s"
             db.cursor().executemany(update, states)
             _append(db, [new], only_new=False)
@@ -188,11 +196,7 @@ class Recorder(PostgresApplicationRecorder):
         return self._values(query, _named(prefix), _named(prefix) + "\U0010ffff", limit)
 
     def _select(self, where: str, *given: object) -> list[Notification]:
-        def select(db: psycopg.Connection[Any]) -> list[Notification]:
-            cursor = db.cursor(row_factory=args_row(Notification), binary=True)
-            return cursor.execute(f"{_SELECT} WHERE {where}", given).fetchall()
-
-        return self._retry_until_connected(select)
+        return self._retry_until_connected(lambda db: _select(db, where, given))
 
     def _values(self, query: str, *given: object) -> list[Any]:
         def select(db: psycopg.Connection[Any]) -> list[Any]:
@@ -205,11 +209,17 @@ class Recorder(PostgresApplicationRecorder):
             "SELECT pg_notify(%s, each) FROM unnest(%s::text[]) AS each", channel, payloads
         )
 
+    def _check_if_new(self, db: psycopg.Connection[Any]) -> None:
+        if db not in self._checked:
+            self._check(lambda position: _select(db, "notification_id = %s", [position]))
+            self._checked.add(db)
+
     def _retry_until_connected(self, work: Callable[[psycopg.Connection[Any]], T]) -> T:
         deadline = time.monotonic() + LOCK_SECONDS
         while not self.datastore.pool.closed:
             try:
                 with self.datastore.get_connection() as db:
+                    self._check_if_new(db)
                     return work(db)
             except (OperationalError, InterfaceError) as error:
                 state = getattr(error.__cause__, "sqlstate", None) or "08"
@@ -230,6 +240,11 @@ def _check_suits(db: psycopg.Connection[Any], location: Location, *, is_new: boo
     if is_new and db.execute(may_create).fetchone() != (True,):
         grant = f"GRANT CREATE ON DATABASE {db.info.dbname} TO {db.info.user}"
         raise StorageError(f"cannot make a log in {location}; its owner can {grant}")
+
+
+def _select(db: psycopg.Connection[Any], where: str, given: Sequence[object]) -> list[Notification]:
+    cursor = db.cursor(row_factory=args_row(Notification), binary=True)
+    return cursor.execute(f"{_SELECT} WHERE {where}", given).fetchall()
 
 
 def _append(db: psycopg.Connection[Any], rows: Sequence[Row], *, only_new: bool) -> tuple[Any, ...]:
