@@ -66,12 +66,14 @@ class Bus:
 
     async def close(self) -> None:
         async with AsyncExitStack() as parts:
-            for subscriptions in self._subscriptions.values():
-                for subscription in subscriptions:
-                    parts.callback(subscription.close)
+            parts.callback(self.end_subscriptions)
             parts.push_async_callback(self._writer.close)
             if self.other_processes:
                 await self.other_processes.close()
+
+    def end_subscriptions(self) -> None:
+        for subscription in [each for its in self._subscriptions.values() for each in its]:
+            subscription.close()
 
     # Writing
 

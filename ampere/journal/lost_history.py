@@ -32,18 +32,18 @@ class LostHistory:
     def __init__(self, bus: Bus) -> None:
         """Make it on the loop, so that no mark is dispatched between reading and listening."""
         self._log = bus.log
-        self._mark = bus.log.last(_STREAM)
+        self.mark = bus.log.last(_STREAM)
         bus.listen(builtin.HistoryLost, self._on_mark)
 
     def _on_mark(self, record: Record) -> None:
-        self._mark = record
+        self.mark = record
 
     async def may_have_included(self, trigger: Record) -> bool:
         """Whether the run of this event may have been executed in the history that was lost."""
-        return bool(self._mark) and await asyncio.to_thread(self._stems_from_before, trigger)
+        return await asyncio.to_thread(self._stems_from_before, trigger)
 
     def _stems_from_before(self, trigger: Record) -> bool:
-        mark, event = self._mark, trigger
+        mark, event = self.mark, trigger
         assert mark is not None
         while event.position > mark.position:
             if (cause := self._log.get(event.cause) if event.cause else None) is None:
@@ -51,6 +51,8 @@ class LostHistory:
             is_fired = event.run is None and cause.is_a(builtin.TimerSet)
             if is_fired and cause.position < mark.position:
                 return self._was_due(event, cause, mark)
+            if is_fired and event.seq > 2:  # or a timer that repeats would be held for ever
+                return False
             event = cause
         return True
 

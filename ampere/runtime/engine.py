@@ -82,7 +82,7 @@ class Engine:
         self._polled = 0
         self._stop_by = math.inf
         self.went_back = asyncio.Event()  # the log has, and this process has stopped using it
-        self._leaving_evidence: asyncio.Task[None] | None = None
+        self._halting: asyncio.Task[None] | None = None
         loop = asyncio.get_running_loop()
         bus.log.continuity.on_broken = lambda: loop.call_soon_threadsafe(self._halt)
 
@@ -132,7 +132,12 @@ class Engine:
             await self.timers.tick()
 
     def _halt(self) -> None:
-        self._leaving_evidence = asyncio.create_task(leave_evidence(self.bus))
+        async def wind_down() -> None:
+            await leave_evidence(self.bus)
+            await self._stop_runs()
+            self.bus.end_subscriptions()
+
+        self._halting = asyncio.create_task(wind_down())
         for task in self._background:
             task.cancel()
         self._stop_accepting()
@@ -297,9 +302,10 @@ class Engine:
             embedding = [*self._embedding, *self.services.memory.passages.tasks]
             for task in (*self._background, *embedding):
                 task.cancel()
-            await self._stop_runs()
-            if self._leaving_evidence:
-                await self._leaving_evidence
+            if not self._halting:
+                await self._stop_runs()
+            if self._halting:  # perhaps since the runs were told to stop
+                await self._halting
                 return
             if embedding:  # it has yet to log what its last call cost
                 await asyncio.wait(embedding, timeout=_SILENT_SECONDS)

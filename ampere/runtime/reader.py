@@ -199,3 +199,4 @@ class Reader:
             await asyncio.sleep(POLL_SECONDS)
             if self._open is None:
                 return
+            bus.log.continuity.raise_if_broken()

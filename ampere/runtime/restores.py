@@ -26,12 +26,16 @@ async def has_gone_back(log: Log, projector: Projector) -> bool:
 
 
 async def check_on_opening(bus: Bus, projector: Projector) -> None:
-    if await has_gone_back(bus.log, projector):
+    if not await has_gone_back(bus.log, projector):
+        return
+    if bus.position == 1:
+        logger.warning("%s is a new log, so its old projections are dropped", bus.log.location)
+    else:
         logger.warning("%s %s. %s", bus.log.location, WENT_BACK, CONSEQUENCE)
         path = str(bus.log.location.path)
         await asyncio.to_thread(mark_lost_history, path, "its projections", bus.now())
-        await projector.start_over()  # only now, since they are the evidence
-        await bus.refresh()
+    await projector.start_over()  # only now, since they are the evidence
+    await bus.refresh()
 
 
 async def leave_evidence(bus: Bus) -> None:

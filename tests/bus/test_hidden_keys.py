@@ -8,7 +8,7 @@ from tests.support.shop import Said, stored_bytes
 
 
 @pytest.mark.contract
-@pytest.mark.parametrize("approval", [False, True])
+@pytest.mark.parametrize(("approval", "by_timer"), [(False, False), (True, False), (False, True)])
 @pytest.mark.parametrize(
     ("text", "to", "is_sent"),
     [
@@ -19,7 +19,7 @@ from tests.support.shop import Said, stored_bytes
     ],
 )
 async def test_no_tool_gets_altered_arguments_and_hiding_is_reported(
-    db, monkeypatch, caplog, approval, text, to, is_sent
+    db, monkeypatch, caplog, approval, by_timer, text, to, is_sent
 ):
     class Mailer(Agent[Said, str]):
         @tool(approval=approval)
@@ -29,7 +29,8 @@ async def test_no_tool_gets_altered_arguments_and_hiding_is_reported(
     monkeypatch.setenv("DB_PASSWORD", "administrator")
     sent, model = [], ScriptedModel([ToolCall("mail", {"to": to}), "ok"])
     async with Runtime(db, agents=[Mailer()], model=model, execute=False) as runtime:
-        await runtime.publish(Said(text=text))
+        event = Said(text=text)
+        await (runtime.schedule(event, after=0) if by_timer else runtime.publish(event))
     async with Runtime(db, agents=[Mailer()], model=model) as runtime:
         await runtime.idle()
         for question in await runtime.inbox():

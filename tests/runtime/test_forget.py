@@ -2,11 +2,12 @@
 
 import asyncio
 import json
+from contextlib import nullcontext
 
 import pytest
 import sqlalchemy as sa
 
-from ampere import Agent, Attachment, Event, Lesson, Plan, Runtime, UsageError, UserMessage, tool
+from ampere import Agent, Attachment, Event, Lesson, Plan, Runtime, UsageError, tool
 from ampere.config import Config, ModelInfo
 from ampere.projections import Projection
 from ampere.surfaces import Confirmation
@@ -244,13 +245,7 @@ async def set_declined_timer(runtime, customer, text):
     await runtime.schedule(Wrote(customer=customer, text=f"/{text}"), after=0, every=60)
 
 
-async def message_nobody(runtime, customer, text):
-    await runtime.publish(UserMessage(thread=customer, text=text))
-
-
-@pytest.mark.parametrize(
-    "leave", [correct_twice, decline, set_timer, set_declined_timer, message_nobody]
-)
+@pytest.mark.parametrize("leave", [correct_twice, decline, set_timer, set_declined_timer])
 async def test_text_that_no_run_of_the_key_holds_is_erased_too(db, leave):
     options = {"model": ScriptedModel(["ok"]), "clock": (clock := ManualClock())}
     async with Runtime(db, agents=[Picky()], **options) as runtime:
@@ -262,6 +257,20 @@ async def test_text_that_no_run_of_the_key_holds_is_erased_too(db, leave):
         await runtime.idle()
         log = str([record.as_dict() async for record in runtime.events()])
         assert "zanzibar" not in log and ADA not in log and "kettle" in log
+
+
+@pytest.mark.parametrize("knows_both", [True, False])
+@pytest.mark.parametrize("members", [{"key": lambda *_: "bob"}, {"tenant": lambda *_: "acme"}])
+async def test_a_declined_event_stays_if_it_started_another_owners_run(db, members, knows_both):
+    taker = type("Taker", (Picky,), {"accepts": lambda *_: True, **members})()
+    agents, model = [Picky(), taker], ScriptedModel(["ok"])
+    async with Runtime(db, agents=agents, model=model, clock=ManualClock()) as runtime:
+        await decline(runtime, ADA, "kettle")
+        await set_declined_timer(runtime, ADA, "kettle")
+        await runtime.idle()
+    async with Runtime(db, agents=agents[: 1 + knows_both], execute=False) as runtime:
+        with pytest.raises(UsageError, match="acme") if "tenant" in members else nullcontext():
+            assert (await runtime.forget(ADA)).events == 0
 
 
 async def test_a_correction_stays_if_another_key_met_the_same_situation(db):

@@ -64,7 +64,7 @@ async def test_what_follows_from_before_the_loss_is_held_and_nothing_else(db):
     class Asker(Agent[Said, str]):
         async def plan(self, ctx, observation):
             await ctx.emit(Due(name=ctx.trigger.text))
-            await ctx.schedule(Due(name=f"{ctx.trigger.text}, later"), after=1)
+            await ctx.schedule(Due(name=f"{ctx.trigger.text}, later"), every=6)
             return Plan("")
 
     clock, payer = ManualClock(), Payer()
@@ -81,7 +81,9 @@ async def test_what_follows_from_before_the_loss_is_held_and_nothing_else(db):
         clock.advance(10)
         await runtime.idle()
         assert sorted(payer.done) == ["new", "new, later", "not due", "tick"]
-        assert len(await runtime.inbox()) == 4
+        clock.advance(4)
+        await runtime.idle()
+        assert "old, later" in payer.done and len(await runtime.inbox()) == 4
 
 
 @pytest.mark.parametrize("how", ["restored", "replaced", "deleted"])
@@ -90,6 +92,8 @@ async def test_a_running_process_stops_using_a_file_that_changed_under_it(db, ca
     shutil.copy(db, backup := db.parent / "backup")
     async with opened(db, Payer()) as runtime:
         await runtime.run(Due(name="rent"))
+        following, subscription = runtime.events(Said, follow=True), runtime.subscribe(Said)
+        waiting = asyncio.ensure_future(anext(following))
         if how == "restored":
             with closing(sqlite3.connect(backup)) as old, closing(sqlite3.connect(db)) as live:
                 old.backup(live)
@@ -98,6 +102,27 @@ async def test_a_running_process_stops_using_a_file_that_changed_under_it(db, ca
         await until(lambda: "must be restarted" in caplog.text)
         with pytest.raises(StorageError, match="older than, or different from"):
             await runtime.run(Due(name="gas"))
+        with pytest.raises(StorageError, match="must be restarted"):
+            await waiting
+        assert [record async for record in subscription] == []
+
+
+@pytest.mark.contract
+async def test_an_answer_from_before_a_loss_does_not_stand_for_that_loss(db):
+    await queue(db, "rent")
+    for _ in range(2):
+        mark_lost_history(str(db), "a person", ManualClock()())
+        (question,) = await finish(db, payer := Payer())
+        async with Runtime(db) as runtime:
+            await runtime.answer(question.id, "retry")
+    assert (await finish(db, payer), payer.done) == ([], ["rent"])
+
+
+async def test_a_log_that_is_begun_afresh_holds_nothing(db, caplog):
+    await finish(db, Payer())
+    db.unlink()
+    await queue(db, "rent")
+    assert await finish(db, Payer()) == [] and "is a new log" in caplog.text
 
 
 @pytest.mark.slow

@@ -23,8 +23,6 @@ from ampere.propel.repeats import RepeatGuard
 from ampere.propel.running_tools import RunningTools
 from ampere.propel.services import RunServices
 
-_LOST = ".lost"
-
 
 @dataclass(frozen=True, slots=True)
 class ToolInvocation:
@@ -195,11 +193,8 @@ class ToolExecutor:
             self._append_start(call, invocation, held=True)
             if ending := self._repeats.decide(call):
                 return ending
-        if await self._may_be_in_lost_history(call, tool):
-            self._append_start(call, invocation, held=True)
-            what = invocation.name, invocation.arguments, "may have run before the log went back"
-            if ending := self._repeats.ask_outcome(call + _LOST, *what):
-                return ending
+        if ending := await self._if_in_lost_history(call, invocation, tool):
+            return ending
         changed, arguments = await self._approve(call, invocation, tool, arguments)
         self._reveal_secrets(call, invocation, arguments)
         if tool.context_parameter:
@@ -220,15 +215,27 @@ class ToolExecutor:
         finally:
             writer.unrepeatable.discard(call)
 
-    async def _may_be_in_lost_history(self, call: str, tool: Tool) -> bool:
+    async def _if_in_lost_history(
+        self, call: str, invocation: ToolInvocation, tool: Tool
+    ) -> ToolFinished | None:
+        """What a person says became of a call that a restore may have hidden; `None` to run it."""
         run, lost = self._journal.recording, self._services.lost_history
-        if call + _LOST in run.entries:
-            return True
-        if not lost or tool.policy.repeatable or not await lost.may_have_included(run.trigger):
-            return False
-        # A person is asked about these in any case.
-        is_interrupted = call in run.entries and run.entries[call].dispatches
-        return not (is_interrupted or run.started.fork or self._repeats.is_covered)
+        if not (lost and (mark := lost.mark)):
+            return None
+        asked = [it for it in (f"{call}.lost{n + 1}" for n in range(mark.seq)) if it in run.entries]
+        is_exempt = tool.policy.repeatable or run.started.fork or self._repeats.is_covered
+        may_have_run = not is_exempt and await lost.may_have_included(run.trigger)
+        what = invocation.name, invocation.arguments, "may have run before the log went back"
+        for question in asked:
+            if ending := self._repeats.ask_outcome(question, *what):
+                return ending
+        # An answer from before the mark says nothing of what was lost.
+        outcomes = f"{call}.lost", f"{call}.unknown"
+        answers = (r for r in run.controls if (r.call or "").startswith(outcomes))
+        if not may_have_run or any(answer.position > mark.position for answer in answers):
+            return None
+        self._append_start(call, invocation, held=True)
+        return self._repeats.ask_outcome(f"{call}.lost{mark.seq}", *what)
 
     def _refuse_if_altered(self, invocation: ToolInvocation) -> None:
         """Only in a run where something was hidden, since the mark is also ordinary text."""

@@ -54,6 +54,9 @@ class _Whose(NamedTuple):
         """Its key, or else its tenant if that is not this one."""
         return record.key or (record.tenant if record.tenant != self.tenant else None)
 
+    def is_anothers(self, record: Record) -> bool:
+        return not self.has(record) and self.other_in(record) is not None
+
     def erased(self, record: Record) -> Record:
         """An earlier erasure's totals stay, but are no longer the tenant's."""
         payload = record.payload if record.is_a(builtin.KeyForgotten) else None
@@ -155,7 +158,7 @@ def _find(log: Log, specs: Sequence[AgentSpec], whose: _Whose) -> _ToErase:
     for first in [record for record in found.records.values() if record.is_a(builtin.RunStarted)]:
         found.runs[first.run or ""] = None
         include(_origins(log, first))
-    include(unhandled(log, specs, whose.has))
+    include(unhandled(log, specs, whose.has, whose.is_anothers))
     for record in scan(log, builtin.RunStarted):
         if record.cause in found.records and (run := record.run):
             found.runs[run] = None if whose.has(record) else whose.other_in(record)

@@ -3,17 +3,18 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from pydantic_core import to_json
 
-from ampere.bus.encoding.record import RUN, Record
+from ampere.bus.encoding.record import Record
 from ampere.bus.events import builtin
 from ampere.bus.events.base import Builtin, Event
-from ampere.bus.events.user_message import UserMessage
 from ampere.bus.storage.log import Log
-from ampere.journal.call_ids import run_id_for
 from ampere.propel.spec import AgentSpec
 from ampere.runtime.scheduling.owners import key_of, tenant_of
+
+Owns = Callable[[Record], bool]
 
 
 def scan(log: Log, *types: type[Event]) -> Iterator[Record]:
@@ -24,26 +25,27 @@ def scan(log: Log, *types: type[Event]) -> Iterator[Record]:
 
 
 def unhandled(
-    log: Log, specs: Sequence[AgentSpec], is_theirs: Callable[[Record], bool]
-) -> Iterator[Record]:
-    """The events and timers that would have started a run of theirs, and have not."""
-    log.codec.registry.add(UserMessage)
+    log: Log, specs: Sequence[AgentSpec], is_theirs: Owns, is_anothers: Owns
+) -> list[Record]:
+    """The events and timers that would have started a run of theirs, and start nobody else's."""
+    found = {}
     triggers = (kind for spec in specs for kind in spec.triggers if not issubclass(kind, Builtin))
-    for record in scan(log, builtin.TimerSet, UserMessage, *triggers):
+    for record in scan(log, builtin.TimerSet, *triggers) if specs else ():
         if record.payload is None or record.is_request:
             continue
         event = _planned_by(record) if record.is_a(builtin.TimerSet) else record
-        takers = [spec for spec in specs if event.is_a(spec.triggers)]
-        if not takers and event.is_a(UserMessage) and not event.is_chat:
-            is_found = is_theirs(replace(event, key=(event.data or {}).get("thread")))
-        else:
-            is_found = any(
-                is_theirs(_as_taken_by(spec, event))
-                and not log.last(RUN + run_id_for(spec.name, record.id))
-                for spec in takers
-            )
-        if is_found:
-            yield record
+        takers = {spec: _as_taken_by(spec, event) for spec in specs if event.is_a(spec.triggers)}
+        if any(map(is_theirs, takers.values())) and not any(
+            is_anothers(run) and not spec.declines(partial(getattr, event, "event"))
+            for spec, run in takers.items()
+        ):
+            found[record.id] = record
+    for first in scan(log, builtin.RunStarted) if found else ():  # also of agents unknown here
+        if is_anothers(first) and (cause := first.cause or ""):
+            fired = log.get(cause) if cause.startswith("fired:") else None
+            found.pop(cause, None)
+            found.pop((fired and fired.cause) or "", None)
+    return list(found.values())
 
 
 def _planned_by(timer: Record) -> Record:

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from pydantic_core import to_json
 
 from ampere.bus.bus import Bus
+from ampere.bus.encoding.api_keys import HIDDEN
 from ampere.bus.encoding.record import Record
 from ampere.bus.events import builtin
 from ampere.bus.events.attachment import AttachmentMap
@@ -103,6 +104,7 @@ class TimerService:
             stream, seq + 1, planned.type, planned.version, now, to_json(planned.data), codec
         )
         event.cause, event.key, event.tenant = row.set_by, row.key, row.tenant
+        event.hidden = HIDDEN.encode() in (event.payload or b"")
         with suppress(ConflictError):
             mark = codec.to_record(fired, stream, seq, now, AttachmentMap(), cause=row.set_by)
             await self._bus.commit([mark, event])
