@@ -82,7 +82,7 @@ context: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.context $(or $(SAMPLES),$(error name the data's folder: SAMPLES=FOLDER))
 
 banking: $(VENV)/.dev
-	$(BIN)/python -m benchmarks.banking $(or $(SAMPLES),$(error name the data's folder: SAMPLES=FOLDER))/banking --plot docs/banking.svg
+	$(BIN)/python -m benchmarks.banking $(or $(SAMPLES),$(error name the data's folder: SAMPLES=FOLDER))/banking --copy-in-stream --plot docs/banking.svg
 
 kills: $(VENV)/.local
 	$(BIN)/python -m benchmarks.kills
