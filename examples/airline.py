@@ -52,7 +52,7 @@ class Tape:
         self.results: list[str] = [it["content"] for it in messages if it["role"] == "tool"]
 
     async def complete(self, request: ModelRequest, on_text: Any) -> ModelReply:
-        reply = self.replies.pop(0) if self.replies else {"content": "Goodbye."}
+        reply: dict[str, Any] = self.replies.pop(0) if self.replies else {"content": "Goodbye."}
         asked = ((it["id"], it["function"]) for it in reply.get("tool_calls") or ())
         calls = tuple(ToolRequest(name, it["name"], it["arguments"]) for name, it in asked)
         return ModelReply(Message("assistant", reply["content"] or "", calls=calls), cost=None)

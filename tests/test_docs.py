@@ -85,11 +85,19 @@ def test_an_example_runs_as_its_docstring_says(example, reply, status, tmp_path,
 
 @pytest.mark.slow
 def test_the_manual_answers_with_a_citation_on_the_embedded_model(tmp_path):
-    asked = '{"reader": "ada", "text": "How do I back up a live log?"}'
+    # Fixed pages, since a tiny model's answer changes with every edit to the real ones.
+    for name, text in {
+        "examples/manual.py": (ROOT / "examples/manual.py").read_text(),
+        "docs/workers.md": "A worker keeps up to ten connections.",
+        "docs/tea.md": "Green tea is steeped for two minutes.",
+    }.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    asked = '{"reader": "ada", "text": "How many connections does a worker keep?"}'
     tiny = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
-    command = "run", ROOT / "examples/manual.py", "Asked", asked, "--model", tiny, "--json"
+    command = "run", "examples/manual.py", "Asked", asked, "--model", tiny, "--json"
     (cited,) = json.loads(ampere(*command, cwd=tmp_path).stdout)["citations"]
-    assert cited["text"] in (ROOT / "docs" / cited["file"]).read_text() and "copy" in cited["text"]
+    assert (cited["file"], cited["text"]) == ("workers.md", "A worker keeps up to ten connections.")
 
 
 def test_every_link_leads_somewhere():
