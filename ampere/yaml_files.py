@@ -34,14 +34,20 @@ def reading_yaml(path: Path) -> Iterator[dict[str, Any]]:
     """Whatever goes wrong with the data is raised under the file's name."""
     if path.is_file() and path.stat().st_size > _MOST_BYTES:
         raise UsageError(f"{path} takes more than {_MOST_BYTES:,} bytes")
-    with reading(path) as text:
-        try:
-            data = yaml.load(text, TextLoader)
-            if not isinstance(data, dict):
-                raise ValueError("it must be made of `key: value` lines")
-            yield data
-        except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise ValueError(f"line {line}: {error.problem}") from None
-        except (yaml.YAMLError, UsageError) as error:
-            raise ValueError(str(error)) from None
+    with reading(path) as text, yaml_errors():
+        data = yaml.load(text, TextLoader)
+        if not isinstance(data, dict):
+            raise ValueError("it must be made of `key: value` lines")
+        yield data
+
+
+@contextmanager
+def yaml_errors() -> Iterator[None]:
+    """Each becomes a `ValueError`, with its line if it has one."""
+    try:
+        yield
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise ValueError(f"line {line}: {error.problem}") from None
+    except (yaml.YAMLError, UsageError) as error:
+        raise ValueError(str(error)) from None

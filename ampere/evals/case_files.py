@@ -20,7 +20,7 @@ from ampere.errors import UsageError, describe
 from ampere.memory.history_import import from_openai
 from ampere.propel.spec import AgentSpec
 from ampere.runtime.expected import adapter_of, checked, from_text
-from ampere.yaml_files import TextLoader
+from ampere.yaml_files import TextLoader, yaml_errors
 
 Row = tuple[int, Any]
 
@@ -74,7 +74,7 @@ def _json(text: str) -> Iterator[Row]:
 
 
 def _yaml(text: str) -> Iterator[Row]:
-    try:
+    with yaml_errors():
         loader = TextLoader(text)
         node = loader.get_single_node()
         if isinstance(node, yaml.MappingNode) and [k.value for k, _ in node.value] == ["cases"]:
@@ -83,11 +83,6 @@ def _yaml(text: str) -> Iterator[Row]:
             raise ValueError("it must be a list of cases, perhaps under `cases:`")
         for item in node.value:
             yield item.start_mark.line + 1, loader.construct_object(item, deep=True)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ValueError(f"line {line}: {error.problem}") from None
-    except yaml.YAMLError as error:
-        raise ValueError(str(error)) from None
 
 
 def _table(text: str, spec: AgentSpec) -> Iterator[Row]:

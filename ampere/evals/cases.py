@@ -16,6 +16,7 @@ from ampere.bus.events.base import Event, UnknownEvent
 from ampere.bus.storage.log import Log
 from ampere.errors import UsageError
 from ampere.evals.case_files import read_cases
+from ampere.journal.call_ids import OUTPUT
 from ampere.journal.recording import Recording
 from ampere.projections.runs import FeedbackFilter, Runs, runs, with_feedback
 from ampere.projections.trace_builder import output_data
@@ -103,7 +104,7 @@ def _of_run(log: Log, run_id: str, grants: Sequence[tuple[str, str, bool]]) -> C
     for each in team:  # all of it now, since a case may outlive its runtime
         for record in (each.trigger, *each.records, *each.earlier_turns()):
             _ = record.event
-    given, output = latest_feedback(log.stream(FEEDBACK + run_id)), run.entries.get("output")
+    given, output = latest_feedback(log.stream(FEEDBACK + run_id)), run.entries.get(OUTPUT)
     expected = given and given.expected
     if given and expected is None and given.score > 0.5 and output:
         expected = output_data(output.start)

@@ -77,8 +77,9 @@ class Grader:
         result = replace(result, was_tried=True, output=ours.trace.output, not_run=_not_run(team))
         try:
             scores, errors = await self._scores(ours)
-            is_compared = theirs and not self._against
-            before, unscored = await self._scores(theirs) if theirs and is_compared else ({}, {})
+            before, unscored = (
+                await self._scores(theirs) if theirs and not self._against else ({}, {})
+            )
         except _JudgeUnavailable as error:
             return replace(result, was_tried=False, reason=str(error)), None
         # A baseline that cannot be scored makes no pair, since its 0 would flatter the variant.
@@ -118,9 +119,9 @@ class Grader:
                 value = await value if inspect.isawaitable(value) else value
                 if value is not None and not math.isfinite(value):
                     raise ValueError(f"it gave {value}")
+            except _JudgeUnavailable:
+                raise
             except Exception as error:
-                if isinstance(error, _JudgeUnavailable):
-                    raise
                 errors[name] = describe(error)
                 value = 0
             scores |= {} if value is None else {name: float(value)}

@@ -11,6 +11,7 @@ from ampere.journal.recording import Entry, Recording
 from ampere.plugins.tools.tool import Step, Tool
 from ampere.propel.agent_tool import asks_an_agent
 from ampere.propel.client_tools import ClientTool
+from ampere.propel.repeats import without_reminder
 
 NOT_RUN = "It was not run, since this is an evaluation."
 
@@ -62,7 +63,7 @@ class RecordedWorld:
         is_known = not (isinstance(tool, Step) and tool.policy.read_only)
         end = alike[earlier].end if is_known and earlier < len(alike) else None
         if end and (ending := end.expect(ToolFinished)).status != "skipped":
-            return ending
+            return without_reminder(ending)
         is_safe = (tool.policy.read_only or asks_an_agent(tool)) and not isinstance(
             tool, ClientTool
         )

@@ -16,7 +16,7 @@ from ampere.limits import Limits
 _STREAM = "log:lost"
 
 
-def mark_lost_history(db: str, noticed_by: str, now: datetime) -> Record:
+def mark_lost_history(db: str, noticed_by: str, now: datetime) -> None:
     """Through a connection of its own, since the caller may have stopped using its log."""
     event = builtin.HistoryLost(noticed_by=noticed_by)
     with closing(Log(db, Codec((), Limits()), now)) as log:
@@ -25,7 +25,7 @@ def mark_lost_history(db: str, noticed_by: str, now: datetime) -> Record:
             mark = log.codec.to_record(event, _STREAM, seq, now, AttachmentMap())
             with suppress(ConflictError):
                 log.append([mark])
-                return mark
+                return
 
 
 class LostHistory:
@@ -38,13 +38,11 @@ class LostHistory:
     def _on_mark(self, record: Record) -> None:
         self.mark = record
 
-    async def may_have_included(self, trigger: Record) -> bool:
+    async def may_have_included(self, trigger: Record, mark: Record) -> bool:
         """Whether the run of this event may have been executed in the history that was lost."""
-        return await asyncio.to_thread(self._stems_from_before, trigger)
+        return await asyncio.to_thread(self._stems_from_before, trigger, mark)
 
-    def _stems_from_before(self, trigger: Record) -> bool:
-        mark, event = self.mark, trigger
-        assert mark is not None
+    def _stems_from_before(self, event: Record, mark: Record) -> bool:
         while event.position > mark.position:
             if (cause := self._log.get(event.cause) if event.cause else None) is None:
                 return False

@@ -155,14 +155,7 @@ class Projector:
 
     async def rebuild(self, *kinds: type[Projection]) -> None:
         kinds = kinds or tuple(self._projections)
-
-        def forget() -> None:
-            with self._store.writing(None) as db:
-                for kind in kinds:
-                    db.execute(cursors.delete().where(_named), {"name": _name(kind)})
-                self._store.next_generation(db)
-
-        await self._in_thread(forget)
+        await self._drop_cursors(cursors.c.projection.in_([_name(kind) for kind in kinds]))
         await self.read(lambda _: None, *kinds)
 
     async def is_ahead_of_log(self) -> bool:
@@ -177,13 +170,15 @@ class Projector:
 
     async def start_over(self) -> None:
         """Have every projection rebuilt when it is next read, also those unknown here."""
+        await self._drop_cursors(sa.true())
 
-        def forget() -> None:
+    async def _drop_cursors(self, which: sa.ColumnElement[bool]) -> None:
+        def drop() -> None:
             with self._store.writing(None) as db:
-                db.execute(cursors.delete())
+                db.execute(cursors.delete().where(which))
                 self._store.next_generation(db)
 
-        await self._in_thread(forget)
+        await self._in_thread(drop)
 
     async def wipe(self) -> None:
         await self._in_thread(self._store.wipe)

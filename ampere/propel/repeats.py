@@ -154,8 +154,7 @@ class RepeatGuard:
         if not earlier.is_about_failure and self._questions.ask_at(_question(call), surface):
             return None
         if _is_same(earlier, call, start) or before.name != start.name:
-            note = "".join((ending.note or "").partition(EDITED)[1:]) or None
-            return ending.model_copy(update={"supplied": True, "note": note})
+            return without_reminder(ending).model_copy(update={"supplied": True})
         why = f"{start.name} was not run: {_shown(before)} had run already, and a person said no"
         return ToolFinished(status="denied", result=why)
 
@@ -221,6 +220,12 @@ class RepeatGuard:
         """Inside a tool that is not repeatable, and was let run with all that it does."""
         outer = self._running.current
         return outer is not None and not outer.tool.policy.repeatable
+
+
+def without_reminder(ending: ToolFinished) -> ToolFinished:
+    """For a result that is served again, since the new call gets a reminder of its own."""
+    note = "".join((ending.note or "").partition(EDITED)[1:]) or None
+    return ending.model_copy(update={"note": note})
 
 
 def key_of(entry: Entry) -> str:

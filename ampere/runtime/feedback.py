@@ -44,8 +44,13 @@ async def give_feedback(
     while True:
         earlier = await bus.stream(stream)
         stored = await _entries_of(engine, run.id)
-        taught = {row.id for name, row in stored.items() if name.startswith(FEEDBACK)}
-        events = _events(run, given, earlier, stored, await _upheld(engine, taught, stream))
+        taught = {
+            row.id
+            for name, row in stored.items()
+            if name.startswith(FEEDBACK) and row.status == "current"
+        }
+        taught -= await _upheld(engine, taught, stream) if taught else set()
+        events = _events(run, given, earlier, stored, taught)
         records = [
             bus.codec.to_record(event, stream, seq, bus.now(), AttachmentMap(), **run.started.owner)
             for seq, event in enumerate(events, len(earlier) + 1)
@@ -108,8 +113,9 @@ def _events(
     given: builtin.FeedbackGiven,
     earlier: Sequence[Record],
     stored: dict[str, Any],
-    upheld: Collection[str],
+    taught: set[str],
 ) -> list[Event]:
+    """`taught` has the entries that stand on this run's earlier feedback alone."""
     lessons = [
         (entry.start.expect(builtin.KnowledgeStored), stored[entry.start.id])
         for entry in run.entries.values()
@@ -120,9 +126,7 @@ def _events(
     # A lesson that says what was expected is right, whatever else was wrong with the run.
     right = [it for it in lessons if not is_wrong or (correction and _is_same(it[0], correction))]
     # Even one that is retracted already, since whoever did that may be forgotten.
-    wrong = {row.id for _, row in lessons if is_wrong}
-    taught = (row for name, row in stored.items() if name.startswith(FEEDBACK))
-    wrong |= {row.id for row in taught if row.status == "current" and row.id not in upheld}
+    wrong = taught | {row.id for _, row in lessons if is_wrong}
     changes: list[Event] = []
     confirmed = [row.id for _, row in right if row.status == "current"]
     for name in sorted(wrong - {*confirmed, correction and correction.corrects}):

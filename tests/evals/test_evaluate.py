@@ -16,12 +16,11 @@ from ampere import (
     Summarize,
     UsageError,
     UserMessage,
-    agent_tool,
 )
 from ampere.config import Budget, Config, ModelInfo
 from ampere.evals import Case, Judge, evaluate
 from ampere.testing import ManualClock, ScriptedModel, ToolCall
-from tests.support.chat_app import Model, Shop, reply
+from tests.support.chat_app import Model, Shop, delegating
 from tests.support.shop import Clerk, RefundDecided, RefundRequested, Said, until
 
 PRICED = Config(models={"scripted": ModelInfo(input_price=1e6, output_price=0)})
@@ -154,20 +153,9 @@ async def test_steps_the_time_files_and_asked_agents_are_as_recorded_and_nobody_
 
 
 async def test_an_agent_as_a_tool_is_asked_anew_but_has_no_effect():
-    class Front(Agent[UserMessage, str]):
-        tools = [agent_tool(Said)]
-
-    class Back(Agent[Said, str]):
-        paid, refund = [], Shop.refund
-
-    def delegate(request):
-        is_first = (request.agent, request.step) == ("Front", 1)
-        return ToolCall("said", {"text": "refund"}) if is_first else reply(request)
-
-    (case,) = (
-        await evaluate([Front(), Back()], [Case(said("hi"))], model=ScriptedModel(delegate))
-    ).cases
-    assert (case.not_run, Back.paid, case.scores["steps"]) == (['refund {"dollars": 80}'], [], 4)
+    front, back, model = delegating()
+    (case,) = (await evaluate([front, back], [Case(said("hi"))], model=model)).cases
+    assert (case.not_run, back.paid, case.scores["steps"]) == (['refund {"dollars": 80}'], [], 4)
 
 
 @pytest.mark.parametrize(

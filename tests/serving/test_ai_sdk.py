@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from ampere import Agent, ModelError, UserMessage, agent_tool
-from ampere.testing import ScriptedModel, ToolCall
+from ampere import ModelError
+from ampere.testing import ScriptedModel
 from tests.serving.support import js_client, served
-from tests.support.chat_app import STORY, Shop, reply
-from tests.support.shop import Said
+from tests.support.chat_app import STORY, delegating, reply
 
 pytestmark = pytest.mark.slow
 
@@ -88,18 +87,9 @@ async def test_regenerating_retries_a_run_that_failed():
 
 
 async def test_an_approval_inside_another_agent_is_put_to_the_caller():
-    class Front(Agent[UserMessage, str]):
-        tools = [agent_tool(Said)]
-
-    class Back(Agent[Said, str]):
-        paid, refund = [], Shop.refund
-
-    def delegate(request):
-        is_first = (request.agent, request.step) == ("Front", 1)
-        return ToolCall("said", {"text": "refund"}) if is_first else reply(request)
-
+    front, back, model = delegating()
     async with (
-        served(Front(), Back(), model=ScriptedModel(delegate)) as it,
+        served(front, back, model=model) as it,
         js_client("ai-sdk", it.url, agent="Front") as client,
     ):
         assert shown(await client(approval=approval(await client(say="hi")))) == [

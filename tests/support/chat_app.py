@@ -4,7 +4,7 @@ import asyncio
 import os
 from pathlib import Path
 
-from ampere import Agent, Context, Limits, Message, UserMessage, tool
+from ampere import Agent, Context, Event, Limits, Message, UserMessage, agent_tool, tool
 from ampere.models import ModelReply
 from ampere.surfaces import Choice
 from ampere.testing import ScriptedModel, ToolCall
@@ -74,3 +74,22 @@ class Model(ScriptedModel):
 
 
 agents, model, limits = [Shop()], Model(), Limits(takeover_seconds=2)
+
+
+def delegating():
+    """An agent, the one that it has as a tool, and a model that has the second pay a refund."""
+
+    class Said(Event):
+        text: str
+
+    class Front(Agent[UserMessage, str]):
+        tools = [agent_tool(Said)]
+
+    class Back(Agent[Said, str]):
+        paid, refund = [], Shop.refund
+
+    def delegate(request):
+        is_first = (request.agent, request.step) == ("Front", 1)
+        return ToolCall("said", {"text": "refund"}) if is_first else reply(request)
+
+    return Front(), Back(), ScriptedModel(delegate)

@@ -9,6 +9,7 @@ from ampere.bus.encoding.plain import brief
 from ampere.cli.output import render
 from ampere.cli.output.terminal import say, show_table
 from ampere.evals.report import Evaluation, Result, Score
+from ampere.evals.scores import LOWER_IS_BETTER
 
 _MOST_LISTED = 10
 
@@ -90,9 +91,7 @@ def _row(name: str, score: Score) -> tuple[str, ...]:
 def _moves(result: Result, report: Evaluation) -> list[str]:
     counted = {name: it for name, it in result.scores.items() if report.scores[name].counts}
     if not result.baseline:
-        return [
-            f"{n} {it:.2g}" for n, it in counted.items() if it < 1 and n not in ("cost", "steps")
-        ]
+        return [f"{n} {it:.2g}" for n, it in counted.items() if it < 1 and n not in LOWER_IS_BETTER]
     moved = {name: it for name, it in counted.items() if result.baseline.get(name, it) != it}
     return [f"{name} {result.baseline[name]:.2g} → {it:.2g}" for name, it in moved.items()]
 

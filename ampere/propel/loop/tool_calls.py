@@ -131,8 +131,6 @@ class ToolExecutor:
             writer.append(denied.denial, call)
             ending = ToolFinished(status="denied", result=str(denied))
         reminder = self._repeats.reminder(self._journal.recording.entries[call], ending)
-        if reminder and reminder in (ending.note or ""):  # a recorded result has its own
-            reminder = None
         if note := " ".join(filter(None, [reminder, self._approvals.note_on(call) or ending.note])):
             ending = ending.model_copy(update={"note": note})
         try:
@@ -224,7 +222,7 @@ class ToolExecutor:
             return None
         asked = [it for it in (f"{call}.lost{n + 1}" for n in range(mark.seq)) if it in run.entries]
         is_exempt = tool.policy.repeatable or run.started.fork or self._repeats.is_covered
-        may_have_run = not is_exempt and await lost.may_have_included(run.trigger)
+        may_have_run = not is_exempt and await lost.may_have_included(run.trigger, mark)
         what = invocation.name, invocation.arguments, "may have run before the log went back"
         for question in asked:
             if ending := self._repeats.ask_outcome(question, *what):
