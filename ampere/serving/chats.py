@@ -330,12 +330,15 @@ class Chat:
 
     async def dismiss_passed_over(self, message: Record, before: int = _END) -> None:
         """A new message would wait for ever behind a question that its sender has left open."""
+        consumers, own = {self.consumer, *self.partners}, self.run_of(message)
+        if all(it.serving and it.scheduler.is_known_alone(own, message) for it in consumers):
+            return  # as is usual, so that the first word waits for no projection
         read, whose = self.engine.projector.read, {"key": message.key, "tenant": message.tenant}
         asked = sa.select(questions.c.id).filter_by(**whose).where(is_open).limit(1)
         if await read(lambda db: db.scalar(asked), Questions) is None:
             return
         theirs = sa.select(runs.c.id).filter_by(**whose, fork_of=None)
-        agents = {self.agent, *(each.name for each in self.partners)}
+        agents = [each.name for each in consumers]
         theirs = theirs.where(runs.c.agent.in_(agents), runs.c.status.in_(UNFINISHED))
         ids = await read(lambda db: db.scalars(theirs).all(), Runs)
         waiting = [run for each in ids if (run := await self.engine.waiter.find(each))]

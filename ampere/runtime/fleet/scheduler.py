@@ -59,6 +59,9 @@ class FleetScheduler(RunScheduler):
         is_on_its_way = run in self.unclaimed or run in self._begun or run in self._retrying
         return is_on_its_way or super().is_busy_with(run)
 
+    def is_known_alone(self, run: str, trigger: Record) -> bool:
+        return False  # its queues are in the database
+
     # From the log to jobs
 
     def admit(self, trigger: Record) -> None:

@@ -173,6 +173,11 @@ class RunScheduler:
     def is_first(self, run: str, queue: Queue | None) -> bool:
         return queue is None or self._queues.get(queue, [run])[0] == run
 
+    def is_known_alone(self, run: str, trigger: Record) -> bool:
+        """Whether memory alone shows that the trigger's key has no other unfinished run."""
+        queue = self.queue_of(trigger)
+        return queue is not None and all(each == run for each in self._queues.get(queue, ()))
+
     def wake(self, run: str, queue: Queue | None) -> None:
         self._queued.discard(run)
         self._not_ours.pop(run, None)
