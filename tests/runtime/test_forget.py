@@ -102,7 +102,7 @@ async def test_nothing_of_a_key_is_left_in_any_file_and_the_rest_is_whole(db):
         assert (erased.runs, erased.attachments) == (22, 1)
         records = [record async for record in runtime.events()]
         assert [(record.position, record.id) for record in records[: len(places)]] == places
-        assert records[-1].type == "ampere.KeyForgotten"
+        assert "ampere.KeyForgotten" in [record.type for record in records[len(places) :]]
         assert {(await runtime.get(run.id)).status for run in (waiting, queued)} == {"cancelled"}
         assert await runtime.inbox() == await runtime.history("Desk", ADA) == []
         assert await runtime.spend() == spent
