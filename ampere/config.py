@@ -3,6 +3,16 @@
 from ampere.declarations import reading
 from ampere.relay.budgets.budget import Budget
 from ampere.relay.catalogue import ModelInfo, Needs
-from ampere.relay.config import Config, ProviderLimit, Route, Webhook
+from ampere.relay.config import Config, ProviderLimit, Retention, Route, Webhook
 
-__all__ = ["Budget", "Config", "ModelInfo", "Needs", "ProviderLimit", "Route", "Webhook", "reading"]
+__all__ = [
+    "Budget",
+    "Config",
+    "ModelInfo",
+    "Needs",
+    "ProviderLimit",
+    "Retention",
+    "Route",
+    "Webhook",
+    "reading",
+]

@@ -1,7 +1,9 @@
 """Settings that can be written in code or in a file. A wrong file gets all its faults at once."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from os import PathLike
 from pathlib import Path
 
@@ -35,3 +37,20 @@ def faults(error: ValidationError) -> Iterator[str]:
         what = "unknown key" if fault["type"] in _UNKNOWN else fault["msg"]
         what = what.replace("an instance of Sequence", "a list")
         yield ": ".join(filter(None, [key.lstrip("."), what.removeprefix("Value error, ")]))
+
+
+_DURATION = re.compile(r"(\d{1,6}(?:\.\d+)?) ?(s|m|h|d|w)", re.ASCII | re.I)
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def duration(given: object) -> timedelta:
+    """Raises `ValueError`. A capital M is refused, since it may be meant for months."""
+    if (
+        isinstance(given, str)
+        and "M" not in given
+        and (parts := _DURATION.fullmatch(given.strip()))
+    ):
+        given = timedelta(**{_UNITS[parts[2].lower()]: float(parts[1])})
+    if not (isinstance(given, timedelta) and timedelta(0) <= given <= timedelta(days=365_000)):
+        raise ValueError('write a number and s, m (minutes), h, d or w, such as "30d"')
+    return given

@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from ampere import Agent, Event, Runtime, tool
-from ampere.bus.storage.log import as_row
+from ampere.bus.storage.rows import state_of
 from ampere.config import Config, ModelInfo
 from ampere.testing import ScriptedModel, ToolCall
 from benchmarks import airline, locomo
@@ -59,7 +59,7 @@ async def stored(db) -> None:
             seconds.append(asyncio.get_running_loop().time() - began)
             records = [record async for record in runtime.events(after=position)]
             position = records[-1].position
-            sizes.append(sum(len(as_row(record)[3]) for record in records))
+            sizes.append(sum(len(state_of(record)) for record in records))
     for first, last in (151, 200), (401, 600):
         size, took = (statistics.mean(of[first - 1 : last]) for of in (sizes, seconds))
         print(f"  Turns {first} to {last}: {size / 1000:.1f} kB and {took * 1000:.0f} ms each")

@@ -18,7 +18,7 @@ from ampere.bus.encoding.record import RUN, Record
 from ampere.bus.events import builtin
 from ampere.bus.events.attachment import AttachmentMap
 from ampere.bus.storage.postgres.connection import cause, parameters
-from ampere.bus.storage.postgres.recorder import CHANNEL
+from ampere.bus.storage.postgres.table import CHANNEL
 from ampere.errors import StorageError
 
 _TEXT = "ampere_text"

@@ -105,6 +105,7 @@ for function in (
     upkeep.verify,
     upkeep.restored,
     upkeep.rebuild,
+    upkeep.prune,
     serve.serve,
     serve.ui,
     serve.mcp,

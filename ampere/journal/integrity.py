@@ -4,57 +4,45 @@ import hashlib
 from collections.abc import Iterator
 from typing import Any
 
-from ampere.bus.encoding.record import ATTACHMENT, RUN, Record, locate
+from ampere.bus.encoding.record import ATTACHMENT, RUN, Record
 from ampere.bus.events import builtin
 from ampere.bus.events.base import Builtin
+from ampere.bus.storage.audit import Audit, Progress
 from ampere.bus.storage.log import Log
-from ampere.bus.storage.log_copy import Progress
 from ampere.errors import AmpereError, StorageError, describe
 
-_PAGE = 250
 
-
-def faults(log: Log, progress: Progress) -> Iterator[str]:
+def faults(log: Log, audit: Audit, progress: Progress) -> Iterator[str]:
     """Each fault, in the log's order."""
-    inspector, head = _Inspector(), log.head()
-    yield from log.damage()
-    for after in range(0, head, _PAGE):
-        for position, found in _each(log, after, min(after + _PAGE, head)):
-            wrong = [found] if isinstance(found, str) else inspector.faults_of(found)
-            yield from (f"event {position}: {fault}" for fault in wrong)
-        progress("checking", min(after + _PAGE, head), head)
-
-
-def _each(log: Log, after: int, through: int) -> Iterator[tuple[int, Record | str]]:
-    """Every position with its record, or with why it has none."""
+    inspector = _Inspector(log, audit)
     try:
-        found = {record.position: record for record in log.read(after, through)}
+        with log.table("check") as table:
+            yield from table.damage()
     except StorageError as error:
-        if through == after + 1:
-            yield through, str(error)
+        yield str(error)
+    for found in audit.walk(progress):
+        if isinstance(found, str):
+            yield found
         else:
-            for position in range(after, through):
-                yield from _each(log, position, position + 1)
-        return
-    for position in range(after + 1, through + 1):
-        yield position, found.get(position, "it is missing")
+            yield from (f"event {found.position}: {fault}" for fault in inspector.faults_of(found))
 
 
 class _Inspector:
-    def __init__(self) -> None:
-        self._lengths: dict[str, int] = {}
+    """It passes over the rest of a run that pruning or damage has taken events from."""
+
+    def __init__(self, log: Log, audit: Audit) -> None:
+        self._log = log
+        self._audit = audit
+        self._lengths: dict[str, int] = {}  # of the runs that are whole so far
         self._open_calls: dict[str, set[str | None]] = {}  # of each run that has not ended
 
     def faults_of(self, record: Record) -> Iterator[str]:
-        expected = self._lengths.get(record.stream, 0) + 1
-        self._lengths[record.stream] = record.seq
-        if record.seq != expected:
-            yield f"it is number {record.seq} of {record.stream}, where {expected} is due"
         try:
             yield from self._of_payload(record)
         except (AmpereError, ValueError, KeyError, TypeError, AttributeError) as error:
             yield describe(error)
-        if record.stream.startswith(RUN):
+        if record.stream.startswith(RUN) and self._lengths.get(record.stream, 0) == record.seq - 1:
+            self._lengths[record.stream] = record.seq
             yield from self._of_run(record)
 
     def _of_payload(self, record: Record) -> Iterator[str]:
@@ -62,7 +50,7 @@ class _Inspector:
             return
         # Only a declared list surely holds attachments; a tool's result may have any `sha256`.
         for digest in (file["sha256"] for file in _declared(record.data)):
-            if ATTACHMENT + digest not in self._lengths:
+            if not (self._audit.has_losses or self._log.last(ATTACHMENT + digest)):
                 yield f"its attachment {digest} is missing"
                 return
         if isinstance(event := record.event, builtin.AttachmentStored) and (
@@ -76,8 +64,7 @@ class _Inspector:
             yield f"{run} must have one RunStarted, at its start"
         if record.seq == 1:
             self._open_calls[run] = set()
-            stream, seq = locate(record.cause or "")
-            if self._lengths.get(stream, 0) < seq:
+            if not (self._audit.has_losses or self._log.get(record.cause or "")):
                 yield f"the trigger of {run} is missing"
         elif record.is_a(builtin.RunRetried):
             self._open_calls.setdefault(run, set())

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic_core import to_json
@@ -12,7 +12,7 @@ from ampere.bus.encoding.registry import Registry
 from ampere.bus.events import builtin
 from ampere.bus.events.messages import Message, Usage, with_text_files
 from ampere.bus.storage.log import Log
-from ampere.errors import StorageError, UsageError
+from ampere.errors import NotFoundError, UsageError
 from ampere.journal.call_ids import (
     PHASES,
     REQUEST,
@@ -145,11 +145,11 @@ class Recording:
     @classmethod
     def load(cls, log: Log, run_id: str, through: int = 2**31 - 1) -> "Recording":
         own = log.stream(RUN + run_id, last=through)
-        if not own:
-            raise UsageError(f"there is no run {run_id!r}")
-        trigger = log.get(own[0].cause or "")
-        if trigger is None:
-            raise StorageError(f"the event that started run {run_id} is missing")
+        if not own or own[0].seq != 1:  # a pruned run may have left its turn and its lessons
+            raise NotFoundError(f"there is no run {run_id!r}")
+        trigger = log.get(own[0].cause or "") or replace(
+            own[0], payload=None, _event=None, damaged=True
+        )
         inherited: list[Record] = []
         if own[0].fork and own[0].payload and (origin := own[0].expect(builtin.RunStarted).origin):
             inherited = cls.load(log, origin.run, origin.through).before(origin.at)
@@ -202,8 +202,18 @@ class Recording:
         run = ask.start.expect(builtin.AgentAsked).run
         return next(r for r in self.records if r.to and run_id_for(r.to, r.id) == run)
 
+    @property
+    def damage(self) -> str | None:
+        """What is wrong with its record, if anything."""
+        for record in (self.trigger, *self.records, *self.controls):
+            if record.damaged:
+                return f"event {record.position} of the log is damaged"
+        return "one of its events is missing" if self.own[-1].seq != len(self.own) else None
+
     def check_whole(self) -> None:
         """Call before running code against the record."""
+        if self.damage:
+            raise UsageError(f"run {self.id} cannot be run again: {self.damage}")
         if any(record.payload is None for record in (self.trigger, *self.records)):
             raise UsageError(f"run {self.id} cannot be run again: part of it has been erased")
 
@@ -240,7 +250,7 @@ class Recording:
     @property
     def cancel_reason(self) -> str | None:
         requests = (r for r in self.controls if r.is_a(builtin.CancelRequested))
-        return next((r.expect(builtin.CancelRequested).reason for r in requests), None)
+        return next(((r.data or {}).get("reason", "cancelled") for r in requests), None)
 
     def verdict_on(self, question: str) -> Record | None:
         """The answer or timeout that reached this question first."""

@@ -82,7 +82,7 @@ class RunWriter:
         ends = event.__wire_name__ in ENDS
         if self.sealed or (ends and call not in self._open):
             raise Stopped  # a task that the agent left behind
-        record = self._record(event, len(self.recording.own) + 1, call)
+        record = self._record(event, self.recording.own[-1].seq + 1, call)
         if self._secrets and call and not ends and self._holds_secret(record, call):
             raise UsageError("that would put a secret on the log; a tool must keep it to itself")
         self._buffer.append(record)
@@ -116,7 +116,7 @@ class RunWriter:
     def abandon(self, reason: str, which: Callable[[str], bool] = bool) -> None:
         """Give open calls their terminal events, innermost first."""
         for call in reversed(list(self._open)):
-            if which(call):
+            if which(call) and self.recording.entries[call].start.payload:
                 start = self.recording.entries[call].start.expect(builtin.CallStarted)
                 self.append(start.abandoned(reason), call)
 

@@ -9,7 +9,7 @@ from ampere.bus.encoding.plain import brief
 from ampere.bus.encoding.record import Record
 from ampere.bus.events import builtin
 from ampere.journal.recording import OUTCOME
-from ampere.projections.base import Projection
+from ampere.projections.base import BuiltinProjection
 
 _metadata = sa.MetaData()
 
@@ -31,10 +31,11 @@ recalls = sa.Table(
     _metadata,
     sa.Column("entry", sa.Text, index=True),
     sa.Column("run", sa.Text),
+    sa.Column("position", sa.BigInteger, index=True),
 )
 
 
-class Episodes(Projection):
+class Episodes(BuiltinProjection):
     metadata = _metadata
     handles = (
         builtin.OutcomeRecorded,
@@ -42,7 +43,8 @@ class Episodes(Projection):
         builtin.KnowledgeRecalled,
         builtin.RunRetried,
     )
-    version = 4
+    version = 5
+    is_live = False
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         ended: list[dict[str, Any]] = []
@@ -68,7 +70,8 @@ class Episodes(Projection):
                     ended = [row for row in ended if row["run"] != record.run]
                     db.execute(outcomes.delete().where(outcomes.c.run == record.run))
                 case builtin.KnowledgeRecalled(memories=memories):
-                    recalled += [{"entry": memory.id, "run": record.run} for memory in memories]
+                    where = {"run": record.run, "position": record.position}
+                    recalled += [where | {"entry": memory.id} for memory in memories]
         for table, rows in ((outcomes, ended), (recalls, recalled)):
             if rows:
                 db.execute(table.insert(), rows)

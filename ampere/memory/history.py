@@ -20,7 +20,7 @@ from ampere.journal.conversation import (
     window,
 )
 from ampere.journal.recording import OUTCOME
-from ampere.projections.base import Projection
+from ampere.projections.base import BuiltinProjection
 
 UNLIMITED = sys.maxsize  # as `max_history`
 
@@ -64,12 +64,12 @@ _latest = _theirs.order_by(turns.c.position.desc()).limit(_PAGE)
 _earliest = _theirs.order_by(turns.c.position).limit(_MOST_OPENING)
 
 
-class History(Projection):
+class History(BuiltinProjection):
     """Holds only positions. The messages stay in the log."""
 
     metadata = turns.metadata
     handles = (HistoryExtended, RunRetried)
-    version = 3
+    version = 4
 
     def apply(self, db: sa.Connection, record: Record) -> None:
         row = {

@@ -1,9 +1,12 @@
 """The entries of memory, with their full-text index and their vectors."""
 
 import re
+import secrets
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
 from itertools import groupby
 from typing import Any
 
@@ -11,10 +14,11 @@ import sqlalchemy as sa
 
 from ampere.bus.encoding.record import Record
 from ampere.bus.events import builtin
+from ampere.bus.storage.table import pages_of
 from ampere.journal.call_ids import derive_id
 from ampere.journal.recording import OUTCOME
 from ampere.memory import text_index
-from ampere.projections.base import Projection
+from ampere.projections.base import BuiltinProjection, delete_at, rows_at
 from ampere.retrieval.terms import terms_in
 
 _metadata = sa.MetaData()
@@ -53,6 +57,7 @@ spaces = sa.Table(
     sa.Column("space", sa.Text, primary_key=True),
     sa.Column("first", sa.BigInteger),
     sa.Column("size", sa.Integer),
+    sa.Column("salt", sa.LargeBinary),
 )
 # Each event that stored or reinforced an entry.
 sources = sa.Table(
@@ -61,6 +66,13 @@ sources = sa.Table(
     sa.Column("entry", sa.Text, index=True),
     sa.Column("event", sa.Text, index=True),
     sa.Column("position", sa.BigInteger),
+)
+# Each event that bears on the entries with a fingerprint, to build those again after an erasure.
+_changes = sa.Table(
+    "ampere_knowledge_changes",
+    _metadata,
+    sa.Column("fingerprint", sa.Text, index=True),
+    sa.Column("position", sa.BigInteger, index=True),
 )
 vectors = sa.Table(
     "ampere_knowledge_vectors",
@@ -96,10 +108,17 @@ def space_of(scope: str, agent: str | None, key: str | None, tenant: str | None)
     return derive_id(space, tenant) if tenant else space
 
 
-def in_space(slot: int, terms: Iterable[str]) -> list[str]:
-    """Each space has its own terms, so its size and words have no bearing on another's search."""
-    prefix = f"{slot // SLOTS}x"
-    return [prefix + term for term in dict.fromkeys(terms)]
+def in_space(space: Any, terms: Iterable[str]) -> list[str]:
+    """Each space has its own terms, so its size and words have no bearing on another's search.
+
+    They are salted hashes, since an index keeps a term long after its last entry was deleted.
+    """
+    prefix, salt = f"{space.first // SLOTS}x", space.salt
+    hashes = (
+        blake2b(term.encode(errors="replace"), digest_size=5, salt=salt)
+        for term in dict.fromkeys(terms)
+    )
+    return [prefix + each.hexdigest() for each in hashes]
 
 
 def fact_term(subject: str) -> str:
@@ -111,7 +130,7 @@ def terms_of(entry: Mapping[str, Any]) -> list[str]:
     return [*terms_in(text[:_MOST_INDEXED]), *map(fact_term, entry["facts"])]
 
 
-class Knowledge(Projection):
+class Knowledge(BuiltinProjection):
     metadata = _metadata
     handles = (
         builtin.KnowledgeStored,
@@ -121,43 +140,110 @@ class Knowledge(Projection):
         builtin.RunRetried,
         builtin.FeedbackGiven,
     )
-    version = 5
+    version = 6
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
+        _Update(db).apply_all(records)
+
+    def remove_events(self, db: sa.Connection, positions: Sequence[int]) -> bool:
+        """Build the entries that they bore on again, from the events that are left."""
+        delete_at(db, vectors.c.position, positions)
+        affected = list({row.fingerprint for row in rows_at(db, _changes.c.position, positions)})
+        left = {row.position for row in rows_at(db, _changes.c.fingerprint, affected)}
+        old = rows_at(db, entries.c.fingerprint, affected)
+        homes = {it.space: it for it in rows_at(db, spaces.c.space, list({e.space for e in old}))}
+        text_index.remove(db, {e.slot: in_space(homes[e.space], terms_of(e._mapping)) for e in old})
+        delete_at(db, sources.c.entry, [entry.id for entry in old])
+        for table in entries, _changes:
+            delete_at(db, table.c.fingerprint, affected)
+        update = _Update(db, set(affected), {entry.id: entry.slot for entry in old})
+        for page in pages_of(sorted(left.difference(positions))):
+            update.apply_all(self._log.at(page))
+        for page in pages_of(list(homes)):
+            is_used = sa.exists().where(entries.c.space == spaces.c.space)
+            db.execute(spaces.delete().where(spaces.c.space.in_(page), ~is_used))
+        return True
+
+
+class _Update:
+    """Applies events to all entries, or `only` to those with some fingerprints."""
+
+    def __init__(
+        self, db: sa.Connection, only: Collection[str] | None = None, slots: Mapping[str, int] = {}
+    ) -> None:
+        self._db = db
+        self._only = only
+        self._slots = slots  # that entries had before
+
+    def apply_all(self, records: Sequence[Record]) -> None:
         readable = (record for record in records if record.payload is not None)
         embedded, others = list[Record](), list[Record]()
         for record in readable:
             (embedded if record.is_a(builtin.KnowledgeEmbedded) else others).append(record)
         for is_plain, alike in groupby(others, _only_adds):
             if is_plain:
-                _store(db, [row for record in alike if (row := _row(record))])
+                self._store([row for record in alike if (row := _row(record))])
             else:
                 for record in alike:
-                    self.apply(db, record)
+                    self._apply(record)
         if embedded:
-            _store_vectors(db, embedded)
+            _store_vectors(self._db, embedded)
 
-    def apply(self, db: sa.Connection, record: Record) -> None:
+    def _apply(self, record: Record) -> None:
+        db = self._db
         match record.event:
             case builtin.KnowledgeStored(corrects=corrects) if row := _row(record):
                 # Within its own space only, so that one customer cannot undo what all share.
                 old = {"entry": corrects, "within": row["space"]}
-                was_current = db.execute(
-                    _amend, old | {"status": "corrected", "overruled": not record.run}
-                ).rowcount
-                (new,) = _store(db, [row])
+                old |= {"status": "corrected", "overruled": not record.run}
+                was_current = self._changed(record, [corrects]) and db.execute(_amend, old).rowcount
+                self._store([row])
                 if was_current:
+                    new = db.scalar(sa.select(sources.c.entry).filter_by(event=record.id))
                     db.execute(entries.update().where(_this), {"entry": corrects, "note": new})
             case builtin.KnowledgeRetracted(entry=entry, reason=reason):
                 change = {"entry": entry, "status": "retracted", "note": reason, "overruled": True}
-                db.execute(entries.update().where(_this, is_current), change)
+                if self._changed(record, [entry]):
+                    db.execute(entries.update().where(_this, is_current), change)
             case builtin.FeedbackGiven(strengthens=stronger, weakens=weaker):
-                for entry in weaker or ():
+                for entry in self._changed(record, weaker or ()):
                     db.execute(_weaken.where(entries.c.times > 1), {"entry": entry})
-                for entry in stronger or ():
+                for entry in self._changed(record, stronger or ()):
                     db.execute(_reinforce, {"entry": entry, "latest": record.time.timestamp()})
             case builtin.RunRetried(discarded=discarded) if OUTCOME in discarded:
-                _withdraw(db, record.stream)
+                self._withdraw(record)
+
+    def _changed(self, record: Record, ids: Sequence[Any]) -> list[str]:
+        """Those of these entries that the record is to change."""
+        found = {entry.id: entry.fingerprint for entry in rows_at(self._db, entries.c.id, ids)}
+        ours = [it for it in ids if it in found and self._is_ours(found[it])]
+        self._note([(found[entry], record.position) for entry in ours])
+        return ours
+
+    def _is_ours(self, fingerprint: str) -> bool:
+        return self._only is None or fingerprint in self._only
+
+    def _note(self, changes: Sequence[tuple[str, int]]) -> None:
+        if changes:
+            self._db.execute(
+                _changes.insert(), [{"fingerprint": f, "position": p} for f, p in changes]
+            )
+
+    def _withdraw(self, retried: Record) -> None:
+        """Take back what a run had learned. What other runs have learned too stays."""
+        db, its = self._db, sources.c.event.between(f"{retried.stream}@", f"{retried.stream}@~")
+        ours = self._changed(retried, db.scalars(sa.select(sources.c.entry).where(its)).all())
+        for entry in ours:
+            db.execute(_weaken, {"entry": entry})
+            db.execute(
+                _retire, {"entry": entry, "status": "retracted", "note": "its run was retried"}
+            )
+        db.execute(sources.delete().where(its, sources.c.entry.in_(ours)))
+
+    def _store(self, rows: list[dict[str, Any]]) -> None:
+        if rows := [row for row in rows if self._is_ours(row["fingerprint"])]:
+            _store(self._db, rows, self._slots)
+            self._note([(row["fingerprint"], row["position"]) for row in rows])
 
 
 def _store_vectors(db: sa.Connection, records: Sequence[Record]) -> None:
@@ -171,15 +257,6 @@ def _store_vectors(db: sa.Connection, records: Sequence[Record]) -> None:
         rows.pop((entry, model), None)
     if rows:
         db.execute(vectors.insert(), list(rows.values()))
-
-
-def _withdraw(db: sa.Connection, stream: str) -> None:
-    """Take back what a run had learned. What other runs have learned too stays."""
-    its = sources.c.event.between(f"{stream}@", f"{stream}@~")
-    for entry in db.scalars(sa.select(sources.c.entry).where(its)).all():
-        db.execute(_weaken, {"entry": entry})
-        db.execute(_retire, {"entry": entry, "status": "retracted", "note": "its run was retried"})
-    db.execute(sources.delete().where(its))
 
 
 def _only_adds(record: Record) -> bool:
@@ -226,10 +303,8 @@ def _normal(text: str) -> str:
     return " ".join(text.casefold().split()).rstrip(".!")
 
 
-def _store(db: sa.Connection, rows: list[dict[str, Any]]) -> list[str]:
-    """Add each row, or reinforce the entry that it repeats. Returns the entries' ids."""
-    if not rows:
-        return []
+def _store(db: sa.Connection, rows: list[dict[str, Any]], slots: Mapping[str, int]) -> None:
+    """Add each row, or reinforce the entry that it repeats."""
     known = db.execute(_known, {"among": [row["fingerprint"] for row in rows]}).all()
     ids = {entry.fingerprint: entry.id for entry in known if entry.status == "current"}
     overruled = {entry.fingerprint: entry.id for entry in known if entry.overruled}
@@ -245,24 +320,37 @@ def _store(db: sa.Connection, rows: list[dict[str, Any]]) -> list[str]:
             new.append(row)
         learned.append({"entry": entry, "event": row["event"], "position": row["position"]})
     if new:
-        _give_slots(db, new)
+        homes = _give_slots(db, new, slots)
         db.execute(entries.insert(), new)
-        text_index.add(db, {row["slot"]: in_space(row["slot"], terms_of(row)) for row in new})
+        text_index.add(
+            db, {row["slot"]: in_space(homes[row["space"]], terms_of(row)) for row in new}
+        )
     if again:
         db.execute(_reinforce, again)
     db.execute(sources.insert(), learned)
-    return [source["entry"] for source in learned]
 
 
-def _give_slots(db: sa.Connection, rows: list[dict[str, Any]]) -> None:
+@dataclass
+class _Space:
+    first: int
+    size: int
+    salt: bytes
+
+
+def _give_slots(
+    db: sa.Connection, rows: list[dict[str, Any]], earlier: Mapping[str, int]
+) -> dict[str, _Space]:
     found = db.execute(sizes, {"among": list({row["space"] for row in rows})})
-    known = {s.space: {"grown": s.space, "first": s.first, "size": s.size} for s in found}
-    new: dict[str, dict[str, Any]] = {}
+    known = {it.space: _Space(it.first, it.size, it.salt) for it in found}
+    new: dict[str, _Space] = {}
     for row in rows:
-        empty = {"space": row["space"], "first": row["position"] * SLOTS, "size": 0}
-        space = known.get(row["space"]) or new.setdefault(row["space"], empty)
-        row["slot"] = space["first"] + space["size"]
-        space["size"] += 1
-    for statement, changed in ((_grow, known), (spaces.insert(), new)):
-        if changed:
-            db.execute(statement, list(changed.values()))
+        if (name := row["space"]) not in known and name not in new:
+            new[name] = _Space(row["position"] * SLOTS, 0, secrets.token_bytes(16))
+        space = known.get(name) or new[name]
+        row["slot"] = earlier.get(row["id"], space.first + space.size)
+        space.size += row["id"] not in earlier
+    if known:
+        db.execute(_grow, [{"grown": name, "size": space.size} for name, space in known.items()])
+    if new:
+        db.execute(spaces.insert(), [vars(space) | {"space": name} for name, space in new.items()])
+    return known | new

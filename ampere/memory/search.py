@@ -148,7 +148,7 @@ def _postings(
     db: sa.Connection, spaces: Sequence[Any], terms: Sequence[str], too_common: set[str]
 ) -> dict[str, list[int]]:
     """The slots that have each term. For one that is too common, only their number is right."""
-    named = [(t, name) for space in spaces for t in terms for name in in_space(space.first, [t])]
+    named = [(t, name) for space in spaces for t in terms for name in in_space(space, [t])]
     asked = [name for _, name in named if name not in too_common]
     slots = text_index.find(db, [[name] for name in asked], len(_TOO_MANY))
     found = dict(zip(asked, slots, strict=True))
@@ -162,7 +162,7 @@ def _postings(
 def _newest(
     db: sa.Connection, spaces: Sequence[Any], groups: Sequence[Sequence[str]]
 ) -> list[list[int]]:
-    asked = [in_space(space.first, group) for group in groups for space in spaces]
+    asked = [in_space(space, group) for group in groups for space in spaces]
     found = iter(text_index.find(db, asked, _MOST_ROWS, newest=True))
     return [[slot for _ in spaces for slot in next(found)] for _ in groups]
 

@@ -15,6 +15,9 @@ class _Fts5:
         "USING fts5(terms, content='', detail=none, columnsize=0, tokenize=ascii)",
     )
     add = sa.text(f"INSERT INTO {_TABLE} (rowid, terms) VALUES (:slot, :terms)")
+    remove = sa.text(
+        f"INSERT INTO {_TABLE} ({_TABLE}, rowid, terms) VALUES ('delete', :slot, :terms)"
+    )
     # Quoted, a word such as NEAR stays a word.
     _find = (
         f"SELECT (SELECT group_concat(rowid) FROM (SELECT rowid FROM {_TABLE} WHERE {_TABLE} "
@@ -30,6 +33,7 @@ class _Gin:
         f"CREATE INDEX ON {_TABLE} USING gin (terms) WITH (gin_pending_list_limit = 64)",
     )
     add = sa.text(f"INSERT INTO {_TABLE} VALUES (:slot, string_to_array(:terms, ' '))")
+    remove = sa.text(f"DELETE FROM {_TABLE} WHERE slot = :slot")
     # OFFSET keeps the planner from scanning the table in the hope of an early end.
     _find = (
         "SELECT (SELECT string_agg(CAST(slot AS text), ',') FROM (SELECT slot FROM "
@@ -44,9 +48,17 @@ _INDEXES: dict[str, type[_Fts5 | _Gin]] = {"sqlite": _Fts5, "postgresql": _Gin}
 
 
 def add(db: sa.Connection, terms: Mapping[int, Sequence[str]]) -> None:
+    db.execute(_INDEXES[db.dialect.name].add, _rows(terms))
+
+
+def remove(db: sa.Connection, terms: Mapping[int, Sequence[str]]) -> None:
+    if terms:
+        db.execute(_INDEXES[db.dialect.name].remove, _rows(terms))
+
+
+def _rows(terms: Mapping[int, Sequence[str]]) -> list[dict[str, object]]:
     """`terms` are by the entries' slots. FTS5 starts a segment at each that is out of order."""
-    rows = [{"slot": slot, "terms": " ".join(terms[slot])} for slot in sorted(terms)]
-    db.execute(_INDEXES[db.dialect.name].add, rows)
+    return [{"slot": slot, "terms": " ".join(terms[slot])} for slot in sorted(terms)]
 
 
 def find(

@@ -11,8 +11,7 @@ import sqlalchemy as sa
 
 from ampere.bus.encoding.record import RUN, Record, locate
 from ampere.bus.events import builtin
-from ampere.bus.storage.log import Log
-from ampere.projections.base import Projection
+from ampere.projections.base import BuiltinProjection, delete_at, rows_at
 
 _metadata = sa.MetaData()
 
@@ -20,7 +19,8 @@ caused = sa.Table(
     "ampere_caused_runs",
     _metadata,
     sa.Column("run", sa.Text, primary_key=True),
-    sa.Column("root", sa.Text),  # the id of the event that began it all
+    sa.Column("position", sa.BigInteger, index=True),
+    sa.Column("root", sa.Text, index=True),  # the id of the event that began it all
     sa.Column("lineage", sa.JSON),  # its agent, and those of the runs that led to it
     sa.Column("number", sa.Integer),  # among the root's runs in cycles, or 0
 )
@@ -39,12 +39,19 @@ of_run = (
 )
 
 
-class Cycles(Projection):
+class Cycles(BuiltinProjection):
     metadata = _metadata
     handles = (builtin.RunStarted,)
+    version = 2
+    is_live = False
 
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    def remove_events(self, db: sa.Connection, positions: Sequence[int]) -> bool:
+        starts = {row.position for row in rows_at(db, caused.c.position, positions)}
+        # An erased run still counts.
+        if pruned := starts - {record.position for record in self._log.at(list(starts))}:
+            delete_at(db, caused.c.position, list(pruned))
+            db.execute(roots.delete().where(~sa.exists().where(caused.c.root == roots.c.root)))
+        return True
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         sources = ((record, locate(record.cause or "")[0]) for record in records)
@@ -56,7 +63,7 @@ class Cycles(Projection):
         new, changed = [], set()
         for record, parent in woken:
             if parent not in known:  # so a published event woke it
-                (first,) = self._log.stream(RUN + parent, last=1)
+                first = self._log.last(RUN + parent) or record  # all its events have one cause
                 known[parent] = {"root": first.cause, "lineage": [first.agent]}
                 counts = _rows(db, roots.c.root, {first.cause}) | counts
             root, lineage, agent = known[parent]["root"], known[parent]["lineage"], record.agent
@@ -67,7 +74,7 @@ class Cycles(Projection):
                 changed.add(root)
             row = {"run": record.run, "root": root, "lineage": _with(lineage, agent)}
             known[record.run] = row
-            new.append(row | {"number": number})
+            new.append(row | {"number": number, "position": record.position})
         db.execute(caused.insert(), new)
         if changed:
             db.execute(roots.delete().where(roots.c.root.in_(changed)))

@@ -1,8 +1,9 @@
-"""The projections' tables in a schema of the log's own database, shared by every process."""
+"""The projections' tables in schemas of the log's own database, shared by every process."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
 import psycopg
@@ -10,21 +11,19 @@ import sqlalchemy as sa
 from psycopg.adapt import Buffer, Loader
 from sqlalchemy.dialects.postgresql.base import PGCompiler, PGDDLCompiler
 
-from ampere.bus.storage.location import Location
 from ampere.bus.storage.log import Log
-from ampere.bus.storage.postgres.connection import allow_nul, cause, connect
+from ampere.bus.storage.postgres.connection import allow_nul, cause, connect, scrub
 from ampere.errors import StorageError
-from ampere.projections.store import Disconnected, cursors
+from ampere.projections.store import Disconnected, cursors, is_from_format_1, upgrade_cursors
 
 _SCHEMA = "ampere_projections"
 _SETTINGS = {
-    "search_path": _SCHEMA,
     "default_transaction_read_only": "on",  # so that a query changes nothing
     "synchronous_commit": "off",  # a commit that a crash loses is made again
     # A process that freezes in a transaction must not hold a projection for long.
     "idle_in_transaction_session_timeout": "10s",
 }
-_LOCK_ALL = "pg_advisory_xact_lock{}(hashtextextended('ampere projections', 0))"
+_LOCK_ALL = "pg_advisory_xact_lock{}(hashtextextended('ampere projections' || {}, 0))"
 _LOCK_ONE = "pg_advisory_xact_lock(hashtextextended('ampere projection ' || {}, 0))"
 
 _generations = sa.Table("ampere_generation", sa.MetaData(), sa.Column("since", sa.BigInteger))
@@ -62,9 +61,19 @@ class _Number(Loader):
 
 
 class SchemaStore:
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, name: str, elsewhere: Mapping[str, str]) -> None:
         self._location = log.location
+        self._name = name
+        self._schema = _schema_of(name)
+        self._elsewhere = elsewhere
         self._db: sa.Connection | None = None
+
+    @staticmethod
+    def names(log: Log) -> list[str]:
+        with connect(log.location) as db:
+            query = "SELECT schemaname FROM pg_tables WHERE tablename = %s AND schemaname ^@ %s"
+            found = db.execute(query, [cursors.name, _SCHEMA])
+            return [name.removeprefix(_SCHEMA).removeprefix("_") for (name,) in found]
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
@@ -74,7 +83,7 @@ class SchemaStore:
 
     @contextmanager
     def writing(self, projection: str | None) -> Iterator[sa.Connection]:
-        with self.reading() as db, _transaction(db, projection):
+        with self.reading() as db, _transaction(db, self._name, projection):
             yield db
 
     @contextmanager
@@ -97,12 +106,39 @@ class SchemaStore:
 
     def wipe(self) -> None:
         with self.writing(None) as db:
-            for name in sa.inspect(db).get_table_names(_SCHEMA):
-                if name not in (cursors.name, _generations.name):
-                    quoted = db.dialect.identifier_preparer.quote(name)
-                    db.exec_driver_sql(f"DROP TABLE IF EXISTS {quoted} CASCADE")
+            self._drop_tables(db)
             db.execute(cursors.delete())
-            self.next_generation(db)
+
+    def _drop_tables(self, db: sa.Connection) -> None:
+        for table in self._tables(db):
+            db.exec_driver_sql(f"DROP TABLE IF EXISTS {table} CASCADE")
+        self.next_generation(db)
+
+    def _tables(self, db: sa.Connection) -> list[str]:
+        names = {*sa.inspect(db).get_table_names(self._schema)} - {cursors.name, _generations.name}
+        return [f"{self._schema}.{db.dialect.identifier_preparer.quote(name)}" for name in names]
+
+    def keep_no_samples(self, db: sa.Connection, metadata: sa.MetaData) -> None:
+        for table in metadata.tables.values():
+            texts = (
+                c.name for c in table.c if isinstance(c.type, sa.Text | sa.JSON | sa.LargeBinary)
+            )
+            if changes := ", ".join(f'ALTER "{name}" SET STATISTICS 0' for name in texts):
+                db.exec_driver_sql(f"ALTER TABLE {table.name} {changes}")
+
+    def scrub(self) -> None:
+        with self.reading() as db:
+            tables = self._tables(db)
+            if self._name:  # it has samples, which the server lets the database's owner clear
+                for table in tables:
+                    db.exec_driver_sql(f"ANALYZE {table}")
+                tables.append("pg_statistic")
+            scrub(_driver(db), tables)
+
+    def shrink(self) -> None:
+        with self.reading() as db:
+            for table in self._tables(db):
+                db.exec_driver_sql(f"VACUUM {table}")
 
     def close(self) -> None:
         if self._db:
@@ -110,24 +146,38 @@ class SchemaStore:
             self._db = None
 
     def _connect(self) -> sa.Connection:
-        db = _engine(self._location.url).connect()
-        if not sa.inspect(db).has_table(cursors.name, _SCHEMA):
-            with _transaction(db, None):
-                db.exec_driver_sql(f"CREATE SCHEMA IF NOT EXISTS {_SCHEMA}")
+        schemas = dict.fromkeys([self._schema, *map(_schema_of, [*self._elsewhere.values()])])
+        _opening.location, _opening.schemas = self._location, ", ".join(schemas)
+        db = _engine().connect()
+        is_new = not sa.inspect(db).has_table(cursors.name, self._schema)
+        if is_new or is_from_format_1(db, self._schema):
+            with _transaction(db, self._name, None):
+                db.exec_driver_sql(f"CREATE SCHEMA IF NOT EXISTS {self._schema}")
                 for table in (_generations, cursors):
                     db.execute(sa.schema.CreateTable(table, if_not_exists=True))
+                if is_from_format_1(db, self._schema):
+                    self._drop_tables(db)
+                    upgrade_cursors(db)
         return db
 
 
-@lru_cache(8)
-def _engine(url: str) -> sa.Engine:
+def _schema_of(store: str) -> str:
+    return f"{_SCHEMA}_{store}" if store else _SCHEMA
+
+
+_opening = threading.local()
+
+
+@cache
+def _engine() -> sa.Engine:
     """It holds no connection. It is kept for the statements that it has compiled."""
 
     def open_connection() -> psycopg.Connection[Any]:
         try:
-            raw = connect(Location(url), **_SETTINGS)
+            raw = connect(_opening.location, **_SETTINGS)
         except StorageError as error:
             raise Disconnected(str(error)) from None
+        raw.execute(f"SET search_path = {_opening.schemas}")
         allow_nul(raw.adapters)
         raw.adapters.register_loader("numeric", _Number)
         return raw
@@ -145,9 +195,10 @@ def _engine(url: str) -> sa.Engine:
 
 
 @contextmanager
-def _transaction(db: sa.Connection, projection: str | None) -> Iterator[None]:
-    raw, locks = _driver(db), [_LOCK_ALL.format("_shared" if projection else "")]
-    if projection:
+def _transaction(db: sa.Connection, store: str, projection: str | None) -> Iterator[None]:
+    raw, is_shared = _driver(db), projection and not store  # another store has only one
+    locks = [_LOCK_ALL.format("_shared" if is_shared else "", f"'{store}'")]
+    if is_shared:
         locks.append(_LOCK_ONE.format(psycopg.sql.quote(projection, raw)))
     try:
         raw.execute(f"BEGIN READ WRITE; SELECT {'; SELECT '.join(locks)}")

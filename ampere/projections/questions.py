@@ -6,13 +6,13 @@ from ampere.bus.encoding.record import Record
 from ampere.bus.events import builtin
 from ampere.journal.call_ids import derive_id
 from ampere.journal.recording import verdict_cause
-from ampere.projections.base import Projection
+from ampere.projections.base import BuiltinProjection
 
 questions = sa.Table(
     "ampere_questions",
     sa.MetaData(),
     sa.Column("id", sa.Text, primary_key=True),
-    sa.Column("position", sa.BigInteger),
+    sa.Column("position", sa.BigInteger, index=True),
     sa.Column("run", sa.Text, index=True),
     sa.Column("call", sa.Text),
     sa.Column("cause", sa.Text),  # that its verdict must have
@@ -40,11 +40,11 @@ def question_id(record: Record) -> str:
     return derive_id(record.run or "", record.call or "", *filter(None, [cause]))
 
 
-class Questions(Projection):
+class Questions(BuiltinProjection):
     metadata = questions.metadata
     handles = (builtin.QuestionAsked, builtin.QuestionClosed, builtin.Control)
     forks = True
-    version = 4
+    version = 5
 
     def apply(self, db: sa.Connection, record: Record) -> None:
         match record.event:

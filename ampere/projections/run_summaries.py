@@ -8,8 +8,7 @@ import sqlalchemy as sa
 from ampere.bus.encoding.plain import brief
 from ampere.bus.encoding.record import Record
 from ampere.bus.events import builtin
-from ampere.bus.storage.log import Log
-from ampere.projections.base import Projection
+from ampere.projections.base import BuiltinProjection, delete_at, rows_at
 
 _SHOWN = 200
 _SEARCHED = 1000
@@ -18,6 +17,9 @@ summaries = sa.Table(
     "ampere_run_summaries",
     sa.MetaData(),
     sa.Column("run", sa.Text, primary_key=True),
+    sa.Column("position", sa.BigInteger, index=True),
+    sa.Column("given_at", sa.BigInteger, index=True),
+    sa.Column("result_at", sa.BigInteger, index=True),
     sa.Column("given", sa.Text),
     sa.Column("result", sa.Text),
     sa.Column("ended", sa.Text),
@@ -31,13 +33,20 @@ _end = (
 )
 
 
-class RunSummaries(Projection):
+class RunSummaries(BuiltinProjection):
     metadata = summaries.metadata
     handles = (builtin.RunStarted, builtin.RunEnded, builtin.RunRetried)
     forks = True
+    version = 2
+    is_live = False
 
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    def remove_events(self, db: sa.Connection, positions: Sequence[int]) -> bool:
+        """A run that stays may have lost its trigger or its output."""
+        places = summaries.c["position", "given_at", "result_at"]
+        starts = {row.run: row.position for at in places for row in rows_at(db, at, positions)}
+        delete_at(db, summaries.c.run, list(starts))
+        self._reapply(db, list(starts.values()))
+        return True
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         started = [self._start(r) for r in records if r.is_a(builtin.RunStarted)]
@@ -56,17 +65,29 @@ class RunSummaries(Projection):
             trigger.type if trigger else None,
         ]
         words = " ".join(filter(None, [*names, given := _text_of(trigger)]))
-        return {"run": record.run, "given": brief(given, _SHOWN), "words": words.casefold()}
+        row = {
+            "run": record.run,
+            "position": record.position,
+            "given_at": trigger and trigger.position,
+        }
+        return row | {"given": brief(given, _SHOWN), "words": words.casefold()}
 
     def _ending(self, record: Record) -> dict[str, Any]:
         if record.is_a(builtin.RunRetried):
-            return {"of_run": record.run, "result": None, "ended": None, "more": ""}
+            return {
+                "of_run": record.run,
+                "result": None,
+                "result_at": None,
+                "ended": None,
+                "more": "",
+            }
         data = record.data or {}
         output = self._log.get(data["output"]) if "output" in data else None
         result = _line(data.get("reason", "")) or _text_of(output)
         return {
             "of_run": record.run,
             "result": brief(result, _SHOWN),
+            "result_at": output and output.position,
             "ended": record.time.isoformat(),
             "more": f" {result.casefold()}",
         }

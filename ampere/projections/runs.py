@@ -9,10 +9,12 @@ import sqlalchemy as sa
 
 from ampere.bus.encoding.record import RUN, Record, locate
 from ampere.bus.events import builtin
+from ampere.bus.storage.table import Selection, pages_of
 from ampere.errors import UsageError
-from ampere.projections.base import Projection
+from ampere.projections.base import BuiltinProjection, delete_at, rows_at
 
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
+StatusFilter = Literal[Status, "queued"]
 FeedbackFilter = Literal["good", "bad", "any", "none"]
 
 UNFINISHED: tuple[Status, ...] = ("running", "waiting")
@@ -51,12 +53,16 @@ runs = sa.Table(
     sa.Column("slots", sa.Integer),
     sa.Column("wait", sa.Text),  # the id of its RunWaiting, if that names a time
     sa.Column("due", sa.Float),
+    sa.Column("begun", sa.Boolean),
 )
 sa.Index(
     "ampere_runs_by_tenant", runs.c.tenant, runs.c.position, sqlite_where=runs.c.tenant.is_not(None)
 )
 sa.Index("ampere_runs_by_key", runs.c.key, runs.c.position, sqlite_where=runs.c.key.is_not(None))
 
+is_queued = ((runs.c.status == "running") & ~runs.c.begun) | (
+    (runs.c.status == "waiting") & (runs.c.waits_for == "turn")
+)
 one_run = runs.select().where(runs.c.id == sa.bindparam("id"))
 
 _this = runs.c.id == sa.bindparam("run")
@@ -70,7 +76,17 @@ _retry = _update.values(
     feedback=None,  # it was about the failure
 )
 
+_begin = (
+    runs.update().where(runs.c.id.in_(sa.bindparam("among", expanding=True))).values(begun=True)
+)
+
 _GOING = {"status": "running", "reason": None, "waits_for": None}
+
+
+def with_status(which: StatusFilter | None) -> sa.ColumnElement[bool]:
+    return (
+        sa.true() if which is None else is_queued if which == "queued" else runs.c.status == which
+    )
 
 
 def with_feedback(which: FeedbackFilter | None) -> sa.ColumnElement[bool]:
@@ -86,7 +102,7 @@ def with_feedback(which: FeedbackFilter | None) -> sa.ColumnElement[bool]:
     return known[which] if which else sa.true()
 
 
-class Runs(Projection):
+class Runs(BuiltinProjection):
     metadata = runs.metadata
     handles = (
         builtin.RunStarted,
@@ -99,12 +115,33 @@ class Runs(Projection):
         builtin.FeedbackGiven,
     )
     forks = True
-    version = 8
+    version = 9
+
+    def selection(self) -> Selection:
+        return super().selection()._replace(seq=2)
+
+    def takes(self, record: Record) -> bool:
+        return super().takes(record) or _is_second(record)
+
+    def remove_events(self, db: sa.Connection, positions: Sequence[int]) -> bool:
+        rows = rows_at(db, runs.c.position, positions)
+        delete_at(db, runs.c.id, [row.id for row in rows])
+        self._reapply(db, [row.position for row in rows])
+        return True
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
-        changes = (change for record in records for change in _changes(record))
+        changes = (
+            change for record in records if record.is_a(self.handles) for change in _changes(record)
+        )
         for (statement, _), alike in groupby(changes, lambda change: (change[0], change[1].keys())):
             db.execute(statement, [values for _, values in alike])
+        for page in pages_of([record.run for record in records if _is_second(record)]):
+            db.execute(_begin, {"among": page})
+
+
+def _is_second(record: Record) -> bool:
+    """Whatever follows its start shows that a run has had its turn."""
+    return record.seq == 2 and record.stream.startswith(RUN)
 
 
 def _changes(record: Record) -> list[tuple[sa.Executable, dict[str, Any]]]:
@@ -136,6 +173,7 @@ def _change(record: Record, data: dict[str, Any]) -> tuple[sa.Executable, dict[s
             "slots": data.get("slots"),
             "fork_of": data.get("origin", {}).get("run"),
             "controls": 0,
+            "begun": False,
             **_GOING,
         }
     this = {"run": record.run}

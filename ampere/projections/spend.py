@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from ampere.bus.encoding.record import Record
 from ampere.bus.events import builtin
-from ampere.projections.base import Projection
+from ampere.projections.base import BuiltinProjection, delete_at, rows_at
 
 _KEYS = ("hour", "agent", "model", "tenant")
 SUMS = ("calls", "input_tokens", "output_tokens", "dollars", "unpriced", "cached_tokens")
@@ -19,12 +19,13 @@ SUMS = ("calls", "input_tokens", "output_tokens", "dollars", "unpriced", "cached
 _metadata = sa.MetaData()
 
 
-def _sums_by(name: str, keys: Sequence[str]) -> sa.Table:
+def _sums_by(name: str, keys: Sequence[str], *more: sa.Column[Any]) -> sa.Table:
     return sa.Table(
         name,
         _metadata,
         *(sa.Column(key, sa.Text, primary_key=True) for key in keys),
         *(sa.Column(total, sa.Float if total == "dollars" else sa.BigInteger) for total in SUMS),
+        *more,
     )
 
 
@@ -37,6 +38,10 @@ def _adding_to(table: sa.Table, dialect: str) -> Any:
 
 spend = _sums_by("ampere_spend", _KEYS)
 run_spend = _sums_by("ampere_run_spend", ("run",))
+# What each run or other event has added, to take out again when it is erased or pruned.
+_sources = _sums_by(
+    "ampere_spend_sources", ("source", *_KEYS), sa.Column("position", sa.BigInteger, index=True)
+)
 
 USES = (
     builtin.ModelReplied,
@@ -66,11 +71,12 @@ class Spend:
     tenant: str | None = None
 
 
-class Spending(Projection):
+class Spending(BuiltinProjection):
     metadata = _metadata
-    handles = (*USES, builtin.KeyForgotten)
+    handles = (*USES, builtin.KeyForgotten, builtin.RunsPruned)
     forks = True
-    version = 4
+    version = 5
+    is_live = False
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         rows = list(_rows(records))
@@ -78,9 +84,29 @@ class Spending(Projection):
         for table, sums in (
             (spend, _summed(rows, _KEYS)),
             (run_spend, _summed(of_runs, ["run"])),
+            (_sources, _summed(rows, ("source", *_KEYS), "position")),
         ):
             if sums:
                 db.execute(_adding_to(table, db.dialect.name), sums)
+
+    def remove_events(self, db: sa.Connection, positions: Sequence[int]) -> bool:
+        """The event that accounts for them has their totals, and is applied next."""
+        if rows := rows_at(db, _sources.c.position, positions):
+            less = [
+                dict(row._mapping) | {name: -row._mapping[name] for name in SUMS} for row in rows
+            ]
+            db.execute(_adding_to(spend, db.dialect.name), sums := _summed(less, _KEYS))
+            db.execute(
+                spend.delete().where(
+                    spend.c.hour.in_({it["hour"] for it in sums}), spend.c.calls == 0
+                )
+            )
+            delete_at(db, _sources.c.position, positions)
+            delete_at(db, run_spend.c.run, [row.source for row in rows])
+            self.apply_all(
+                db, self._log.at([row.position for row in rows])
+            )  # totals that lost a tenant
+        return True
 
 
 def totals(records: Sequence[Record]) -> list[dict[str, Any]]:
@@ -88,12 +114,15 @@ def totals(records: Sequence[Record]) -> list[dict[str, Any]]:
     return _summed(_rows(records), _KEYS[:-1])
 
 
-def _summed(rows: Iterable[dict[str, Any]], keys: Sequence[str]) -> list[dict[str, Any]]:
+def _summed(
+    rows: Iterable[dict[str, Any]], keys: Sequence[str], *of_first: str
+) -> list[dict[str, Any]]:
     groups = defaultdict(list)
     for row in rows:
         groups[tuple(row[key] for key in keys)].append(row)
     return [
         dict(zip(keys, group, strict=True))
+        | {name: alike[0][name] for name in of_first}
         | {name: sum(r.get(name, 0) for r in alike) for name in SUMS}
         for group, alike in groups.items()
     ]
@@ -102,8 +131,12 @@ def _summed(rows: Iterable[dict[str, Any]], keys: Sequence[str]) -> list[dict[st
 def _rows(records: Sequence[Record]) -> Iterator[dict[str, Any]]:
     for record in records:
         data = record.data or {}
-        whose = {"tenant": record.tenant or ""}
-        yield from (row | whose for row in data.get("spend", ()))  # of calls that were erased
+        whose = {
+            "tenant": record.tenant or "",
+            "source": record.run or record.id,
+            "position": record.position,
+        }
+        yield from (row | whose for row in data.get("spend", ()))  # of calls that were removed
         if "model" in data:
             usage = data["usage"]
             yield whose | {

@@ -5,13 +5,14 @@ import sqlalchemy as sa
 from ampere.bus.encoding.record import Record
 from ampere.bus.events import builtin
 from ampere.journal.call_ids import derive_id
-from ampere.projections.base import Projection
+from ampere.projections.base import BuiltinProjection
 
 timers = sa.Table(
     "ampere_timers",
     sa.MetaData(),
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("set_by", sa.Text, index=True),
+    sa.Column("position", sa.BigInteger, index=True),
     sa.Column("key", sa.Text),
     sa.Column("tenant", sa.Text),
     sa.Column("rhythm", sa.Text),
@@ -20,14 +21,18 @@ timers = sa.Table(
 )
 
 
-class Timers(Projection):
+def timer_name(record: Record) -> str:
+    """A name that a tenant's run gives is that tenant's own."""
+    return "/".join(filter(None, [record.tenant, (record.data or {}).get("name")]))
+
+
+class Timers(BuiltinProjection):
     metadata = timers.metadata
     handles = (builtin.TimerSet, builtin.TimerFired, builtin.TimerCancelled)
-    version = 3
+    version = 4
 
     def apply(self, db: sa.Connection, record: Record) -> None:
-        # A name that a tenant's run gives is that tenant's own.
-        name = "/".join(filter(None, [record.tenant, (record.data or {}).get("name")]))
+        name = timer_name(record)
         match record.event:
             case builtin.TimerSet(due=due, every=every, cron=cron):
                 # An app sets its repeating timers at every start, which must not put them off.
@@ -36,7 +41,13 @@ class Timers(Projection):
                 if (every or cron) and db.scalar(sa.select(timers.c.rhythm).where(named)) == rhythm:
                     return
                 db.execute(timers.delete().where(named))
-                row = {"name": name, "set_by": record.id, "key": record.key, "rhythm": rhythm}
+                row: dict[str, object] = {
+                    "name": name,
+                    "set_by": record.id,
+                    "key": record.key,
+                    "rhythm": rhythm,
+                }
+                row["position"] = record.position
                 db.execute(
                     timers.insert(),
                     row | {"due": due.timestamp(), "fired": 0, "tenant": record.tenant},
@@ -44,7 +55,7 @@ class Timers(Projection):
             case builtin.TimerFired(next_due=next_due):
                 this = timers.c.set_by == record.cause
                 if next_due:
-                    moved = {"due": next_due.timestamp(), "fired": timers.c.fired + 1}
+                    moved = {"due": next_due.timestamp(), "fired": (record.seq + 1) // 2}
                     db.execute(timers.update().where(this).values(moved))
                 else:
                     db.execute(timers.delete().where(this))

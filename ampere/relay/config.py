@@ -1,18 +1,20 @@
-"""Routes, models, limits, budgets and webhooks: in code, or by those names in `ampere.toml`."""
+"""Routes, models, limits, budgets, webhooks and retention: in code, or in `ampere.toml`."""
 
 import os
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, field
+from dataclasses import KW_ONLY, field, replace
+from datetime import timedelta
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, get_args
 from urllib.parse import urlsplit
 
 from pydantic import Field, PlainValidator, PositiveInt, TypeAdapter
 from pydantic.dataclasses import dataclass
 
-from ampere.declarations import STRICT, reading
+from ampere.declarations import STRICT, duration, reading
 from ampere.errors import UsageError
 from ampere.journal.call_ids import Phase
 from ampere.relay.budgets.budget import Budget
@@ -85,6 +87,14 @@ class Webhook:
         return standardwebhooks.Webhook(secret)
 
 
+@dataclass(frozen=True, config=STRICT)
+class Retention:
+    """Prune the runs that ended longer ago than this. `archive` is a folder for their files."""
+
+    older_than: Annotated[timedelta | str, PlainValidator(duration)]
+    archive: Path | str | None = None
+
+
 @dataclass(frozen=True, kw_only=True, config=STRICT)
 class Config:
     """`model` is the default, and `embeddings` the model that memory is also searched with."""
@@ -96,6 +106,7 @@ class Config:
     providers: Mapping[str, ProviderLimit] = field(default_factory=dict)
     budgets: Sequence[Budget] = ()
     webhooks: Sequence[Webhook] = ()
+    retention: Retention | None = None
 
     def __post_init__(self) -> None:
         if len({webhook.url for webhook in self.webhooks}) < len(self.webhooks):
@@ -104,4 +115,8 @@ class Config:
     @staticmethod
     def load(path: str | PathLike[str]) -> "Config":
         with reading(path) as text:
-            return TypeAdapter(Config).validate_python(tomllib.loads(text))
+            config = TypeAdapter(Config).validate_python(tomllib.loads(text))
+        if (policy := config.retention) and policy.archive:  # it is relative to the file
+            folder = Path(path).resolve().parent / Path(policy.archive).expanduser()
+            return replace(config, retention=Retention(policy.older_than, folder))
+        return config

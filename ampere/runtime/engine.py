@@ -38,6 +38,7 @@ POLL_SECONDS = 0.025  # SQLite cannot tell us of another process's commits
 _UPKEEP_SECONDS = 0.25
 _DEADLOCK_SECONDS = 0.5
 _SILENT_SECONDS = 2
+_QUIET_EVENTS = 500  # between two rounds of projecting
 
 
 class Engine:
@@ -107,17 +108,17 @@ class Engine:
             for webhook in self.configuration.current.webhooks:
                 webhook.signer()  # for its error
             await self._webhooks.start_due()
-            self._repeat(self._webhooks.start_due, _UPKEEP_SECONDS)
+            self.repeat(self._webhooks.start_due, _UPKEEP_SECONDS)
         await self._take_over()
-        self._repeat(self._poll, POLL_SECONDS)
-        self._repeat(self._upkeep, _UPKEEP_SECONDS)
-        self._repeat(self._project, self._project_every)
+        self.repeat(self._poll, POLL_SECONDS)
+        self.repeat(self._upkeep, _UPKEEP_SECONDS)
+        self.repeat(self._project, self._project_every)
         if self.executed:
-            self._repeat(self._deadlocks.check, _DEADLOCK_SECONDS)
-        self._repeat(self._embed, _UPKEEP_SECONDS)
+            self.repeat(self._deadlocks.check, _DEADLOCK_SECONDS)
+        self.repeat(self._embed, _UPKEEP_SECONDS)
         self._embedding = self._background[-1:]
 
-    def _repeat(self, action: Callable[[], Awaitable[object]], seconds: float) -> None:
+    def repeat(self, action: Callable[[], Awaitable[object]], seconds: float) -> None:
         self._background.append(asyncio.create_task(_repeat(action, seconds)))
 
     async def _take_over(self) -> None:
@@ -155,9 +156,12 @@ class Engine:
         self.configuration.follow_file()
 
     async def _project(self) -> None:
-        if self.executed and self._projected < self.bus.position:
-            self._projected = self.bus.position
-            await self.projector.catch_up_all()
+        if not self.executed:
+            return
+        before, self._projected = self._projected, self.bus.position
+        self.projector.keep_up(self._projected, is_quiet=self._projected - before < _QUIET_EVENTS)
+        if not before:
+            await self.projector.drop_old_versions(self.bus.now())
 
     async def _embed(self) -> None:
         if self.embeds:
@@ -300,7 +304,9 @@ class Engine:
             parts.push_async_callback(self._webhooks.close)
             parts.callback(self.waiter.notify_all)
             embedding = [*self._embedding, *self.services.memory.passages.tasks]
-            for task in (*self._background, *embedding):
+            if stopping := [*self._background, *embedding]:  # to log a cost, or to finish a commit
+                parts.push_async_callback(asyncio.wait, stopping, timeout=_SILENT_SECONDS)
+            for task in stopping:
                 task.cancel()
             if not self._halting:
                 await self._stop_runs()
@@ -312,13 +318,14 @@ class Engine:
             await self.services.relay.drain()
             with suppress(StorageError):  # a checkpoint only saves the next start some reading
                 for consumer in self.consumers.values():
-                    await consumer.save_checkpoint(closing=True)
+                    await consumer.save_checkpoint(at_once=consumer.has_admitted)
             with suppress(StorageError, TimeoutError):  # the next process sends the rest
                 async with asyncio.timeout(_SILENT_SECONDS):
                     if self.executed:
                         await self._webhooks.drain()
-            if self.bus.log.location.path or self.bus.log.location.url:  # for the next opening
-                await self._project()
+            if self.executed and (self.bus.log.location.path or self.bus.log.location.url):
+                with suppress(TimeoutError):  # it only saves the next opening some work
+                    await asyncio.wait_for(self.projector.catch_up_all(), _SILENT_SECONDS)
             self.bus.raise_failure()
 
     async def _stop_runs(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date, datetime
 from os import PathLike
 from pathlib import Path
@@ -16,12 +17,19 @@ from ampere.bus.events.attachment import AttachmentMap
 from ampere.bus.events.base import Event
 from ampere.bus.events.messages import Message
 from ampere.bus.subscription import Subscription
-from ampere.errors import StorageError, UsageError
+from ampere.errors import NotFoundError, StorageError, UsageError
 from ampere.journal.recording import Recording
 from ampere.memory.history import History, Thread, read_history
 from ampere.projections.base import Projection
 from ampere.projections.questions import Questions
-from ampere.projections.runs import FeedbackFilter, Runs, Status, runs, with_feedback
+from ampere.projections.runs import (
+    FeedbackFilter,
+    Runs,
+    StatusFilter,
+    runs,
+    with_feedback,
+    with_status,
+)
 from ampere.projections.spend import Spend, Spending, read_spend
 from ampere.projections.trace import EventNote, Trace
 from ampere.projections.trace_builder import build_trace, shares
@@ -58,14 +66,15 @@ class Reader:
     async def get(self, run_id: str) -> Run:
         """How a run stands now."""
         run = await self._engine.waiter.find(await self._engine.resolve(run_id))
-        assert run is not None
-        return run
+        if run is None:
+            raise NotFoundError(f"there is no run {run_id!r}")
+        return self._as_known(run)
 
     async def runs(
         self,
         *,
         agent: str | None = None,
-        status: Status | None = None,
+        status: StatusFilter | None = None,
         limit: int | None = 100,
         tenant: str | None = None,
         feedback: FeedbackFilter | None = None,
@@ -73,22 +82,25 @@ class Reader:
         """The latest runs, oldest first."""
         query = (
             runs.select()
-            .where(with_feedback(feedback))
+            .where(with_feedback(feedback), with_status(status))
             .order_by(runs.c.position.desc())
             .limit(limit)
         )
-        for column, wanted in (
-            (runs.c.agent, agent),
-            (runs.c.status, status),
-            (runs.c.tenant, tenant),
-        ):
+        for column, wanted in (runs.c.agent, agent), (runs.c.tenant, tenant):
             query = query if wanted is None else query.where(column == wanted)
         log = self._engine.bus.log
-        return await self._engine.projector.read(
+        found = await self._engine.projector.read(
             lambda db: [read_run(db, log, row) for row in db.execute(query).all()[::-1]],
             Runs,
             Questions,
         )
+        return [run for run in map(self._as_known, found) if run.queued or status != "queued"]
+
+    def _as_known(self, run: Run) -> Run:
+        """The log shows a few milliseconds late that a run has begun."""
+        consumer = self._engine.consumers.get(run.agent)
+        has_begun = consumer and run.status == "running" and run.id in consumer.scheduler.active
+        return replace(run, queued=False) if run.queued and has_begun else run
 
     async def trace(self, run_id: str) -> Trace:
         """Everything a run did, rebuilt from the log."""

@@ -52,6 +52,7 @@ class Run(Generic[Output_co]):
     it failed. An `incomplete` run's answer was cut off at the `max_tokens` that its agent set.
     `citations` are the passages of documents that its answer rests on. A run whose message
     was taken by another has that one's id as `joined`. `feedback` is its latest score.
+    A `queued` run has yet to get a slot, a worker or its key's turn.
     """
 
     id: str
@@ -71,6 +72,7 @@ class Run(Generic[Output_co]):
     tenant: str | None = None
     joined: str | None = None
     feedback: float | None = None
+    queued: bool = False
 
 
 _woken_by = runs.select().where(runs.c.caused_by == sa.bindparam("id")).order_by(runs.c.position)
@@ -95,6 +97,9 @@ def read_run(db: sa.Connection, log: Log, row: Any) -> Run:
         row.tenant,
         row.joined,
         row.feedback,
+        row.waits_for == "turn"
+        if row.status == "waiting"
+        else row.status == "running" and not row.begun,
     )
 
 

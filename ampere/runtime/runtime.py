@@ -10,6 +10,7 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import aclosing, contextmanager
+from datetime import timedelta
 from os import PathLike
 from typing import Any, Generic, Protocol, Self, overload
 
@@ -37,6 +38,7 @@ from ampere.runtime.feedback import give_feedback
 from ampere.runtime.following import Follower
 from ampere.runtime.history.forget import Forgotten, forget
 from ampere.runtime.history.fork import KEEP, fork
+from ampere.runtime.history.prune import Pruned, prune
 from ampere.runtime.history.replay import Replay, replay
 from ampere.runtime.history.retry import start_retry
 from ampere.runtime.options import RuntimeOptions
@@ -290,6 +292,16 @@ class Runtime(Reader, Generic[Output_co]):
     async def forget(self, key: str | None = None, *, tenant: str | None = None) -> Forgotten:
         """Cancel the unfinished runs of a key or a whole tenant, and erase all that is theirs."""
         return await forget(self._engine, key, tenant)
+
+    async def prune(
+        self, *, older_than: timedelta | str, archive: str | PathLike[str] | None = None
+    ) -> Pruned:
+        """Remove the runs that ended longer ago than this, such as `"30d"`.
+
+        Knowledge, conversations and totals stay. With `archive`, each run is first written to a
+        file in that folder, from which it replays.
+        """
+        return await prune(self._engine, older_than, archive)
 
     # Retrying, replaying and forking
 

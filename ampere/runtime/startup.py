@@ -20,6 +20,7 @@ from ampere.projections.base import Projection
 from ampere.projections.cycles import Cycles
 from ampere.projections.projector import Projector
 from ampere.projections.questions import Questions
+from ampere.projections.references import References
 from ampere.projections.run_summaries import RunSummaries
 from ampere.projections.runs import Runs
 from ampere.projections.spend import Spending
@@ -28,14 +29,15 @@ from ampere.propel.services import RunServices
 from ampere.relay.relay import Relay
 from ampere.runtime.child_runs import ChildRunManager
 from ampere.runtime.engine import Engine
+from ampere.runtime.history.prune import Policy
 from ampere.runtime.joins import JoinManager
 from ampere.runtime.options import RuntimeOptions
 from ampere.runtime.restores import check_on_opening
 
 
 def built_in_projections(log: Log) -> list[Projection]:
-    of_runs = RunSummaries(log), Runs(), Cycles(log), Questions(), Timers()
-    return [*of_runs, Knowledge(), History(), Episodes(), Spending()]
+    live = Runs, Questions, Timers, Knowledge, History
+    return [kind(log) for kind in (*live, RunSummaries, Cycles, Episodes, Spending, References)]
 
 
 async def open_engine(options: RuntimeOptions) -> Engine:
@@ -56,6 +58,8 @@ async def open_engine(options: RuntimeOptions) -> Engine:
         for granted in options.grants:
             await _grant_once(engine, granted)
         await engine.start()
+        if engine.executed:
+            engine.repeat(Policy(engine).prune_if_due, 1)
     except BaseException:
         await engine.close()
         raise

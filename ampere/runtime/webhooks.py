@@ -136,8 +136,8 @@ class WebhookSender:
             return None
         try:
             here = builtin.WebhookAdvanced(position=bus.position)
-            last = await asyncio.to_thread(bus.log.last, stream)
-            last = last or await bus.append(stream, 1, here)
+            last = await asyncio.to_thread(bus.log.last_readable, stream)
+            last = last or await bus.append_next(stream, here)
         except BaseException:
             bus.log.locks.release(stream)
             raise

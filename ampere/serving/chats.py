@@ -249,7 +249,7 @@ class Chat:
         if self.caller.tenant:
             query = query.filter_by(tenant=self.caller.tenant)
         query = query.order_by(runs.c.position.desc()).limit(most)
-        unstarted = (it for it in await self.consumer.unstarted() if key in (None, it.key))
+        unstarted = [it async for it in self.consumer.unstarted() if key in (None, it.key)]
         found = {it.position: it for it in unstarted if self._owns(it) and it.position < before}
 
         def read(db: sa.Connection) -> None:

@@ -12,12 +12,12 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from ampere.bus.encoding.record import RUN, Record
+from ampere.bus.encoding.record import Record
 from ampere.bus.events import builtin
 from ampere.bus.storage.log import PAGE
 from ampere.errors import AmpereError
 from ampere.projections.questions import Questions, is_open, questions
-from ampere.projections.runs import Runs, Status, runs
+from ampere.projections.runs import Runs, Status, is_queued, runs
 from ampere.projections.spend import Spending, spend
 from ampere.runtime.engine import Engine
 from ampere.runtime.runtime import Runtime, engine_of
@@ -143,20 +143,10 @@ class _Scraper:
 
     async def _backlog(self) -> list[Metric]:
         """Triggers whose runs have not begun, and runs that wait for a slot or for their turn."""
-        engine, log = self._engine, self._engine.bus.log
-        since = [it.time for each in engine.consumers.values() for it in await each.unstarted()]
-        is_queued = (runs.c.status == "waiting") & (runs.c.waits_for == "turn")
-        query = sa.select(*runs.c["id", "status", "started"]).where(
-            (runs.c.status == "running") | is_queued
-        )
-        rows = await engine.projector.read(lambda db: db.execute(query).all(), Runs)
-
-        def has_begun(row: Any) -> bool:
-            return row.status == "running" and any(r.call for r in log.stream(RUN + row.id, 2, 8))
-
-        since += await asyncio.to_thread(
-            lambda: [datetime.fromisoformat(row.started) for row in rows if not has_begun(row)]
-        )
+        engine, query = self._engine, sa.select(runs.c.started).where(is_queued)
+        since = [it.time for each in engine.consumers.values() async for it in each.unstarted()]
+        started = await engine.projector.read(lambda db: db.scalars(query).all(), Runs)
+        since += map(datetime.fromisoformat, started)
         age = max(0, (engine.bus.now() - min(since)).total_seconds()) if since else 0
         return [
             GaugeMetricFamily("ampere_backlog", "Runs that have yet to begin.", len(since)),

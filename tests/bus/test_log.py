@@ -94,9 +94,11 @@ async def test_two_classes_with_one_wire_name_are_refused(db):
 
 
 async def test_a_stored_row_that_names_an_importable_class_imports_nothing(db):
+    class Importable(Event, name="colorsys:ONE_THIRD"):
+        text: str
+
     async with Runtime(db) as runtime:
-        await runtime.publish(Said(text="hi"))
-    edit(db, "UPDATE ampere_events SET topic='colorsys:ONE_THIRD' WHERE topic='Said'")
+        await runtime.publish(Importable(text="hi"))
     sys.modules.pop("colorsys", None)
 
     assert (await read(db))[-1].event == UnknownEvent(
@@ -120,11 +122,11 @@ async def test_every_reader_tolerates_erased_payloads(db):
 
 async def test_a_log_in_a_newer_format_is_refused_and_left_untouched(db):
     await read(db)
-    newer = """replace(state, '"format":1', '"format":2')"""
+    newer = """replace(state, '"format":2', '"format":3')"""
     edit(db, f"UPDATE ampere_events SET state=CAST({newer} AS BLOB)")
     before = db.read_bytes()
 
-    with pytest.raises(StorageError, match="log format 2"):
+    with pytest.raises(StorageError, match="log format 3"):
         await read(db)
     assert db.read_bytes() == before
 

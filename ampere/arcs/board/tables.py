@@ -9,7 +9,7 @@ from ampere.arcs.board import changes
 from ampere.arcs.board.changes import TASK_MOVES, BoardChanged
 from ampere.bus.encoding.record import Record
 from ampere.bus.events.builtin import RunEnded, RunRetried
-from ampere.projections.base import Projection
+from ampere.projections.base import Projection, rows_at
 from ampere.projections.runs import ENDINGS
 
 _metadata = sa.MetaData()
@@ -78,6 +78,10 @@ class BoardTables(Projection):
     metadata = _metadata
     handles = (BoardChanged, RunEnded, RunRetried)
     version = 2
+
+    def remove_events(self, db: sa.Connection, positions: Sequence[int]) -> bool:
+        """Most are nothing to do with the board."""
+        return not any(rows_at(db, it.c.position, positions) for it in (items, tasks, posts))
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         live = set(db.scalars(sa.select(items.c.run).where(items.c.live == sa.true())))

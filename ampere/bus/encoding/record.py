@@ -69,6 +69,7 @@ class Record:
     served: bool = False  # a chat's message, or an event of a run that follows from one
     tools: list[dict[str, Any]] | None = None  # that a chat's front end offers with its message
     hidden: bool = False  # a key in its payload has been replaced
+    damaged: bool = False  # its row does not match its checksum, so it has no payload
 
     @property
     def is_chat(self) -> bool:
@@ -139,7 +140,8 @@ class Record:
     def expect(self, expected: builtins.type[E]) -> E:
         event = self.event
         if not isinstance(event, expected):
-            state = "has been erased" if self.payload is None else f"is a {self.type}"
+            lost = "is damaged" if self.damaged else "has been erased"
+            state = lost if self.payload is None else f"is a {self.type}"
             raise StorageError(f"event {self.id} should be a {expected.__name__}, but {state}")
         return event
 
@@ -165,4 +167,8 @@ class Record:
             "askers": self.askers,
             "isolated": self.isolated,
             "data": self.data,
-        } | {name: it for name in ("served", "tools", "hidden") if (it := getattr(self, name))}
+        } | {
+            name: it
+            for name in ("served", "tools", "hidden", "damaged")
+            if (it := getattr(self, name))
+        }

@@ -7,15 +7,14 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from eventsourcing.persistence import Notification
-
 from ampere.bus.encoding.record import Record
 from ampere.bus.storage.location import Location
+from ampere.bus.storage.rows import Row
 from ampere.errors import StorageError
 
 
 class Continuity:
-    def __init__(self, location: Location, to_record: Callable[[Notification], Record]) -> None:
+    def __init__(self, location: Location, to_record: Callable[[Row], Record]) -> None:
         self.known: Record | None = None  # the last that this process has read
         self.on_broken: Callable[[], object] = lambda: None  # called once, in any thread
         self._location = location
@@ -27,8 +26,9 @@ class Continuity:
         if self.fault:
             raise StorageError(self.fault)
 
-    def check_row(self, select_at: Callable[[int], Sequence[Notification]]) -> None:
-        if (known := self.known) and not self._is_first(known, select_at(known.position)):
+    def check_row(self, rows_from: Callable[[int], Sequence[Row]]) -> None:
+        known = self.known
+        if known and not self.agrees(rows_from(known.position), known.position, known.fingerprint):
             self._break()
 
     def check_file(self) -> None:
@@ -40,13 +40,12 @@ class Continuity:
                     return
             self._break()
 
-    def _is_first(self, known: Record, rows: Sequence[Notification]) -> bool:
-        if not rows or rows[0].id != known.position:
-            return False
-        try:
-            return self._to_record(rows[0]).fingerprint == known.fingerprint
-        except StorageError:  # damage is no sign of another history
-            return True
+    def agrees(self, rows: Sequence[Row], position: int, fingerprint: str) -> bool:
+        """`rows` start at `position`. Pruning and damage are no sign of another history."""
+        if not rows or rows[0].position != position or not rows[0].is_sound:
+            return bool(rows)
+        record = self._to_record(rows[0])
+        return record.damaged or record.fingerprint == fingerprint
 
     def _break(self) -> None:
         if self.fault is None:

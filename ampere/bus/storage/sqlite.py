@@ -1,148 +1,168 @@
-"""Opens an SQLite file as a log, on eventsourcing's recorder."""
+"""The log in an SQLite file."""
 
 import os
 import sqlite3
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
-from functools import partial
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from eventsourcing.persistence import Notification
-from eventsourcing.sqlite import (
-    SQLiteApplicationRecorder,
-    SQLiteConnection,
-    SQLiteCursor,
-    SQLiteDatastore,
-)
+from eventsourcing.sqlite import SQLiteDatastore
 
+from ampere.bus.storage.rows import NewRow
+from ampere.bus.storage.table import COLUMNS, GAPS, LOCK_SECONDS, TABLE, Execute, Table, pages_of
 from ampere.errors import StorageError
 
-TABLE = "ampere_events"
-LOCK_SECONDS = 30
+_READERS = 4
+_INCREMENTAL = 2
+_PAGES_AT_ONCE = 1000
 
-_ROWS_A_STATEMENT = 2000
+_CREATE = (
+    f"CREATE TABLE IF NOT EXISTS {TABLE} (originator_id TEXT, originator_version INTEGER, "
+    "topic TEXT, state BLOB, checksum BLOB, notification_id INTEGER PRIMARY KEY, "
+    "UNIQUE (originator_id, originator_version))",
+    f"CREATE TABLE IF NOT EXISTS {GAPS} (first INTEGER PRIMARY KEY, size INTEGER, digest BLOB)",
+)
+_SELECT = (
+    "SELECT coalesce(CAST(originator_id AS TEXT), ''), originator_version, "
+    "coalesce(CAST(topic AS TEXT), ''), coalesce(CAST(state AS BLOB), x''), {}, rowid FROM {}"
+)
 
-Row = tuple[str, int, str, bytes]  # stream, sequence number, type and state
 
+class SqliteTable(Table):
+    """It writes through one connection, and reads a file through a pool of others."""
 
-class Recorder(SQLiteApplicationRecorder):
-    """Adds the reads that the recorder lacks: streams with their positions, and stream names."""
+    _select = _SELECT.format("coalesce(CAST(checksum AS BLOB), x'')", TABLE)
+    _contains = "instr(state, ?)"
 
-    def __init__(self, path: Path | None, connections: int) -> None:
-        store = SQLiteDatastore(
-            path.as_uri() if path else ":memory:",
-            lock_timeout=LOCK_SECONDS,
-            pool_size=connections,
-            max_overflow=0,
-            pool_timeout=2 * LOCK_SECONDS,
-            originator_id_type="text",
+    def __init__(self, path: Path | None) -> None:
+        self._db = connect(str(path or ":memory:"))
+        self._turn = threading.RLock()
+        self._readers = (
+            None
+            if path is None
+            else SQLiteDatastore(
+                path.as_uri(),
+                lock_timeout=LOCK_SECONDS,
+                pool_size=_READERS,
+                max_overflow=0,
+                pool_timeout=2 * LOCK_SECONDS,
+            )
         )
-        super().__init__(store, TABLE)
-        self._writing: Callable[[], AbstractContextManager[SQLiteConnection]] = partial(
-            store.get_connection, commit=True
-        )
 
-    def keep_connection(self) -> None:
-        """For a recorder that one thread uses, only to insert: spare each commit the pool."""
-        with self._writing() as connection:
-            self._writing = lambda: nullcontext(connection)
+    def set_up(self) -> None:
+        set_up(self._db)
+        # So that commits survive power loss, whatever this build of SQLite defaults to.
+        self._execute("PRAGMA synchronous=FULL")
+        self._execute("PRAGMA fullfsync=ON")
+        # A short write-ahead file is soon reused, and overwriting syncs faster than growing.
+        self._execute("PRAGMA wal_autocheckpoint=128")
 
-    def commit_synchronously(self) -> None:
-        """Make commits survive power loss, whatever this build of SQLite defaults to."""
-        with self.datastore.get_connection(commit=True) as connection:
-            connection.cursor().execute("PRAGMA synchronous=FULL")
-            connection.cursor().execute("PRAGMA fullfsync=ON")
-            # A short write-ahead file is soon reused, and overwriting syncs faster than growing.
-            connection.cursor().execute("PRAGMA wal_autocheckpoint=128")
-
-    def insert_rows(self, rows: Sequence[Row]) -> range:
-        """Commit the rows together, and return their positions.
-
-        The recorder's own insert runs a statement a row. Each gives up the GIL, and getting it
-        back from a busy event loop costs far more than the row does.
-        """
-        with self._writing() as connection:
-            cursor = connection.cursor()
-            if len(rows) <= _ROWS_A_STATEMENT:
-                _insert(cursor, rows)
-            else:
-                with connection.transaction(commit=True) as cursor:
-                    for start in range(0, len(rows), _ROWS_A_STATEMENT):
-                        _insert(cursor, rows[start : start + _ROWS_A_STATEMENT])
-            return range(cursor.lastrowid - len(rows) + 1, cursor.lastrowid + 1)
-
-    def select_after(
-        self, after: int, limit: int, through: int | None, types: Sequence[str]
-    ) -> Sequence[Notification]:
-        among = f" AND topic IN ({','.join('?' * len(types))})" * bool(types)
-        last = 2**63 - 1 if through is None else through
-        where = f"rowid>? AND rowid<=?{among} ORDER BY rowid LIMIT ?"
-        return self._select(where, after, last, *types, limit)
-
-    def select_at(self, positions: Sequence[int]) -> Sequence[Notification]:
-        marks = ",".join("?" * len(positions))
-        return self._select(f"rowid IN ({marks}) ORDER BY rowid", *positions)
-
-    def select_last(self, stream: str) -> Sequence[Notification]:
-        return self._select("originator_id=? ORDER BY originator_version DESC LIMIT 1", stream)
-
-    def select_stream(self, stream: str, first: int, last: int) -> Sequence[Notification]:
-        where = "originator_id=? AND originator_version BETWEEN ? AND ? ORDER BY originator_version"
-        return self._select(where, stream, first, last)
-
-    def max_notification_id(self) -> int:
-        return int(self._fetch(f"SELECT MAX(rowid) FROM {TABLE}")[0][0] or 0)
-
-    def _select(self, where: str, *values: object) -> Sequence[Notification]:
-        rows = self._fetch(f"SELECT *, rowid FROM {TABLE} WHERE {where}", *values)
-        return [Notification(*row) for row in rows]
+    def _execute(self, statement: str, *values: object) -> list[Any]:
+        with self._turn:
+            return self._db.execute(statement, values).fetchall()
 
     def _fetch(self, statement: str, *values: object) -> list[Any]:
-        """One statement sees one state of the log, so it needs no transaction around it."""
-        with self.datastore.get_connection(commit=False) as connection:
-            cursor = connection.cursor()
-            cursor.execute(statement, values)
-            return list(cursor.fetchall())
+        if self._readers is None:
+            return self._execute(statement, *values)
+        with self._readers.get_connection(commit=False) as connection:
+            cursor = connection.cursor().sqlite_cursor
+            cursor.row_factory, cursor.connection.text_factory = None, _text
+            return cursor.execute(statement, values).fetchall()
 
-    def select_damage(self) -> list[str]:
-        with self.datastore.transaction(commit=False) as cursor:
-            cursor.execute("PRAGMA integrity_check")
-            return [row[0] for row in cursor.fetchall() if row[0] != "ok"]
+    @contextmanager
+    def transaction(self) -> Iterator[Execute]:
+        with self._turn, self._db:
+            self._execute("BEGIN IMMEDIATE")
+            yield self._execute
 
-    def select_containing(self, needle: bytes) -> Sequence[Notification]:
-        return self._select("instr(state, ?)", needle)
+    def append(self, rows: Sequence[NewRow], within: Execute | None = None) -> range:
+        pages = list(pages_of(rows))
+        if pages[1:] and not within:
+            with self.transaction() as execute:
+                return self.append(rows, execute)
+        with self._turn:
+            for page in pages:
+                last = self._db.execute(_insert(len(page)), [*chain(*page)]).lastrowid or 0
+        return range(last - len(rows) + 1, last + 1)
 
-    def rewrite(self, states: Sequence[tuple[bytes, int]], new: Row) -> None:
-        with self.datastore.transaction(commit=True) as cursor:
-            _insert(cursor, [new])
-            cursor.executemany(f"UPDATE {TABLE} SET state=? WHERE rowid=?", states)
+    def create(self, execute: Execute) -> None:
+        for statement in _CREATE:
+            execute(statement)
+
+    def has_checksums(self, execute: Execute | None = None) -> bool:
+        return any(row[1] == "checksum" for row in self._execute(f"PRAGMA table_info({TABLE})"))
+
+    @contextmanager
+    def upgrading(self, execute: Execute) -> Iterator[str]:
+        """Format 1 had bare row ids for positions, which a VACUUM may close up."""
+        execute(f"ALTER TABLE {TABLE} RENAME TO {TABLE}_1")
+        self.create(execute)
+        yield _SELECT.format("x''", f"{TABLE}_1") + " WHERE rowid > ? ORDER BY rowid LIMIT ?"
+        execute(f"DROP TABLE {TABLE}_1")
 
     def scrub(self) -> bool:
-        """Leave no old bytes in free space or the write-ahead file. False if a reader holds it.
+        with self._turn:
+            return scrub(self._db)
 
-        No row is ever deleted, so the row ids, which are positions, come through unchanged.
-        """
-        with self.datastore.get_connection(commit=True) as connection:
-            cursor = connection.cursor()
-            cursor.execute("VACUUM")
-            cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            return not cursor.fetchall()[0][0]
+    def shrink(self) -> None:
+        is_done = False
+        while not is_done:
+            with self._turn:
+                is_done = shrink(self._db)
 
-    def select_stream_names(self, prefix: str, limit: int) -> list[str]:
-        with self.datastore.transaction(commit=False) as cursor:
-            cursor.execute(
-                f"SELECT DISTINCT originator_id FROM {TABLE} "
-                "WHERE originator_id >= ? AND originator_id < ? LIMIT ?",
-                (prefix, prefix + "\U0010ffff", limit),
-            )
-            return [row[0] for row in cursor.fetchall()]
+    def damage(self) -> list[str]:
+        return [fault for (fault,) in self._fetch("PRAGMA integrity_check") if fault != "ok"]
+
+    def close(self) -> None:
+        with self._turn, closing(self._db):
+            if self._readers:
+                self._readers.close()
 
 
-def _insert(cursor: SQLiteCursor, rows: Sequence[Row]) -> None:
-    marks = ",".join(["(?,?,?,?)"] * len(rows))
-    cursor.execute(f"INSERT INTO {TABLE} VALUES {marks}", [*chain.from_iterable(rows)])
+@lru_cache(128)
+def _insert(rows: int) -> str:
+    return f"INSERT INTO {TABLE} ({COLUMNS}) VALUES {','.join(['(?,?,?,?,?,NULL)'] * rows)}"
+
+
+def _text(stored: bytes) -> str:
+    return stored.decode(errors="replace")
+
+
+def connect(name: str) -> sqlite3.Connection:
+    db = sqlite3.connect(
+        name, LOCK_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+    )
+    db.text_factory = _text
+    return db
+
+
+def set_up(db: sqlite3.Connection) -> None:
+    if db.execute("PRAGMA page_count").fetchone() == (0,):
+        db.execute("PRAGMA auto_vacuum=INCREMENTAL")
+    db.execute("PRAGMA journal_mode=WAL")
+    db.execute(f"PRAGMA journal_size_limit={2**22}")
+    db.execute("PRAGMA secure_delete=ON")  # erasure needs no rewriting of the whole file
+
+
+def scrub(db: sqlite3.Connection) -> bool:
+    """Empty the write-ahead file. False if a reader holds it."""
+    return not db.execute("PRAGMA main.wal_checkpoint(TRUNCATE)").fetchone()[0]
+
+
+def shrink(db: sqlite3.Connection) -> bool:
+    """Cut off some free pages, and say whether that was all."""
+    if db.execute("PRAGMA auto_vacuum").fetchone() != (_INCREMENTAL,):  # it was made in format 1
+        db.execute("PRAGMA auto_vacuum=INCREMENTAL")
+        db.execute("VACUUM")
+    db.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
+    if db.execute("PRAGMA freelist_count").fetchone()[0]:
+        return False
+    db.execute("PRAGMA main.wal_checkpoint(PASSIVE)").fetchall()
+    return True
 
 
 def check_place(path: Path) -> None:
@@ -168,7 +188,7 @@ def peek(path: Path, stream: str) -> bytes | None:
             if TABLE not in tables:
                 raise StorageError(f"{path} is not an Ampere log: it is another SQLite database")
             row = db.execute(
-                f"SELECT state FROM {TABLE} WHERE originator_id=? "
+                f"SELECT CAST(state AS BLOB) FROM {TABLE} WHERE originator_id=? "
                 "ORDER BY originator_version DESC LIMIT 1",
                 (stream,),
             ).fetchone()

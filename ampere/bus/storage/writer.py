@@ -36,8 +36,7 @@ class LogWriter:
     def __init__(self, log: Log, position: int, deliver: Callable[[list[Record]], None]) -> None:
         self._log = log
         self._position = position
-        with suppress(StorageError):  # it is damaged
-            log.continuity.known = next(iter(log.at([position])), None)
+        log.continuity.known = next(iter(log.at([position])), None)
         self._deliver = deliver
         self._loop = asyncio.get_running_loop()
         self._queue: queue.SimpleQueue[list[Append] | None] = queue.SimpleQueue()
@@ -94,6 +93,9 @@ class LogWriter:
             records = []
         for append in batch:
             append.error = append.session.error
+            if append.attachments and not append.error:
+                with suppress(StorageError):  # one may have been pruned since it was looked for
+                    self._store_attachments(append.attachments)
         return records
 
     def _store_attachments(self, attachments: list[Record]) -> None:

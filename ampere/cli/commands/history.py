@@ -18,7 +18,7 @@ from ampere.cli.output.terminal import out, say, say_json, show_table, styled
 from ampere.cli.session import DEFAULT_DB, MOST, Db, Json, RunId, Tenant, reading
 from ampere.errors import UsageError, describe
 from ampere.projections.comparison import compare
-from ampere.projections.runs import FeedbackFilter, Status
+from ampere.projections.runs import FeedbackFilter, StatusFilter
 from ampere.projections.trace import Trace
 from ampere.relay.prompts import as_data
 from ampere.relay.providers.formats.chat import write_messages
@@ -31,7 +31,7 @@ AgentFilter = Annotated[str | None, typer.Option(help="Only this agent's.")]
 
 async def runs(
     agent: AgentFilter = None,
-    status: Annotated[Status | None, typer.Option(help="Only those that stand so.")] = None,
+    status: Annotated[StatusFilter | None, typer.Option(help="Only those that stand so.")] = None,
     limit: Annotated[
         int | None, typer.Option(min=1, max=MOST, help="Only the latest so many.")
     ] = None,
@@ -56,7 +56,7 @@ async def runs(
             f"{run.started.astimezone():%m-%d %H:%M}",
             run.agent + " (fork)" * bool(run.fork_of),
             *[run.tenant or ""] * has_tenants,
-            styled(render.status(run.status)),
+            styled(render.status("queued" if run.queued else run.status)),
             brief(run.reason or run_json(run)["output"] or "", 70),
         )
         for run in found

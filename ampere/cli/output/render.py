@@ -33,7 +33,7 @@ _COLOURS = {
     "green": ("completed", "ok", "done", "passed", "changed", "answered"),
     "cyan": ("running", "in_progress", "in_review"),
     "yellow": ("waiting", "blocked", "waiting_for_human", "try_again"),
-    "dim": ("backlog", "ready", "pending", "deferred", "open", "resolved"),
+    "dim": ("queued", "backlog", "ready", "pending", "deferred", "open", "resolved"),
 }
 _DENIAL = {"target", "permission", "reason", "detail"}
 _DOT = " · "

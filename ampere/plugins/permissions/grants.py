@@ -35,7 +35,7 @@ class Grants:
 
     def apply(self, record: Record) -> None:
         event = record.event
-        if isinstance(event, PermissionGranted | PermissionRevoked) and record.seq > self.seq:
-            self.seq = record.seq
+        is_new, self.seq = record.seq > self.seq, max(self.seq, record.seq)
+        if is_new and isinstance(event, PermissionGranted | PermissionRevoked):
             held = self._by_subject.setdefault(event.subject, {})
             held[event.permission] = isinstance(event, PermissionGranted)

@@ -213,7 +213,11 @@ class Ledger:
             account = accounts[name]
             account.seq, account.total = account.seq + 1, account.total + change
             event = BudgetCharged(
-                budget=str(budget), run=reservation.run, change=change, total=account.total
+                budget=str(budget),
+                run=reservation.run,
+                change=change,
+                total=account.total,
+                is_per_run=budget.per == "run" or None,
             )
             place = name, account.seq, self._bus.now()
             records.append(
@@ -224,11 +228,14 @@ class Ledger:
     async def _open(
         self, budgets: dict[str, Budget], tenants: Mapping[str, str | None]
     ) -> dict[str, _Account]:
-        found = await asyncio.to_thread(lambda: [*map(self._bus.log.last, budgets)])
-        accounts = {}
-        for (name, budget), last in zip(budgets.items(), found, strict=True):
-            total = last.expect(BudgetCharged).total if last else Amount()
-            is_known = last is not None and name in self._reconciled
+        def read(name: str) -> tuple[Record | None, Record | None]:
+            last = self._bus.log.last(name)
+            return last, self._bus.log.last_readable(name) if last and last.damaged else last
+
+        found, accounts = await asyncio.to_thread(lambda: [*map(read, budgets)]), {}
+        for (name, budget), (last, readable) in zip(budgets.items(), found, strict=True):
+            total = readable.expect(BudgetCharged).total if readable else Amount()
+            is_known = last is not None and last is readable and name in self._reconciled
             # What a forgotten tenant spent has no tenant, and must not be held against others.
             is_counted = budget.each is None or (budget.each == "tenant" and tenants[name])
             if budget.per != "run" and is_counted and not is_known:

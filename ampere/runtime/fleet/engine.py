@@ -57,7 +57,7 @@ class FleetEngine(Engine):
             self._jobs.work(
                 {d.spec.name: (d.execute_job, d.spec.max_concurrent) for d in self._schedulers}
             )
-            self._repeat(self._reconcile, self._jobs.heartbeat_seconds)
+            self.repeat(self._reconcile, self._jobs.heartbeat_seconds)
 
     async def _poll(self) -> None:
         if self.executed:  # the server says when the log has grown

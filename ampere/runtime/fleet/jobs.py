@@ -24,7 +24,7 @@ from ampere.bus.storage.postgres.connection import (
     parameters,
     session_settings,
 )
-from ampere.bus.storage.sqlite import LOCK_SECONDS
+from ampere.bus.storage.table import LOCK_SECONDS
 from ampere.errors import StorageError
 from ampere.journal.call_ids import derive_id
 

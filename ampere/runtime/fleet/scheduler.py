@@ -19,9 +19,9 @@ from ampere.projections.trace_builder import status_of
 from ampere.propel.spec import AgentSpec
 from ampere.runtime.engine import POLL_SECONDS
 from ampere.runtime.fleet.jobs import Jobs
-from ampere.runtime.scheduling.execution import SUPERSEDED, Execution
+from ampere.runtime.scheduling.execution import SUPERSEDED, Execution, commit
 from ampere.runtime.scheduling.ownership import Queue
-from ampere.runtime.scheduling.scheduler import Claim, RunScheduler, Shared
+from ampere.runtime.scheduling.scheduler import Claim, RunScheduler, Shared, has_room
 
 logger = logging.getLogger("ampere")
 
@@ -213,7 +213,10 @@ class FleetScheduler(RunScheduler):
         # A new run needs no claim, since its first commit comes before any effect. One that began
         # before this worker did may have crashed another before that commit.
         is_new = run in self._begun and not recording.own[1:]
-        return Claim(writer if is_new else await self._resume(writer, execution), behind)
+        if not is_new and (await self._resume(writer, execution)).recording.ended:
+            await commit(writer)
+            return None
+        return Claim(writer, behind)
 
     def _take_begun(self, run: str) -> Recording | None:
         if recording := self._begun.get(run):
@@ -223,7 +226,8 @@ class FleetScheduler(RunScheduler):
     def _on_started(self, record: Record) -> None:
         if (run := record.run) and (trigger := self.unclaimed.get(run)):
             # A request may have been cancelled before its run began.
-            self._begun[run] = None if trigger.to else Recording(trigger, [record])
+            is_held = not trigger.to and has_room(len(self._begun), trigger)
+            self._begun[run] = Recording(trigger, [record]) if is_held else None
             if trigger.id == self.ownership.event:
                 self._in_background(self._execute_own(run))
         if self._supersedes and record.agent == self.spec.name and not record.fork:

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Sequence
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
@@ -12,9 +13,11 @@ from pydantic_core import to_json
 
 from ampere.bus.encoding.codec import Codec
 from ampere.bus.encoding.record import ATTACHMENT, RUN, Record, locate
-from ampere.bus.storage.log import FORMAT, Log
+from ampere.bus.storage.log import Log
 from ampere.errors import UsageError, describe
 from ampere.journal.recording import Recording
+
+FORMAT = 1  # of exports, which have no checksums
 
 
 class _Header(BaseModel, defer_build=True):
@@ -44,14 +47,16 @@ class _Line(BaseModel, defer_build=True):
     served: bool = False
     tools: list[dict[str, Any]] | None = None
     hidden: bool = False
+    damaged: bool = False
 
 
-def export_run(log: Log, run_id: str) -> str:
+def export_run(log: Log, run_id: str, more: Sequence[Record] = ()) -> str:
     recording = Recording.load(log, run_id)
     records = [recording.trigger, *(r for run in recording.team(log.stream) for r in run.records)]
     turns = {r.id: r for run in recording.team(log.stream) for r in run.earlier_turns()}
     known = {record.id for record in records}
     records += [turn for turn in turns.values() if turn.id not in known]
+    records += more
     hashes = dict.fromkeys(digest for record in records for digest in record.attachments)
     records += [record for digest in hashes for record in log.stream(ATTACHMENT + digest)]
     header = _Header(ampere="run", format=FORMAT, run=run_id, events=len(records))

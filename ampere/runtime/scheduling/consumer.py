@@ -4,6 +4,7 @@ A checkpoint on the log says how far it has read. A lock says which process serv
 """
 
 import asyncio
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
@@ -21,6 +22,7 @@ from ampere.runtime.scheduling.scheduler import RunScheduler, fork_lock
 
 # A restart reads at most this many events again.
 _CHECKPOINT_EVERY = 1000
+_A_PAGE = 250
 
 
 def agent_lock(name: str) -> str:
@@ -39,8 +41,10 @@ class AgentConsumer:
         self._bus = bus
         self._projector = projector
         self._stream = agent_lock(self.name)
-        self._backlog: list[Record] | None = None
-        self._admitted = False
+        self._taking_over = asyncio.Lock()
+        self._missed: list[int] = []  # the positions of triggers and controls from before that
+        self._backlog: list[Record] | None = None  # what comes until those are admitted
+        self.has_admitted = False
         self._others_forks: set[str] = set()
         run_events = (
             builtin.RunStarted,
@@ -54,20 +58,29 @@ class AgentConsumer:
     async def load_checkpoint(self) -> None:
         """Load the checkpoint. An agent that is new starts at the end of the log."""
         if await asyncio.to_thread(self._bus.log.last, self._stream) is None:
-            here = builtin.AgentAdvanced(position=self._bus.position)
+            here = self._advanced(self._bus.position)
             with suppress(ConflictError):
                 await self._bus.append(self._stream, 1, here, agent=self.name)
         self.checkpoint = await self._stored_checkpoint()
 
     async def _stored_checkpoint(self) -> int:
-        last = await asyncio.to_thread(self._bus.log.last, self._stream)
-        assert last is not None
-        return last.expect(builtin.AgentAdvanced).position
+        if last := await asyncio.to_thread(self._bus.log.last_readable, self._stream):
+            return last.expect(builtin.AgentAdvanced).position
+        return (await self._bus.stream(self._stream))[0].position  # where it first listened
+
+    def _advanced(self, position: int) -> builtin.AgentAdvanced:
+        triggers = tuple(self._bus.codec.registry.names(*self.spec.triggers))
+        return builtin.AgentAdvanced(position=position, triggers=triggers)
 
     async def try_to_serve(self) -> None:
         """Take the agent over if no other process has it."""
-        if self.serving:
-            return
+        if not self.serving or self._backlog is not None:
+            async with self._taking_over:
+                if not self.serving:
+                    await self._take_over()
+                await self._admit_missed()
+
+    async def _take_over(self) -> None:
         has_lock = self.scheduler.ownership.is_serving = self._lock_agent()
         if self._is_admitting or not (has_lock or self.scheduler.ownership.event):
             self.serving = has_lock
@@ -81,45 +94,59 @@ class AgentConsumer:
             self._backlog = None
             self._bus.log.locks.release(agent_lock(self.name))
             raise
-        backlog, self._backlog = self._backlog, None
         self.serving, self._is_admitting = has_lock, True
         for row in unfinished:
             self._recover(row)
-        for record in (*missed, *backlog):
-            self._on_record(record)
+        self._missed = missed
+
+    async def _admit_missed(self) -> None:
+        """A page at a time, each stored before the next is read. Then what has come meanwhile."""
+        while page := self._missed[:_A_PAGE]:
+            records = {r.position: r for r in await asyncio.to_thread(self._bus.log.at, page)}
+            del self._missed[:_A_PAGE]
+            for record in filter(None, map(records.get, page)):
+                self._handle(record)
+            if self._missed:
+                await self._bus.refresh()
+        backlog, self._backlog = self._backlog or [], None
+        for record in backlog:
+            self._handle(record)
 
     def _lock_agent(self) -> bool:
         return self._bus.log.locks.acquire(agent_lock(self.name))
 
-    async def _find_work(self, through: int) -> tuple[list[Any], list[Record]]:
+    async def _find_work(self, through: int) -> tuple[list[Any], list[int]]:
         """As of `through`, though a call of `run_sync` may be starting runs meanwhile."""
         mine = runs.c.status.in_(UNFINISHED) & (runs.c.agent == self.name)
         mine &= runs.c.position <= through
         columns = runs.c["id", "key", "tenant", "isolated", "fork_of", "status", "waits_for"]
         query = sa.select(*columns).where(mine).order_by(runs.c.queued)
         unfinished = await self._projector.read(lambda db: list(db.execute(query)), Runs)
-        return unfinished, await self._without_runs(self.checkpoint, through)
+        return unfinished, [r.position async for r in self._without_runs(self.checkpoint, through)]
 
-    async def unstarted(self) -> list[Record]:
+    async def unstarted(self) -> AsyncIterator[Record]:
         """The triggers that no process has begun a run for."""
-        after, through = await self._stored_checkpoint(), self._bus.position
-        return [
-            record for record in await self._without_runs(after, through) if self.is_trigger(record)
-        ]
+        async for record in self._without_runs(await self._stored_checkpoint(), self._bus.position):
+            if self.is_trigger(record):
+                yield record
 
-    async def _without_runs(self, after: int, through: int) -> list[Record]:
-        types = self._bus.codec.registry.names(*self.spec.triggers)
-        triggers = [r async for r in self._bus.read(after, through, types) if self.is_trigger(r)]
+    async def _without_runs(self, after: int, through: int) -> AsyncIterator[Record]:
+        log, types = self._bus.log, self._bus.codec.registry.names(*self.spec.triggers)
 
-        def without_runs() -> list[Record]:
-            stream, missed = self._bus.log.stream, []
+        def without_runs(triggers: list[Record]) -> list[Record]:
+            missed = []
             for trigger in triggers:
-                started = stream(RUN + (run := run_id_for(self.name, trigger.id)), last=1)
+                started = log.stream(RUN + (run := run_id_for(self.name, trigger.id)), last=1)
                 if not started or started[0].position > through:
-                    missed += [trigger, *stream(CONTROL + run)]  # its asker may have given up
+                    missed += [trigger, *log.stream(CONTROL + run)]  # its asker may have given up
             return missed
 
-        return await asyncio.to_thread(without_runs)
+        while after < through and (
+            page := await asyncio.to_thread(log.read, after, through, types, _A_PAGE)
+        ):
+            after = page[-1].position if len(page) == _A_PAGE else through
+            for record in await asyncio.to_thread(without_runs, [*filter(self.is_trigger, page)]):
+                yield record
 
     def _recover(self, row: Any) -> None:
         queue = self.scheduler.queue_of(row, fork=bool(row.fork_of))
@@ -172,11 +199,16 @@ class AgentConsumer:
     def _on_record(self, record: Record) -> None:
         if self._backlog is not None:
             self._backlog.append(record)
-            return
+            if record.is_a(builtin.RunStarted):
+                self.scheduler.unclaimed.pop(record.run or "", None)
+        else:
+            self._handle(record)
+
+    def _handle(self, record: Record) -> None:
         if record.agent == self.name and (run := record.run):
             self._on_run_event(run, record)
         if self._is_admitting and self.is_trigger(record):
-            self._admitted = True
+            self.has_admitted = True
             self.scheduler.admit(record)
 
     def _on_run_event(self, run: str, record: Record) -> None:
@@ -200,12 +232,11 @@ class AgentConsumer:
             else:
                 self.scheduler.wake(run, queue)
 
-    async def save_checkpoint(self, *, closing: bool = False) -> None:
+    async def save_checkpoint(self, *, at_once: bool = False) -> None:
         """Record the position up to which every trigger has its run."""
         unclaimed = (trigger.position - 1 for trigger in self.scheduler.unclaimed.values())
         position = min((*unclaimed, self._bus.delivered_through))
-        least = 1 if closing and self._admitted else _CHECKPOINT_EVERY
-        if self.serving and position - self.checkpoint >= least:
-            advanced = builtin.AgentAdvanced(position=position)
-            await self._bus.append_next(self._stream, advanced, agent=self.name)
+        least = 1 if at_once else _CHECKPOINT_EVERY
+        if self.serving and self._backlog is None and position - self.checkpoint >= least:
+            await self._bus.append_next(self._stream, self._advanced(position), agent=self.name)
             self.checkpoint = position

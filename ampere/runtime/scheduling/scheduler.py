@@ -1,7 +1,7 @@
 """Decides when each of one agent's runs is executed.
 
-Runs with one key form a queue, and go in order. All that memory holds of a suspended run is its
-position in that queue.
+Runs with one key form a queue, and go in order. All that memory holds of a suspended run, or of
+one far back in a backlog, is its position in that queue.
 """
 
 import asyncio
@@ -43,6 +43,8 @@ logger = logging.getLogger("ampere")
 
 _LONGEST_PAUSE_SECONDS = 300
 _SLOT_POLL_SECONDS = 0.025
+_MOST_HELD_BYTES = 4_000_000
+_BYTES_A_RUN = 2000  # besides its trigger
 
 
 class Claim(NamedTuple):
@@ -113,7 +115,8 @@ class RunScheduler:
         writer, self.unclaimed[run] = self._start(run, trigger), trigger
         queue = None if writer.recording.ended else self.queue_of(writer.recording.started)
         if not self.ownership.is_others(trigger.id) and self.ownership.allows(trigger.id, queue):
-            self._writers[run] = writer
+            if has_room(len(self._writers), trigger):
+                self._writers[run] = writer
             writer.flush()
         self.enqueue(run, queue, is_ready=True)
 
@@ -361,6 +364,10 @@ class RunScheduler:
 
     async def _resume(self, writer: RunWriter, execution: Execution) -> RunWriter:
         run, most = writer.recording, self._services.limits.crashes
+        if run.damage:  # going on could repeat an effect
+            writer.end(builtin.RunFailed(reason=run.damage, code="damaged"))
+            await self._services.child_runs.wake_askers(run)
+            return writer
         crashes = crashes_of(run, self._bus.log, most, has_stalled=run.id in self._retries)
         await append_claim(writer, crashes, self._isolation, lambda: execution.is_called_off)
         await commit(writer)
@@ -371,6 +378,11 @@ class RunScheduler:
         if origin := recording.started.expect(builtin.RunStarted).origin:
             return replace(self._services, fork_model=self.forks.get(recording.id) or origin.models)
         return self._adapt(self._services, recording) if self._adapt else self._services
+
+
+def has_room(held: int, trigger: Record) -> bool:
+    """Whether to keep a queued run in memory. The rest of a backlog is read when its turn comes."""
+    return held * (len(trigger.payload or b"") + _BYTES_A_RUN) < _MOST_HELD_BYTES
 
 
 def fork_lock(run: str) -> str:

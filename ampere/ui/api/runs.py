@@ -8,7 +8,15 @@ from ampere.bus.encoding.record import FEEDBACK
 from ampere.errors import UsageError
 from ampere.projections.comparison import compare
 from ampere.projections.run_summaries import RunSummaries, summaries
-from ampere.projections.runs import FeedbackFilter, Runs, Status, runs, with_feedback
+from ampere.projections.runs import (
+    FeedbackFilter,
+    Runs,
+    StatusFilter,
+    is_queued,
+    runs,
+    with_feedback,
+    with_status,
+)
 from ampere.projections.spend import SUMS, Spending, run_spend
 from ampere.runtime.feedback import latest_feedback
 from ampere.runtime.history.retry import failed_runs, start_retry
@@ -24,9 +32,11 @@ _INTERNAL = (
     "slots",
     "wait",
     "due",
+    "begun",
 )
 _LISTED = sa.select(
     *(column for column in runs.c if column.name not in _INTERNAL),
+    is_queued.label("queued"),
     *summaries.c["given", "result", "ended"],
     *(sa.func.coalesce(run_spend.c[name], 0).label(name) for name in SUMS),
 ).select_from(
@@ -40,7 +50,7 @@ async def listing(
     site: Site,
     q: Words = "",
     agent: str | None = None,
-    status: Status | None = None,
+    status: StatusFilter | None = None,
     key: str | None = None,
     trigger: str | None = None,
     caused_by: str | None = None,
@@ -51,12 +61,16 @@ async def listing(
     tenant: str | None = None,
     feedback: FeedbackFilter | None = None,
 ) -> object:
-    exactly = {"agent": agent, "status": status, "key": key, "trigger": trigger, "code": code}
+    exactly = {"agent": agent, "key": key, "trigger": trigger, "code": code}
     exactly |= {"caused_by": caused_by, "fork_of": fork_of, "tenant": tenant}
     query = _LISTED.where(
         *_matching(q, exactly), sa.true() if before is None else runs.c.position < before
     )
-    query = query.where(with_feedback(feedback)).order_by(runs.c.position.desc()).limit(limit + 1)
+    query = (
+        query.where(with_feedback(feedback), with_status(status))
+        .order_by(runs.c.position.desc())
+        .limit(limit + 1)
+    )
     position = site.engine.bus.position
     rows = await site.engine.projector.read(
         lambda db: [*map(dict, db.execute(query).mappings())], Runs, RunSummaries, Spending

@@ -32,3 +32,4 @@ class BudgetCharged(Builtin):
     run: str | None = None
     change: Amount
     total: Amount
+    is_per_run: bool | None = None  # then the account is over when the run is

@@ -1,5 +1,7 @@
 """Connections to the server, all set up alike."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import psycopg
@@ -8,11 +10,12 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.string import StrDumperUnknown, TextLoader
 
 from ampere.bus.storage.location import Location
+from ampere.bus.storage.table import TABLE
 from ampere.errors import StorageError, UsageError
 
 SCHEMA = "ampere"
-TABLE = "ampere_events"
 
+_REWRITTEN_BYTES = 2**23
 _DEFAULTS = {
     "connect_timeout": 10,
     "application_name": "ampere",
@@ -79,3 +82,19 @@ def holds_a_log(location: Location) -> bool:
 def has_table(db: psycopg.Connection[Any], name: str) -> bool:
     found = "SELECT 1 FROM pg_tables WHERE schemaname = %s AND tablename = %s"
     return db.execute(found, (SCHEMA, name)).fetchone() is not None
+
+
+def scrub(db: psycopg.Connection[Any], tables: Sequence[str]) -> None:
+    """Remove the old versions of rows.
+
+    Only a rewrite clears their bytes, and it stops all who use a table, so it is for small ones.
+    """
+    for table in tables:
+        ((size,),) = db.execute("SELECT pg_total_relation_size(%s)", [table])
+        how = "FULL" if size <= _REWRITTEN_BYTES else "INDEX_CLEANUP OFF, TRUNCATE OFF"
+        db.execute("SET lock_timeout = '1s'")
+        try:
+            with suppress(psycopg.errors.LockNotAvailable):
+                db.execute(f"VACUUM ({how}) {table}")
+        finally:
+            db.execute("RESET lock_timeout")

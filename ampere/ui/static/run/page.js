@@ -202,7 +202,9 @@ class RunPage {
     this.notice.hidden = !this.unattended;
     this.waterfall.show({ timeline, chosen, texts, span, now }, { keepUp });
     this.stepper.show(step, whole.events.length);
-    this.ifChanged(this.header, [timeline.status, whole.ended, whole.canRetry], () => this.heading());
+    this.ifChanged(this.header, [timeline.shownStatus, whole.ended, whole.canRetry], () =>
+      this.heading(),
+    );
     this.ifChanged(this.totals, [timeline.events.length, Math.floor(now / 1000)], () =>
       this.figures(now),
     );
@@ -252,7 +254,7 @@ class RunPage {
     );
     return [
       h("h1", first.agent),
-      badge(this.timeline.status),
+      badge(this.timeline.shownStatus),
       first.fork && badge("fork", "plain"),
       h("span.id.muted", first.run),
       actions,

@@ -74,6 +74,10 @@ export class Timeline {
     if (this.ended && this.#open.has(WAIT)) this.#end(this.#open.get(WAIT), event);
   }
 
+  get shownStatus() {
+    return this.events.length === 1 ? "queued" : this.status;
+  }
+
   get ended() {
     return !["running", "waiting"].includes(this.status);
   }

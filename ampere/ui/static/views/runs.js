@@ -9,6 +9,7 @@ import { retryFailed } from "../run/steering.js";
 
 const NEWS = [
   "RunStarted",
+  "PhaseEntered", // a queued run has begun
   "RunResumed",
   "RunRetried",
   "RunWaiting",
@@ -20,7 +21,7 @@ const NEWS = [
   "ModelCharged",
   "FeedbackGiven",
 ];
-const STATUSES = ["running", "waiting", "completed", "failed", "cancelled"];
+const STATUSES = ["queued", "running", "waiting", "completed", "failed", "cancelled"];
 const FEEDBACK = Object.entries({
   "": "All feedback",
   good: "good",
@@ -82,7 +83,10 @@ export default function (view) {
         h("a.whole", { href: runAddress(run.id), "data-key": run.id }, format.brief(run.agent, 28)),
         under(run.id.slice(0, 8), run.fork_of && "fork", run.joined && "joined"),
       ],
-      [badge(run.status), run.feedback !== null && h("div", verdict(run.feedback))],
+      [
+        badge(run.queued ? "queued" : run.status),
+        run.feedback !== null && h("div", verdict(run.feedback)),
+      ],
       [
         h(".clipped", run.given),
         under(run.trigger.replace("ampere.", "") || "erased", run.tenant, run.key),
