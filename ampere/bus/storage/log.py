@@ -103,10 +103,14 @@ class Log:
 
     # Writing
 
-    def append(self, records: Sequence[Record]) -> None:
-        """Commit all of `records` or none, and give them their positions."""
+    def append(self, records: Sequence[Record], *, at_once: bool = False) -> None:
+        """Commit all of `records` or none, and give them their positions.
+
+        On SQLite, `at_once` has it fail rather than wait for another writer.
+        """
         with self._failures("write to"):
-            positions = self._table.append(rows := self._chain.rows_of(records))
+            rows = self._chain.rows_of(records)
+            positions = self._table.append_at_once(rows) if at_once else self._table.append(rows)
         self._chain.note_stored(rows)
         for record, position in zip(records, positions, strict=True):
             record.position = position

@@ -41,6 +41,7 @@ class SqliteTable(Table):
     def __init__(self, path: Path | None) -> None:
         self._db = connect(str(path or ":memory:"))
         self._turn = threading.RLock()
+        self._lock_seconds: float = LOCK_SECONDS
         self._readers = (
             None
             if path is None
@@ -62,8 +63,19 @@ class SqliteTable(Table):
         self._execute("PRAGMA wal_autocheckpoint=128")
 
     def _execute(self, statement: str, *values: object) -> list[Any]:
+        with self._writing() as db:
+            return db.execute(statement, values).fetchall()
+
+    @contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
         with self._turn:
-            return self._db.execute(statement, values).fetchall()
+            self._wait_for_locks(LOCK_SECONDS)
+            yield self._db
+
+    def _wait_for_locks(self, seconds: float) -> None:
+        if seconds != self._lock_seconds:
+            self._db.execute(f"PRAGMA busy_timeout={int(1000 * seconds)}").fetchall()
+            self._lock_seconds = seconds
 
     def _fetch(self, statement: str, *values: object) -> list[Any]:
         if self._readers is None:
@@ -84,10 +96,23 @@ class SqliteTable(Table):
         if pages[1:] and not within:
             with self.transaction() as execute:
                 return self.append(rows, execute)
-        with self._turn:
-            for page in pages:
-                last = self._db.execute(_insert(len(page)), [*chain(*page)]).lastrowid or 0
+        with self._writing():
+            last = [self._insert(page) for page in pages][-1]
         return range(last - len(rows) + 1, last + 1)
+
+    def append_at_once(self, rows: Sequence[NewRow]) -> range:
+        """Like `append` for a few rows, but it fails rather than wait for another writer."""
+        if not self._turn.acquire(blocking=False):
+            raise sqlite3.OperationalError("database is locked")
+        try:
+            self._wait_for_locks(0)
+            last = self._insert(rows)
+        finally:
+            self._turn.release()
+        return range(last - len(rows) + 1, last + 1)
+
+    def _insert(self, rows: Sequence[NewRow]) -> int:
+        return self._db.execute(_insert(len(rows)), [*chain(*rows)]).lastrowid or 0
 
     def create(self, execute: Execute) -> None:
         for statement in _CREATE:
@@ -105,14 +130,14 @@ class SqliteTable(Table):
         execute(f"DROP TABLE {TABLE}_1")
 
     def scrub(self) -> bool:
-        with self._turn:
-            return scrub(self._db)
+        with self._writing() as db:
+            return scrub(db)
 
     def shrink(self) -> None:
         is_done = False
         while not is_done:
-            with self._turn:
-                is_done = shrink(self._db)
+            with self._writing() as db:
+                is_done = shrink(db)
 
     def damage(self) -> list[str]:
         return [fault for (fault,) in self._fetch("PRAGMA integrity_check") if fault != "ok"]

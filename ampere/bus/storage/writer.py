@@ -1,8 +1,13 @@
-"""The one thread that commits for every run together, and notices other processes' commits."""
+"""The one thread that commits for every run together, and notices other processes' commits.
+
+A run that writes alone to a fast disk commits on the event loop, since going to the thread and
+back would take longer than the commit.
+"""
 
 import asyncio
 import queue
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +17,9 @@ from eventsourcing.persistence import DataError
 from ampere.bus.encoding.record import Record
 from ampere.bus.storage.log import PAGE, Log
 from ampere.errors import ConflictError, StorageError, describe
+
+_QUICK_SECONDS = 0.001  # for a commit, on average
+_FEW = 32
 
 
 @dataclass(slots=True)
@@ -39,10 +47,11 @@ class LogWriter:
         log.continuity.known = next(iter(log.at([position])), None)
         self._deliver = deliver
         self._loop = asyncio.get_running_loop()
-        self._queue: queue.SimpleQueue[list[Append] | None] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[tuple[list[Append], list[Record]] | None] = queue.SimpleQueue()
         self._pending: list[Append] = []
         self._in_flight = False
         self._had_one_session = False  # in the last commit
+        self._commit_seconds = 2 * _QUICK_SECONDS
         self._closed = False
         self._thread = threading.Thread(target=self._run, name="ampere-log", daemon=True)
         self._thread.start()
@@ -65,13 +74,35 @@ class LogWriter:
         await asyncio.to_thread(self._thread.join)
 
     def _send_batch(self) -> None:
-        if self._pending:
-            self._queue.put(self._pending)
-            self._pending, self._in_flight = [], True
+        if not self._pending or (self._in_flight and not self._closed):
+            return
+        is_alone = self._had_one_session and not self._in_flight
+        batch, self._pending, self._in_flight = self._pending, [], True
+        written = self._commit_here(batch) if is_alone else []
+        if written and written[-1].position == self._position + len(written):
+            self._loop.call_soon(self._finish, batch, self._new_records(written, batch))
+        else:
+            self._queue.put((batch, written))
+
+    def _commit_here(self, batch: list[Append]) -> list[Record]:
+        """Returns the records, or none if the thread is to commit them."""
+        (append, *others), is_quick = batch, self._commit_seconds < _QUICK_SECONDS
+        is_plain = 0 < len(append.records) <= _FEW and not (append.attachments or append.session.error)
+        if is_quick and is_plain and not (others or self._log.location.url or self._closed):
+            with suppress(Exception):  # the thread will meet it again, and can wait it out
+                self._append(append.records, at_once=True)
+                return append.records
+        return []
+
+    def _append(self, records: list[Record], **how: bool) -> None:
+        began = time.perf_counter()
+        self._log.append(records, **how)
+        self._commit_seconds += (time.perf_counter() - began - self._commit_seconds) / 8
 
     def _run(self) -> None:
-        while batch := self._queue.get():
-            new = self._new_records(self._commit(batch), batch)
+        while work := self._queue.get():
+            batch, written = work
+            new = self._new_records(written or self._commit(batch), batch)
             with suppress(RuntimeError):  # the loop was closed under us
                 self._loop.call_soon_threadsafe(self._finish, batch, new)
 
@@ -82,7 +113,7 @@ class LogWriter:
             for append in live:
                 self._store_attachments(append.attachments)
             if records:
-                self._log.append(records)
+                self._append(records)
         except Exception as error:
             if len(batch) > 1 and not _is_the_databases(error):
                 # One conflict fails a whole commit, so halve it until the failing append is alone.
