@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 CLIENTS := tests/serving/clients
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow test-samples test-live compiled lint installs bench bench-wire bench-chats bench-ui bench-amplifier bench-meditator bench-gamebrain bench-teams bench-fleet bench-tenants chaos supervision recall context banking kills
+.PHONY: demo test test-slow test-samples test-live compiled lint installs bench bench-wire bench-chats bench-ui bench-amplifier bench-meditator bench-gamebrain bench-teams bench-fleet bench-tenants bench-upkeep chaos supervision recall context banking kills
 
 demo: $(VENV)/.local
 	$(BIN)/ampere demo
@@ -64,6 +64,9 @@ bench-teams: $(VENV)/.dev .venv-peers/.ready
 
 bench-tenants: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.tenants
+
+bench-upkeep: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.upkeep
 
 bench-fleet: $(VENV)/.dev .venv-peers/.ready
 	$(BIN)/python -m benchmarks.fleet .venv-peers/bin/python

@@ -19,7 +19,7 @@ PUBLIC = {
         Probe Report Role Ticket TicketAssigned TicketMoved TicketOpened Turn Verdict""",
     "ampere.cli": """DEFAULT_DB ConfigFile Db Json ModelName command complain existing say say_json
         stop""",
-    "ampere.config": "Budget Config ModelInfo Needs ProviderLimit Route Webhook reading",
+    "ampere.config": "Budget Config ModelInfo Needs ProviderLimit Retention Route Webhook reading",
     "ampere.evals": "Case Evaluation Judge evaluate",
     "ampere.events": """FeedbackGiven
         KnowledgeRetracted KnowledgeStored ModelCalled ModelFailed ModelReplied

@@ -1,4 +1,6 @@
+import asyncio
 import shutil
+import threading
 from contextlib import suppress
 
 import pytest
@@ -6,7 +8,8 @@ import sqlalchemy as sa
 
 from ampere import Runtime, StorageError, UsageError
 from ampere.projections import Projection
-from tests.support.shop import Echo, Said, planning, run_once
+from ampere.testing import ManualClock
+from tests.support.shop import Echo, Said, planning, run_once, until
 
 pytestmark = pytest.mark.contract
 
@@ -120,3 +123,81 @@ async def test_a_slip_in_a_projection_is_named():
     async with Runtime(":memory:") as runtime:
         with pytest.raises(UsageError, match="by its class: Eager"):
             await runtime.query(Eager(), sa.select(1))
+
+
+lengths = sa.Table("lengths", sa.MetaData(), sa.Column("word", sa.Text), sa.Column("n", sa.Integer))
+
+
+class Lengths(Projection):
+    metadata, handles = lengths.metadata, (Said,)
+
+    def __init__(self):
+        self.entered, self.released = threading.Event(), threading.Event()
+
+    def apply(self, db, record):
+        db.execute(lengths.insert(), {"word": record.event.text, "n": len(record.event.text)})
+        self.entered.set()
+        assert self.released.wait(60)
+
+
+async def test_a_projection_that_is_stuck_holds_up_no_run_and_no_other_projection(db):
+    agent, stuck = planning(lambda ctx: ctx.query(Words, words.select())), Lengths()
+    async with Runtime(db, agents=[agent], projections=[stuck, Words()]) as runtime:
+        await runtime.run(Said(text="a"))
+        reading = asyncio.create_task(runtime.query(Lengths, lengths.select()))
+        try:
+            await until(stuck.entered.is_set)
+            assert (await runtime.run(Said(text="b"))).output == "[{'text': 'a'}, {'text': 'b'}]"
+            assert len(await runtime.runs()) == 2 and not reading.done()
+        finally:
+            stuck.released.set()
+            await reading
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+async def test_a_query_joins_the_tables_of_two_projections(db, in_memory):
+    (other := Lengths()).released.set()
+    async with Runtime(":memory:" if in_memory else db, projections=[Words(), other]) as runtime:
+        for text in ("a", "bc"):
+            await runtime.publish(Said(text=text))
+            await runtime.query(Lengths, lengths.select())
+            join = sa.select(sa.func.max(lengths.c.n).label("n")).join(
+                words, words.c.text == lengths.c.word
+            )
+            assert await runtime.query(Words, join) == [{"n": len(text)}]
+
+
+def second_version():
+    table = sa.Table("words", sa.MetaData(), sa.Column("upper", sa.Text))
+
+    def apply(self, db, record):
+        self.applied += 1
+        db.execute(table.insert(), {"upper": record.event.text.upper()})
+
+    return type(
+        "Words", (Words,), {"metadata": table.metadata, "version": 2, "apply": apply}
+    )(), table
+
+
+async def test_two_versions_of_a_projection_work_side_by_side_in_a_rolling_deploy(db):
+    old, (new, table) = Words(), second_version()
+    async with Runtime(db, projections=[old]) as first, Runtime(db, projections=[new]) as second:
+        for count, text in enumerate("abc", 1):
+            await first.publish(Said(text=text))
+            assert len(await first.query(Words, words.select())) == count
+            assert (await second.query(type(new), table.select()))[-1] == {"upper": text.upper()}
+    assert (old.applied, new.applied) == (3, 3)
+
+
+@pytest.mark.slow
+@pytest.mark.sqlite
+async def test_a_version_that_nobody_has_used_for_a_day_is_dropped(db):
+    clock, (new, _) = ManualClock(), second_version()
+    async with Runtime(db, projections=[Words()], clock=clock) as runtime:
+        await runtime.publish(Said(text="zanzibar"))
+        await runtime.query(Words, words.select())
+        await runtime.publish(Said(text="later"))
+    clock.advance(2 * 86400)
+    (old,) = db.parent.glob("*-words_*_1")
+    async with Runtime(db, agents=[Echo()], projections=[new], clock=clock):
+        await until(lambda: b"zanzibar" not in old.read_bytes())

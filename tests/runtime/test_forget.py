@@ -2,17 +2,20 @@
 
 import asyncio
 import json
-from contextlib import nullcontext
+import random
+from contextlib import nullcontext, suppress
 
 import pytest
 import sqlalchemy as sa
 
 from ampere import Agent, Attachment, Event, Lesson, Plan, Runtime, UsageError, tool
+from ampere.bus.storage.log import Log
 from ampere.config import Config, ModelInfo
 from ampere.projections import Projection
 from ampere.surfaces import Confirmation
 from ampere.testing import ManualClock, ScriptedModel, ToolCall
 from tests.support.shop import Said, ampere, planning, stored_bytes
+from tests.support.storage import assert_a_rebuild_changes_nothing
 
 pytestmark = pytest.mark.contract
 
@@ -291,3 +294,82 @@ async def test_the_command_finds_a_declined_event_through_the_app(db):
         await decline(runtime, ADA, "zanzibar")
     assert ampere("forget", ADA, "--app", "app.py", cwd=db.parent).returncode == 0
     assert b"zanzibar" not in stored_bytes(db)
+
+
+class Counted(Letters):
+    applied = 0
+
+    def apply(self, db, record):
+        self.applied += 1
+
+
+class Unconcerned(Counted):
+    handles = (Tick,)
+
+
+class Removing(Counted):
+    def remove_events(self, db, positions):
+        return True
+
+
+@pytest.mark.parametrize("kind", [Unconcerned, Removing])
+async def test_the_work_follows_the_size_of_the_key_and_not_of_the_log(db, kind, monkeypatch):
+    read, to_record = [], Log.to_record
+    options = {"model": ScriptedModel(["ok"]), "projections": [projection := kind()]}
+    async with Runtime(db, agents=[Picky()], **options) as runtime:
+        await runtime.publish(Tick())
+        await asyncio.gather(
+            *(runtime.run(Wrote(customer=f"c{n}", text=f"topic{n}")) for n in range(30))
+        )
+    async with Runtime(db, agents=[Picky()], execute=False, **options) as runtime:
+        await runtime.rebuild()
+        applied = projection.applied
+        monkeypatch.setattr(Log, "to_record", lambda *row: read.append(it := to_record(*row)) or it)
+        assert (await runtime.forget("c7")).runs == 1
+        await runtime.query(kind, letters.select())
+        await runtime.memory.search("kettle")
+        await runtime.spend()
+    assert {record.key for record in read if record.run} == {"c7", None}
+    assert projection.applied == applied
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_what_is_left_of_shared_memory_is_what_a_rebuild_gives(db, seed):
+    chance, keys = random.Random(seed), [f"c{number}" for number in range(4)]
+    async with Runtime(db, agents=[Picky()], model=ScriptedModel(["ok"], tokens=(3, 2))) as runtime:
+        for _ in range(12):
+            text = chance.choice(["kettles", "toasters", "ovens"])
+            run = await runtime.run(Wrote(customer=chance.choice(keys), text=text))
+            if chance.random() < 0.4:
+                await runtime.feedback(run.id, *chance.choice([(1,), (0,), (0, "", "better")]))
+            if chance.random() < 0.2 and (found := await runtime.memory.entries("Picky")):
+                await runtime.memory.correct(chance.choice(found).id, "be brief")
+        for key in keys:
+            await runtime.forget(key)
+            found = await runtime.memory.search("kettles toasters ovens", limit=50)
+            await assert_a_rebuild_changes_nothing(runtime)
+            again = await runtime.memory.search("kettles toasters ovens", limit=50)
+            assert {memory.id for memory in again} == {memory.id for memory in found}
+
+
+async def test_an_erasure_that_is_cut_short_is_completed_by_the_next(db, monkeypatch):
+    erase, calls = Log.erase, []
+
+    def every_other(*arguments):
+        calls.append(None)
+        if len(calls) % 2 == 0:
+            raise OSError("the power went")
+        erase(*arguments)
+
+    async with shop(db, ManualClock()) as runtime:
+        await runtime.run(Wrote(customer=ADA, text="zanzibar", files=[PRIVATE]))
+        await runtime.idle()
+        spent = await runtime.spend()
+        monkeypatch.setattr("ampere.runtime.history.forget._A_COMMIT", 1)
+        monkeypatch.setattr(Log, "erase", every_other)
+        for _ in range(4):
+            with suppress(OSError):
+                await runtime.forget(ADA)
+        log = str([record.as_dict() async for record in runtime.events()])
+        assert len(calls) > 4 and "zanzibar" not in log and PRIVATE.base64 not in log
+        assert await runtime.spend() == spent

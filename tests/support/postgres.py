@@ -96,6 +96,9 @@ class Cluster:
             db.execute(_EMPTY)
         self._emptied.append(url)
 
+    def write_ahead_files(self):
+        return list(self._folder.glob("data/pg_wal/*"))
+
     def table_bytes(self, url):
         with psycopg.connect(url) as db:
             query = "SELECT oid FROM pg_database WHERE datname = current_database()"

@@ -47,7 +47,9 @@ class LogWriter:
         log.continuity.known = next(iter(log.at([position])), None)
         self._deliver = deliver
         self._loop = asyncio.get_running_loop()
-        self._queue: queue.SimpleQueue[tuple[list[Append], list[Record]] | None] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[tuple[list[Append], list[Record]] | None] = (
+            queue.SimpleQueue()
+        )
         self._pending: list[Append] = []
         self._in_flight = False
         self._had_one_session = False  # in the last commit
@@ -87,7 +89,9 @@ class LogWriter:
     def _commit_here(self, batch: list[Append]) -> list[Record]:
         """Returns the records, or none if the thread is to commit them."""
         (append, *others), is_quick = batch, self._commit_seconds < _QUICK_SECONDS
-        is_plain = 0 < len(append.records) <= _FEW and not (append.attachments or append.session.error)
+        is_plain = 0 < len(append.records) <= _FEW and not (
+            append.attachments or append.session.error
+        )
         if is_quick and is_plain and not (others or self._log.location.url or self._closed):
             with suppress(Exception):  # the thread will meet it again, and can wait it out
                 self._append(append.records, at_once=True)

@@ -84,7 +84,12 @@ class Prunable:
         while page := self._log.read(after, through, types):
             after = page[-1].position
             for record in page:
-                if record.run or not record.payload or self._is_needed(record):
+                if (
+                    record.run
+                    or not record.payload
+                    or self._is_needed(record)
+                    or record.time > self._before
+                ):
                     continue
                 event = record.event
                 if isinstance(event, builtin.BudgetCharged) and not (

@@ -16,6 +16,7 @@ import sqlalchemy as sa
 from ampere.bus.encoding.record import RUN, Record
 from ampere.bus.events import builtin
 from ampere.bus.events.attachment import AttachmentMap
+from ampere.bus.storage.log import PAGE
 from ampere.declarations import duration
 from ampere.errors import ConflictError, StorageError, UsageError
 from ampere.projections.references import References
@@ -114,7 +115,8 @@ async def _prune_batch(
             return batch
         last = log.last_readable(_STREAM)
         swept, through = last.expect(builtin.RunsPruned).through if last else 0, max(batch.records)
-        batch.add_bookkeeping(min(swept, batch.runs[0].position), through)
+        # A run's last charge is settled just after its end.
+        batch.add_bookkeeping(min(swept, batch.runs[0].position), through + PAGE)
         batch.add_attachments()
         if folder:
             _archive(lookup, batch, folder)

@@ -70,7 +70,7 @@ class AgentConsumer:
 
     def _advanced(self, position: int) -> builtin.AgentAdvanced:
         triggers = tuple(self._bus.codec.registry.names(*self.spec.triggers))
-        do_fit = len(str(triggers)) < self._bus.codec.limits.event_bytes // 2
+        do_fit = len(str(triggers)) + 50 < self._bus.codec.limits.event_bytes
         return builtin.AgentAdvanced(position=position, triggers=triggers if do_fit else None)
 
     async def try_to_serve(self) -> None:

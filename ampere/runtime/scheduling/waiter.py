@@ -90,7 +90,9 @@ class RunWaiter:
         run = await self.find(run_id)
         if run is None and trigger and trigger.record.position <= trigger.consumer.checkpoint:
             event, agent = trigger.record.id, trigger.consumer.name
-            raise UsageError(f"event {event} was published before {agent} listened for it")
+            raise UsageError(
+                f"event {event} was published before {agent} listened for it, or its run was pruned"
+            )
         return run if run and run.status != "running" else None
 
     def on_stop(self, run_id: str, recording: Recording | None) -> None:
