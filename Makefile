@@ -73,6 +73,7 @@ bench-fleet: $(VENV)/.dev .venv-peers/.ready
 
 chaos: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.chaos
+	$(BIN)/python -m benchmarks.chaos_upkeep
 
 supervision: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.supervision run .thoughts 0 1 2 3 4

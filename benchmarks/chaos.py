@@ -28,6 +28,13 @@ WORKERS = 4
 PUBLISHING_SECONDS = 100
 FROZEN_SECONDS = 35  # past the default takeover time
 CUSTOMERS = 100
+# The last two have salts, which each build draws anew.
+NOT_COMPARED = {
+    "ampere_cursors",
+    "ampere_generation",
+    "ampere_knowledge_spaces",
+    "ampere_knowledge_text",
+}
 
 
 class Crew:
@@ -112,7 +119,7 @@ async def answer_truthfully(front: Runtime, folder: Path) -> int:
 def tables(url: str) -> dict[str, list[str]]:
     with psycopg.connect(url) as db:
         listing = "SELECT tablename FROM pg_tables WHERE schemaname = 'ampere_projections'"
-        names = {name for (name,) in db.execute(listing)} - {"ampere_cursors", "ampere_generation"}
+        names = {name for (name,) in db.execute(listing)} - NOT_COMPARED
         rows = "SELECT t::text FROM ampere_projections.{} t"
         return {name: sorted(row for (row,) in db.execute(rows.format(name))) for name in names}
 

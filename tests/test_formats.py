@@ -9,14 +9,14 @@ from hashlib import sha256
 
 import pytest
 
-from ampere import Event, Runtime
+from ampere import Event, Runtime, UserMessage
 from ampere.arcs import Board
 from ampere.bus.storage.log import FORMAT
 from ampere.testing import ManualClock
 from ampere_amplifier import Amplifier
 from ampere_gamebrain import GameBrain
 from tests.amplifier.helpers import GOOD, saying, thoughts
-from tests.formats import desk, edition_3, recovery, restored
+from tests.formats import desk, edition_3, pruned, recovery, restored
 from tests.formats.program import AGENTS, MODEL, Settled
 from tests.formats.signatures import signatures
 from tests.meditator.helpers import lived, mind
@@ -162,6 +162,17 @@ async def test_a_run_that_was_held_after_a_restore_goes_on(db):
     async with Runtime(db, agents=[payer := restored.Payer()], model=restored.paying()) as runtime:
         run = await runtime.wait(await runtime.answer((await runtime.inbox())[0].id, "retry"))
         assert (payer.done, (await runtime.replay(run.id)).whole) == (["rent"], True)
+
+
+@pytest.mark.slow
+async def test_a_pruned_and_salvaged_log_has_its_digest_and_its_conversation(db):
+    shutil.copy(LOGS / "pruned.db", db)
+    digest = "76:voepw1uKRDtlSWY7QNXB_2W4X6P_aT_w6UVJGIUg5wGd31tg"
+    async with pruned.opened(db) as runtime:
+        assert sum(row.calls for row in await runtime.spend()) == 3
+        await runtime.run(UserMessage(thread="ada", text="Again."))
+        assert len(await runtime.history("Chat", "ada")) == 4
+    assert ampere("verify", "--digest", digest, cwd=db.parent).returncode == 0
 
 
 async def test_the_apps_go_on_from_where_they_were(statuses, db):

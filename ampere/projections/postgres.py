@@ -126,14 +126,14 @@ class SchemaStore:
             if changes := ", ".join(f'ALTER "{name}" SET STATISTICS 0' for name in texts):
                 db.exec_driver_sql(f"ALTER TABLE {table.name} {changes}")
 
-    def scrub(self) -> None:
+    def scrub(self, *, compact: bool) -> None:
         with self.reading() as db:
             tables = self._tables(db)
             if self._name:  # it has samples, which the server lets the database's owner clear
                 for table in tables:
                     db.exec_driver_sql(f"ANALYZE {table}")
                 tables.append("pg_statistic")
-            scrub(_driver(db), tables)
+            scrub(_driver(db), tables, compact=compact)
 
     def shrink(self) -> None:
         with self.reading() as db:

@@ -129,8 +129,8 @@ class Projector:
         """Have every projection rebuilt when it is next read."""
         await self._in_every_store(lambda worker: worker.store.wipe())
 
-    async def apply_erasures(self) -> None:
-        await self._in_every_store(StoreWorker.apply_erasures)
+    async def apply_erasures(self, *, compact: bool) -> None:
+        await self._in_every_store(lambda worker: worker.apply_erasures(compact=compact))
 
     async def apply_pruning(self) -> None:
         for worker in self._workers.values():

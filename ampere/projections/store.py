@@ -78,7 +78,7 @@ class Store(Protocol):
     def keep_no_samples(self, db: sa.Connection, metadata: sa.MetaData) -> None:
         """For a planner's statistics, which would outlast an erasure."""
 
-    def scrub(self) -> None:
+    def scrub(self, *, compact: bool) -> None:
         """Clear the bytes of the rows that were deleted."""
 
     def shrink(self) -> None:
@@ -158,9 +158,9 @@ class FileStore:
     def keep_no_samples(self, db: sa.Connection, metadata: sa.MetaData) -> None:
         pass  # SQLite takes none
 
-    def scrub(self) -> None:
+    def scrub(self, *, compact: bool) -> None:
         with self.failures():
-            if not sqlite.scrub(_driver(self._connection())):
+            if not sqlite.scrub(_driver(self._connection()), compact=compact):
                 raise StorageError(f"a reader keeps erased text in {self._path}; forget again")
 
     def shrink(self) -> None:

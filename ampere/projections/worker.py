@@ -265,7 +265,7 @@ class StoreWorker:
     def is_ahead_of_log(self) -> bool:
         return not all(map(self._fits, self.cursors()))
 
-    def apply_erasures(self) -> None:
+    def apply_erasures(self, *, compact: bool) -> None:
         """Tables that cannot lose single events are dropped, if they may hold any of these."""
         stored, head = self.cursors(), self._log.head()
         able = {name_of(kind): kind for kind in self.projections if can_remove(kind)}
@@ -275,7 +275,7 @@ class StoreWorker:
                 self._catch_up(kind, head)
             elif cursor.version is not None and self._may_hold_erased(cursor):
                 self.store.wipe()
-        self.store.scrub()
+        self.store.scrub(compact=compact)
 
     def _may_hold_erased(self, cursor: Any) -> bool:
         after = max(cursor.position, cursor.built_after)

@@ -289,9 +289,14 @@ class Runtime(Reader, Generic[Output_co]):
         """Swap routes, models, provider limits and budgets at once, from the next call on."""
         self._engine.configuration.replace(config)
 
-    async def forget(self, key: str | None = None, *, tenant: str | None = None) -> Forgotten:
-        """Cancel the unfinished runs of a key or a whole tenant, and erase all that is theirs."""
-        return await forget(self._engine, key, tenant)
+    async def forget(
+        self, key: str | None = None, *, tenant: str | None = None, compact: bool = False
+    ) -> Forgotten:
+        """Cancel the unfinished runs of a key or a whole tenant, and erase all that is theirs.
+
+        `compact` also rewrites a large log's files, while other writers wait.
+        """
+        return await forget(self._engine, key, tenant, compact=compact)
 
     async def prune(
         self, *, older_than: timedelta | str, archive: str | PathLike[str] | None = None

@@ -5,17 +5,19 @@ import json
 import random
 from contextlib import nullcontext, suppress
 
+import psycopg
 import pytest
 import sqlalchemy as sa
 
 from ampere import Agent, Attachment, Event, Lesson, Plan, Runtime, UsageError, tool
+from ampere.bus.storage.location import Location
 from ampere.bus.storage.log import Log
 from ampere.config import Config, ModelInfo
 from ampere.projections import Projection
 from ampere.surfaces import Confirmation
 from ampere.testing import ManualClock, ScriptedModel, ToolCall
 from tests.support.shop import Said, ampere, planning, stored_bytes
-from tests.support.storage import assert_a_rebuild_changes_nothing
+from tests.support.storage import assert_a_rebuild_changes_nothing, sql
 
 pytestmark = pytest.mark.contract
 
@@ -350,6 +352,35 @@ async def test_what_is_left_of_shared_memory_is_what_a_rebuild_gives(db, seed):
             await assert_a_rebuild_changes_nothing(runtime)
             again = await runtime.memory.search("kettles toasters ovens", limit=50)
             assert {memory.id for memory in again} == {memory.id for memory in found}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("compact", [False, True])
+async def test_a_large_log_is_rewritten_only_when_that_is_asked_for(db, compact, request):
+    def files():
+        if not (url := Location(db).url):
+            return stored_bytes(db)
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute("CHECKPOINT")
+        return request.getfixturevalue("cluster").table_bytes(url)
+
+    def layout():
+        is_shared = Location(db).url
+        return sql(
+            db,
+            "SELECT pg_relation_filenode('ampere_events')"
+            if is_shared
+            else "PRAGMA schema_version",
+        )
+
+    async with Runtime(db, agents=[Picky()], model=ScriptedModel(["ok"])) as runtime:
+        await runtime.run(Wrote(customer=ADA, text="zanzibar"))
+        for number in range(12):
+            await runtime.publish(Said(text=random.Random(number).randbytes(250_000).hex()))
+        before = layout()
+        await runtime.forget(ADA, compact=compact)
+        assert (layout() != before) == compact
+        assert b"zanzibar" not in files() or (Location(db).url and not compact)
 
 
 async def test_an_erasure_that_is_cut_short_is_completed_by_the_next(db, monkeypatch):

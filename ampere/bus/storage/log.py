@@ -157,9 +157,9 @@ class Log:
                 table.check_unchanged(execute, list(runs), since)
                 table.remove(execute, gaps)
 
-    def scrub(self) -> None:
+    def scrub(self, *, compact: bool) -> None:
         with self.table("erase from") as table:
-            if not table.scrub():
+            if not table.scrub(compact=compact):
                 raise StorageError(
                     f"a reader keeps erased text in {self.location}-wal; forget again"
                 )

@@ -13,7 +13,16 @@ from typing import Any
 from eventsourcing.sqlite import SQLiteDatastore
 
 from ampere.bus.storage.rows import NewRow
-from ampere.bus.storage.table import COLUMNS, GAPS, LOCK_SECONDS, TABLE, Execute, Table, pages_of
+from ampere.bus.storage.table import (
+    COLUMNS,
+    GAPS,
+    LOCK_SECONDS,
+    SMALL_BYTES,
+    TABLE,
+    Execute,
+    Table,
+    pages_of,
+)
 from ampere.errors import StorageError
 
 _READERS = 4
@@ -129,9 +138,9 @@ class SqliteTable(Table):
         yield _SELECT.format("x''", f"{TABLE}_1") + " WHERE rowid > ? ORDER BY rowid LIMIT ?"
         execute(f"DROP TABLE {TABLE}_1")
 
-    def scrub(self) -> bool:
+    def scrub(self, *, compact: bool) -> bool:
         with self._writing() as db:
-            return scrub(db)
+            return scrub(db, compact=compact)
 
     def shrink(self) -> None:
         is_done = False
@@ -170,11 +179,17 @@ def set_up(db: sqlite3.Connection) -> None:
         db.execute("PRAGMA auto_vacuum=INCREMENTAL")
     db.execute("PRAGMA journal_mode=WAL")
     db.execute(f"PRAGMA journal_size_limit={2**22}")
-    db.execute("PRAGMA secure_delete=ON")  # erasure needs no rewriting of the whole file
+    db.execute("PRAGMA secure_delete=ON")  # so that what is erased is overwritten
 
 
-def scrub(db: sqlite3.Connection) -> bool:
-    """Empty the write-ahead file. False if a reader holds it."""
+def scrub(db: sqlite3.Connection, *, compact: bool) -> bool:
+    """False if a reader holds the write-ahead file."""
+    pages, size, mode = (
+        db.execute(f"PRAGMA {it}").fetchone()[0]
+        for it in ("page_count", "page_size", "journal_mode")
+    )
+    if mode == "wal" and (compact or pages * size <= SMALL_BYTES):
+        db.execute("VACUUM")
     return not db.execute("PRAGMA main.wal_checkpoint(TRUNCATE)").fetchone()[0]
 
 

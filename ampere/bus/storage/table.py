@@ -15,6 +15,7 @@ T = TypeVar("T")
 TABLE = "ampere_events"
 GAPS = "ampere_pruned"
 LOCK_SECONDS = 30
+SMALL_BYTES = 2**22
 COLUMNS = "originator_id, originator_version, topic, state, checksum, notification_id"
 
 _A_STATEMENT = 2000
@@ -58,8 +59,12 @@ class Table(ABC):
         """Makes the tables those of format 2, and yields a SELECT for the old rows."""
 
     @abstractmethod
-    def scrub(self) -> bool:
-        """Clear the bytes of what was erased. False if a reader still holds some."""
+    def scrub(self, *, compact: bool) -> bool:
+        """Clear the bytes of what was erased. False if a reader still holds some.
+
+        A database may leave some in its pages' unused space, until it is rewritten. That stops
+        other writers, so it is done only if it is small, or with `compact`.
+        """
 
     @abstractmethod
     def shrink(self) -> None:

@@ -180,11 +180,14 @@ async def forget(
     ] = None,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
+    compact: Annotated[
+        bool, typer.Option("--compact", help="Also rewrite the files, while other writers wait.")
+    ] = False,
 ) -> None:
     """Erase a key's or a tenant's events, attachments and memories, for good."""
     runtime = App(app).runtime(existing(db), None, None, execute=False) if app else reading(db)
     async with runtime:
-        erased = await runtime.forget(key, tenant=tenant)
+        erased = await runtime.forget(key, tenant=tenant, compact=compact)
     if as_json:
         say_json(erased)
     elif erased.events:

@@ -34,7 +34,9 @@ class Forgotten:
     other_keys: Sequence[str]
 
 
-async def forget(engine: Engine, key: str | None, tenant: str | None) -> Forgotten:
+async def forget(
+    engine: Engine, key: str | None, tenant: str | None, *, compact: bool
+) -> Forgotten:
     """Each step can be repeated, so forgetting again completes an attempt that was cut short."""
     if key == "" or tenant == "" or not (key or tenant):
         raise UsageError("name a key or a tenant to forget; neither can be empty")
@@ -65,8 +67,8 @@ async def forget(engine: Engine, key: str | None, tenant: str | None) -> Forgott
                     await _erase(engine, owner, batch)
             erased += [*copies, *records]
     await engine.bus.refresh()
-    await engine.projector.apply_erasures()
-    await asyncio.to_thread(log.scrub)
+    await engine.projector.apply_erasures(compact=compact)
+    await asyncio.to_thread(log.scrub, compact=compact)
     return Forgotten(**_counts(erased), other_keys=sorted(other_keys))
 
 

@@ -10,12 +10,11 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.string import StrDumperUnknown, TextLoader
 
 from ampere.bus.storage.location import Location
-from ampere.bus.storage.table import TABLE
+from ampere.bus.storage.table import SMALL_BYTES, TABLE
 from ampere.errors import StorageError, UsageError
 
 SCHEMA = "ampere"
 
-_REWRITTEN_BYTES = 2**23
 _DEFAULTS = {
     "connect_timeout": 10,
     "application_name": "ampere",
@@ -84,14 +83,14 @@ def has_table(db: psycopg.Connection[Any], name: str) -> bool:
     return db.execute(found, (SCHEMA, name)).fetchone() is not None
 
 
-def scrub(db: psycopg.Connection[Any], tables: Sequence[str]) -> None:
-    """Remove the old versions of rows.
-
-    Only a rewrite clears their bytes, and it stops all who use a table, so it is for small ones.
-    """
+def scrub(db: psycopg.Connection[Any], tables: Sequence[str], *, compact: bool) -> None:
+    """Remove the old versions of rows. Only VACUUM FULL is sure to clear their bytes."""
     for table in tables:
+        if compact:
+            db.execute(f"VACUUM FULL {table}")
+            continue
         ((size,),) = db.execute("SELECT pg_total_relation_size(%s)", [table])
-        how = "FULL" if size <= _REWRITTEN_BYTES else "INDEX_CLEANUP OFF, TRUNCATE OFF"
+        how = "FULL" if size <= SMALL_BYTES else "INDEX_CLEANUP OFF, TRUNCATE OFF"
         db.execute("SET lock_timeout = '1s'")
         try:
             with suppress(psycopg.errors.LockNotAvailable):

@@ -185,8 +185,8 @@ class PostgresTable(Table):
         execute(_REFUSE_FORMAT_1)
         yield f"{self._select} WHERE notification_id > ? ORDER BY notification_id LIMIT ?"
 
-    def scrub(self) -> bool:
-        self._retry_until_connected(lambda db: scrub(db, [TABLE]))
+    def scrub(self, *, compact: bool) -> bool:
+        self._retry_until_connected(lambda db: scrub(db, [TABLE], compact=compact))
         return True
 
     def shrink(self) -> None:
