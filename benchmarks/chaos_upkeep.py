@@ -138,6 +138,9 @@ async def judge(front: Runtime, shop: Shop) -> dict[str, bool]:
     await engine_of(front).projector.catch_up_all()
     live = tables(shop.url)
     await front.rebuild()
+    for name, rows in tables(shop.url).items():
+        for row in sorted({*rows} ^ {*live[name]})[:4]:
+            print(f"{name} differs in {row}")
     return {
         "no order was charged twice": max(charges.values()) == 1,
         "every order in the log or the archive was charged": orders <= charges.keys(),

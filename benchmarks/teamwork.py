@@ -6,6 +6,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import chdir
 from itertools import pairwise
 from pathlib import Path
 
@@ -26,7 +27,8 @@ def now() -> float:
 
 def measure(fan_out: FanOut, chains: dict[str, Chain]) -> None:
     def in_a_new_folder(work: Callable[..., Awaitable], *arguments: int):
-        with tempfile.TemporaryDirectory() as folder:
+        # An arc gives each member the working folder's AGENTS.md, which the peer has no match for.
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
             return asyncio.run(work(Path(folder), *arguments))
 
     in_a_new_folder(fan_out, 20)  # to warm up

@@ -219,7 +219,7 @@ class Journal:
         entry = self.find(call, event)
         if entry is None:
             if self._displaced and _is_published(event):
-                self.expect_new(call, self.content_of(event), noun(event))
+                self.expect_new_event(call, event, noun(event))
             return self.writer.append(event, call).expect(type(event))
         if entry.start.payload is None:  # erased with the key of the run that it woke
             return event
@@ -245,6 +245,10 @@ class Journal:
         """Code that was reordered is about to repeat an effect, having skipped another."""
         if earlier := self._displaced.get(today):
             self.diverge(earlier, f"the record has {what}, which the code now makes at {call}")
+
+    def expect_new_event(self, call: str, event: Event, what: str) -> None:
+        if self._displaced:  # or else it need not be encoded
+            self.expect_new(call, self.content_of(event), what)
 
     def expect_same(self, call: str, recorded: Event, today: Event) -> None:
         before, after = (

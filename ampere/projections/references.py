@@ -6,7 +6,7 @@ from hashlib import blake2b
 import sqlalchemy as sa
 from pydantic_core import to_json
 
-from ampere.bus.encoding.record import Record
+from ampere.bus.encoding.record import RUN, Record
 from ampere.bus.encoding.registry import Registry
 from ampere.bus.events import builtin
 from ampere.bus.events.base import BUILTIN_PREFIX, Event
@@ -63,7 +63,7 @@ class References(BuiltinProjection):
             for record in records
             for name in {*map(_hash, _references_in(record))}
         ]
-        owned = {r.cause for r in records if r.key and r.is_a(builtin.RunStarted)}
+        owned = {r.cause for r in records if r.key and r.stream.startswith(RUN)}
         new = [
             {"position": record.position, "id": record.id, "type": kind}
             for record in records
@@ -100,7 +100,7 @@ def _references_in(record: Record) -> Iterator[Reference]:
         yield "key", record.tenant, record.key
     if record.tenant:
         yield "tenant", record.tenant
-    if record.key and record.tenant and record.seq == 1:
+    if record.key and record.tenant:
         yield "key of a tenant", record.key
     if record.cause:
         yield "cause", record.cause

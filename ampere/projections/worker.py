@@ -27,7 +27,7 @@ logger = logging.getLogger("ampere")
 
 _PAUSE_SECONDS = 0.1
 _SLOW_SECONDS = 2  # for one transaction, after which the next takes fewer events
-_MOST_BEHIND = 20_000  # events, for a projection that waits for a quiet moment
+_MOST_BEHIND = 50_000  # events, for a projection that waits for a quiet moment
 _STRIDE = 5000  # events that are caught up with in the background, between two reads
 
 _named = cursors.c.projection == sa.bindparam("name")

@@ -63,7 +63,7 @@ class ChildRunCaller:
                     journal.append_once(event, call + REQUEST)
             else:
                 agent = await self._runs.find_agent(event, agent)
-                journal.expect_new(call, journal.content_of(event), f"a request to {agent}")
+                journal.expect_new_event(call, event, f"a request to {agent}")
                 entry = await self._reuse(call, event, agent) or self._append_start(
                     call, event, agent, isolated
                 )

@@ -195,7 +195,9 @@ class RepeatGuard:
         """A discarded request to this agent, and whether it is this very one."""
         asks = [e for e in self._recording.discarded if e.start.is_a(builtin.AgentAsked)]
         asks = [ask for ask in reversed(asks) if _asked(ask).agent == agent]
-        taken = {_asked(ask).run for ask in self._recording.asks if asks}
+        if not asks:
+            return None
+        taken = {_asked(ask).run for ask in self._recording.asks}
         asks = [ask for ask in asks if _asked(ask).run not in taken]
         for ask in asks:
             if content_of(self._recording.request_of(ask)) == self._journal.content_of(event):

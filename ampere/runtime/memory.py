@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from ampere.bus.encoding.record import FEEDBACK, Record
+from ampere.bus.encoding.record import FEEDBACK, RUN, Record
 from ampere.bus.events import builtin
 from ampere.bus.events.base import Builtin
 from ampere.bus.events.builtin import Memory
@@ -25,6 +25,7 @@ from ampere.propel.loop.memory import as_event
 from ampere.propel.phases import Lesson
 from ampere.relay.model import Caller
 from ampere.runtime.engine import Engine
+from ampere.runtime.history.lookup import run_of
 from ampere.runtime.results import Run, read_run, resolve_row
 
 _MOST_SOURCES = 10
@@ -218,6 +219,8 @@ class Memories:
     def _evidence_for(self, event_id: str) -> list[Record]:
         log = self._engine.bus.log
         record = log.get(event_id)
+        if record and (run_id := run_of(record)) and not log.stream(RUN + run_id, last=1):  # pruned
+            return [*filter(None, [log.get(record.cause or "")]), record]
         if record and record.stream.startswith(FEEDBACK):
             run = Recording.load(log, record.stream.removeprefix(FEEDBACK), 1)
             verdicts = (

@@ -259,7 +259,9 @@ class Chat:
                 rows := db.execute(query.where(runs.c.position < last)).all()
             ):
                 last = rows[-1].position
-                triggers = (log.get(log.stream(RUN + row.id, 1, 1)[0].cause or "") for row in rows)
+                triggers = (
+                    log.get(it.cause or "") for it in log.at([row.position for row in rows])
+                )
                 found.update(
                     (it.position, it)
                     for it in triggers

@@ -256,3 +256,16 @@ async def test_salvage_reads_around_a_page_that_the_disk_has_lost(db):
         await runtime.idle()
         whole = [run for run in await runtime.runs() if run.key != "user5"]
         assert [(await runtime.replay(run.id)).whole for run in whole] == [True] * 9
+
+
+async def test_a_repeating_timer_goes_on_past_a_damaged_firing(db):
+    async with bank(db, teller := Teller(), clock=(clock := ManualClock())) as runtime:
+        await runtime.schedule(Wrote(user="ann"), after=0, every=60)
+        await runtime.idle()
+        garble(db, first([record async for record in runtime.events()], "TimerFired").position)
+        await runtime.rebuild()
+    async with bank(db, teller, clock=clock) as runtime:
+        for _ in range(3):
+            await runtime.idle()
+            clock.advance(60)
+    assert teller.paid == ["ann"] * 3

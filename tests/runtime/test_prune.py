@@ -1,19 +1,22 @@
 """Removing finished runs, and keeping all that the rest needs."""
 
+import asyncio
 import json
 from datetime import timedelta
 
 import pytest
 import sqlalchemy as sa
 
-from ampere import Agent, Attachment, Event, Plan, Runtime, StorageError, UsageError
+from ampere import Agent, Attachment, Event, Lesson, Plan, Runtime, StorageError, UsageError
 from ampere.arcs import Arc, Board, Role
 from ampere.bus.storage.location import Location
+from ampere.bus.storage.log import Log
 from ampere.config import Budget, Config, ModelInfo
 from ampere.events import ModelReplied, RunCompleted
 from ampere.projections import Projection
 from ampere.surfaces import Confirmation
 from ampere.testing import ManualClock, ScriptedModel, replay
+from tests.serving.support import ag_ui_input, served, text_in
 from tests.support.shop import A17, LOOK_UP, YES, Clerk, Said, planning, stored_bytes
 from tests.support.storage import assert_a_rebuild_changes_nothing, cli, sql, tables, verified
 
@@ -111,12 +114,14 @@ async def test_knowledge_conversations_grants_and_budgets_stay_through_a_rebuild
         assert (await left(runtime)).count("BudgetCharged") == 1
         await assert_a_rebuild_changes_nothing(runtime)
         after = await tables(runtime)
-        assert (after["memories"], after["spend"]) == (before["memories"], before["spend"])
-        assert await runtime.history("Chat", "ada") == history and after["runs"] == []
-        assert all([await runtime.memory.why(memory["id"]) for memory in after["memories"]])
+        assert all(
+            after[name] == before[name] != [] for name in ("ampere_knowledge", "ampere_spend")
+        )
+        assert await runtime.history("Chat", "ada") == history and after["ampere_runs"] == []
+        assert all([await runtime.memory.why(memory["id"]) for memory in after["ampere_knowledge"]])
     async with opened(db, clock, Chat(), budgets=budgets) as runtime:
         run = await runtime.run(Wrote(user="ada"))
-        assert (await runtime.trace(run.id)).prompt("plan.1")[1][0].text == "kettle 0"
+        assert (await runtime.trace(run.id)).prompt("plan.1")[1][0] == history[0]
         assert (await runtime.replay(run.id)).whole
         assert (await runtime.run(Wrote(user="ada"))).code == "over_budget"
         await runtime.forget("ada")
@@ -288,3 +293,133 @@ async def test_the_command_prunes_and_a_backup_follows(db):
     assert await verified(db) == await verified(db, "--db", "backup.db")
     assert sql(db, "SELECT count(*) FROM ampere_pruned")[0][0] < 50
     assert Location(db).url or len(stored_bytes(db)) < size / 4
+
+
+async def logged(runtime):
+    return str([record.as_dict() async for record in runtime.events()])
+
+
+async def test_a_timers_name_can_be_used_again(db, clock):
+    async with opened(db, clock, Chat()) as runtime:
+        for count in (1, 2):
+            await runtime.schedule(Wrote(user="ada"), after=0, name="remind")
+            assert (await prune_all(runtime, clock)).runs == 1
+            assert len(await runtime.history("Chat", "ada")) == 2 * count
+
+
+class Sender(Agent[Wrote, None]):
+    memory_mode = "off"
+
+    def key(self, trigger):
+        return trigger.user
+
+    def tenant(self, trigger):
+        return "acme"
+
+    async def perceive(self, ctx):
+        if ctx.trigger.text.startswith("pass"):
+            await ctx.emit(Passed(text=ctx.trigger.text))
+        raise ValueError("so that it leaves no turn")
+
+
+class Learner(Agent[Wrote | Passed, None]):
+    def key(self, trigger):
+        return None
+
+    def tenant(self, trigger):
+        return "acme"
+
+    def accepts(self, trigger):
+        return isinstance(trigger, Passed) or not trigger.text.startswith("pass")
+
+    async def plan(self, ctx, observation):
+        return Plan()
+
+    async def learn(self, ctx, outcome):
+        return [Lesson(ctx.trigger.text, "noted", scope="agent")]
+
+
+@pytest.mark.parametrize("text", ["zanzibar", "pass zanzibar"])
+async def test_what_a_run_beside_or_after_theirs_had_learned_is_still_forgotten(db, clock, text):
+    async with opened(db, clock, Sender(), Learner()) as runtime:
+        await runtime.publish(event := Wrote(user="ada", text=text), id="first")
+        assert (await prune_all(runtime, clock)).runs == 2
+        await assert_a_rebuild_changes_nothing(runtime)
+        with pytest.raises(UsageError, match="pruned"):
+            await runtime.run(event, "Sender", id="first")
+    async with Runtime(db) as runtime:
+        with pytest.raises(UsageError, match="belongs to a tenant"):
+            await runtime.forget("ada")
+        assert (await runtime.forget("ada", tenant="acme")).other_keys == []
+        assert "zanzibar" not in await logged(runtime)
+
+
+async def test_a_request_that_stays_is_not_answered_again(db, clock):
+    kind = type("Requests", (Seen,), {"handles": (Passed,)})
+    asker = forgetful(lambda ctx: ctx.ask_agent(Passed(text="x"), agent="Holder"))
+    async with (
+        opened(db, clock, Holder()),
+        opened(db, clock, asker, projections=[kind()]) as runtime,
+    ):
+        await runtime.run(Said(text="hi"))
+        assert [*(await prune_all(runtime, clock)).kept] == [
+            "until Holder has recorded its progress"
+        ]
+
+
+async def test_runs_that_each_set_a_timer_leave_only_the_pending_one(db, clock):
+    agent = forgetful(lambda ctx: ctx.schedule(Said(text="again"), after=10))
+    async with opened(db, clock, agent) as runtime:
+        await runtime.publish(Said(text="first"))
+        for number in range(4):
+            clock.advance(10 * bool(number))
+            assert (await prune_all(runtime, clock)).runs == 1
+        assert await left(runtime) == ["TimerSet"]
+        await assert_a_rebuild_changes_nothing(runtime)
+
+
+async def test_a_run_supersedes_one_whose_predecessor_was_pruned(db, clock):
+    agent = type("Holder", (Holder,), {"overlap": "supersede"})()
+    async with opened(db, clock, agent) as runtime:
+        for _ in range(2):
+            await runtime.run(Passed(text="hold"))
+        assert (await prune_all(runtime, clock)).runs == 1
+        assert (await runtime.run(Passed(text="go"))).output == "go"
+
+
+@pytest.mark.parametrize("how", ["remove", "erase"])
+async def test_an_attachment_that_is_sent_again_meanwhile_stays(db, clock, how, monkeypatch):
+    photo, loop, real = (
+        Attachment(b"a picture", "image/png"),
+        asyncio.get_running_loop(),
+        getattr(Log, how),
+    )
+
+    def late(*arguments):
+        monkeypatch.setattr(Log, how, real)
+        asyncio.run_coroutine_threadsafe(
+            runtime.run(Wrote(user="bob", files=(photo,))), loop
+        ).result()
+        real(*arguments)
+
+    agent = type("Chat", (Chat,), {"memory_mode": "off", "perceive": Sender.perceive})()
+    async with opened(db, clock, agent) as runtime:
+        await runtime.run(Wrote(user="ada", files=(photo,)))
+        monkeypatch.setattr(Log, how, late)
+        await (prune_all(runtime, clock) if how == "remove" else runtime.forget("ada"))
+        assert [record.event.files async for record in runtime.events(Wrote) if record.data][
+            -1
+        ] == (photo,)
+
+
+async def test_a_served_chat_goes_on_after_its_runs_are_pruned(db, clock):
+    async with served(db=db, clock=clock) as it:
+        first = text_in(await it.ag_ui("hello"))
+        assert (await prune_all(it.runtime, clock)).runs == 1
+        messages = [
+            *ag_ui_input("hello")["messages"],
+            {"id": "a1", "role": "assistant", "content": first},
+        ]
+        messages.append({"id": "m2", "role": "user", "content": "hello"})
+        assert text_in(await it.ag_ui("", messages=messages)) == f"{first} | hello"
+        assert "pruned" in str(again := await it.ag_ui("hello")) or again.status_code >= 400

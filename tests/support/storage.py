@@ -9,10 +9,8 @@ import psycopg
 import sqlalchemy as sa
 
 from ampere.bus.storage.location import Location
-from ampere.memory.knowledge import Knowledge, entries
+from ampere.runtime.startup import built_in_projections
 from tests.support.shop import ampere
-
-MEMORY = [column for column in entries.c if column.name != "slot"]
 
 
 def sql(db, statement, *values):
@@ -48,18 +46,21 @@ async def verified(db, *options):
 
 
 async def tables(runtime):
-    """All that the public readers say, to compare before and after a rebuild."""
-    memories = await runtime.query(Knowledge, sa.select(*MEMORY).order_by(entries.c.position))
-    return {
-        "runs": await runtime.runs(limit=None),
-        "inbox": await runtime.inbox(),
-        "spend": await runtime.spend(),
-        "memories": memories,
-        "outcomes": await runtime.memory.outcomes(limit=1000),
-    }
+    """The rows of every built-in table, but for what each build chooses anew."""
+    found = {}
+    for projection in built_in_projections(None):
+        for name, table in projection.metadata.tables.items():
+            columns = (it for it in table.c if it.name not in ("slot", "first", "size", "salt"))
+            rows = await runtime.query(type(projection), sa.select(*columns))
+            rounded = (
+                {k: round(v, 9) if type(v) is float else v for k, v in row.items()} for row in rows
+            )
+            found[name] = sorted(rounded, key=str)
+    return found
 
 
 async def assert_a_rebuild_changes_nothing(runtime):
     live = await tables(runtime)
     await runtime.rebuild()
-    assert await tables(runtime) == live
+    for name, rows in (await tables(runtime)).items():
+        assert rows == live[name], name

@@ -13,14 +13,14 @@ from eventsourcing.persistence import ConnectionPoolClosedError, IntegrityError,
 from pydantic_core import from_json
 
 from ampere.bus.encoding.codec import Codec
-from ampere.bus.encoding.record import RUN, Record, locate
+from ampere.bus.encoding.record import ATTACHMENT, RUN, Record, locate
 from ampere.bus.events.attachment import AttachmentMap
 from ampere.bus.events.builtin import LogCreated
 from ampere.bus.storage import sqlite
 from ampere.bus.storage.continuity import Continuity
 from ampere.bus.storage.location import Location, postgres
 from ampere.bus.storage.rows import LINK, NO_LINK, Chain, Row, record_of, stand_in_for, state_of
-from ampere.bus.storage.table import LOCK_SECONDS, Selection, Table
+from ampere.bus.storage.table import LOCK_SECONDS, Execute, Selection, Table
 from ampere.bus.storage.tree import Subtree, joined
 from ampere.bus.storage.upgrade import add_checksums
 from ampere.errors import ConflictError, StorageError
@@ -133,20 +133,24 @@ class Log:
         with self._failures("write to"):
             self._table.notify(channel, payloads)
 
-    def erase(self, bare: Sequence[Record], mark: Record) -> None:
-        """Store these records in place of those at their positions, in one commit with `mark`."""
+    def erase(self, bare: Sequence[Record], mark: Record, since: int) -> None:
+        """Store these records in place of those at their positions, in one commit with `mark`.
+
+        An attachment stays if an event after the position `since` mentions it.
+        """
         states = {record.position: state_of(record) for record in bare}
         with self.table("erase from") as table:
             rows = [row.erased(states[row.position]) for row in table.at(list(states))]
             new = self._chain.rows_of([mark])
             with table.transaction() as execute:
-                table.put(execute, rows, replace=True)
                 table.append(new, execute)
+                used = _mentioned(table, execute, rows, since)
+                table.put(execute, [row for row in rows if row not in used], replace=True)
 
     def remove(self, records: Sequence[Record], marks: Sequence[Record], since: int) -> None:
         """Delete the records, in one commit with `marks`.
 
-        Raises `ConflictError` if one of their runs has had an event after the position `since`.
+        Raises `ConflictError` if an event after the position `since` needs one of them.
         """
         with self.table("prune") as table:
             rows = table.at([record.position for record in records])
@@ -155,6 +159,8 @@ class Log:
             with table.transaction() as execute:
                 table.append(new, execute)  # first, since the head's position must stay taken
                 table.check_unchanged(execute, list(runs), since)
+                if _mentioned(table, execute, rows, since):
+                    raise ConflictError("an attachment has been mentioned again")
                 table.remove(execute, gaps)
 
     def scrub(self, *, compact: bool) -> None:
@@ -271,3 +277,10 @@ class Log:
             where = self.location.path or self.location
             why = str(error).partition("\n")[0]  # PostgreSQL goes on to quote the statement
             raise StorageError(f"cannot {action} {where}: {why}") from error
+
+
+def _mentioned(table: Table, execute: Execute, rows: Sequence[Row], since: int) -> list[Row]:
+    """Those of the rows that are attachments of events after a position."""
+    files = [row for row in rows if row.stream.startswith(ATTACHMENT)]
+    later = table.containing(execute, b'"sha256":"', since) if files else b""
+    return [row for row in files if row.stream.removeprefix(ATTACHMENT).encode() in later]

@@ -11,6 +11,8 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from hashlib import sha256
+from itertools import compress
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
@@ -43,6 +45,8 @@ _ENVELOPE = (
     "hidden",
     "damaged",
 )
+
+_envelope_of = attrgetter(*_ENVELOPE)
 
 NewRow = tuple[str, int, str, bytes, bytes]  # a `Row` that has yet to get its position
 
@@ -121,9 +125,8 @@ class Chain:
 
 def state_of(record: Record) -> bytes:
     envelope: dict[str, Any] = {"v": record.version, "time": record.time}
-    for name in _ENVELOPE:
-        if value := getattr(record, name):
-            envelope[name] = value
+    values = _envelope_of(record)
+    envelope.update(compress(zip(_ENVELOPE, values, strict=True), values))
     # Compact JSON holds no line break, so one keeps the payload apart and erasable.
     return b"%s\n%s" % (to_json(envelope), record.payload or b"")
 

@@ -151,6 +151,13 @@ class Table(ABC):
             )
             execute(f"DELETE FROM {TABLE} WHERE notification_id IN ({covered})", *chain(*ranges))
 
+    def containing(self, execute: Execute, text: bytes, since: int) -> bytes:
+        """The states after a position that have this text."""
+        where = f"notification_id > ? AND {self._contains}"
+        return b"".join(
+            Row._make(row).state for row in execute(f"{self._select} WHERE {where}", since, text)
+        )
+
     def check_unchanged(self, execute: Execute, streams: Sequence[str], since: int) -> None:
         for page in pages_of(streams):
             where = f"notification_id > ? AND originator_id IN ({_marks(page)})"

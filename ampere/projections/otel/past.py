@@ -55,7 +55,9 @@ def _parent_of(log: Log, first: Record) -> str | None:
     trigger = None if first.fork else log.get(first.cause or "")
     if trigger is None or trigger.run is None:
         return trigger.traceparent if trigger else None
-    (waker,) = log.stream(RUN + trigger.run, last=1)
+    waker = log.get(f"{RUN}{trigger.run}@1")
+    if waker is None:  # it has been pruned
+        return trigger.traceparent
     above = _parent_of(log, waker)
     trace_id = above.split("-")[1] if above else f"{_trace_id(waker):032x}"
     return f"00-{trace_id}-{_number(f'{waker.id} 0', 8):016x}-01"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from pydantic_core import to_json
 
-from ampere.bus.encoding.record import Record
+from ampere.bus.encoding.record import RUN, Record
 from ampere.bus.events import builtin
 from ampere.bus.events.base import Builtin
 from ampere.bus.events.user_message import UserMessage
@@ -75,8 +75,8 @@ class Erasable:
         named = self._lookup.records([("key", tenant, key) if key else ("tenant", tenant)])
         self._include(named := list(filter(owner.has, named)))
         self._include(of_runs := self._lookup.of_runs(filter(None, map(run_of, named))))
-        self.runs = {r.run or "": None for r in named if r.is_a(builtin.RunStarted)}
-        for cause in {r.cause for r in of_runs if r.stream.startswith("run:") and r.cause}:
+        self.runs = {r.run or "": None for r in named if r.stream.startswith(RUN)}
+        for cause in {r.cause for r in of_runs if r.stream.startswith(RUN) and r.cause}:
             self._include(self._origins(cause))
 
     def _origins(self, cause: str) -> list[Record]:
@@ -95,11 +95,7 @@ class Erasable:
             for record in self._lookup.records(("cause", cause) for cause in new):
                 if record.is_a(builtin.KnowledgeEmbedded):
                     self._include([record])
-                elif (
-                    record.stream.startswith("run:")
-                    and (run := record.run)
-                    and run not in self.runs
-                ):
+                elif record.stream.startswith(RUN) and (run := record.run) and run not in self.runs:
                     self.runs[run] = other = self._owner.other_in(record)
                     woken.update([] if other else [run])
             self._include(self._lookup.of_runs(woken))

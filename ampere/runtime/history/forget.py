@@ -51,6 +51,7 @@ async def forget(
     async with locked(log, REWRITING):
         # A run that begins meanwhile may recall the old text, so look again afterwards.
         for round_ in range(_MOST_ROUNDS):
+            since = await asyncio.to_thread(log.head)
             found = await _stop_runs(engine, owner)
             if not (tenant or found.records or round_) and (
                 tenants := await asyncio.to_thread(found.tenants_of_key)
@@ -64,7 +65,7 @@ async def forget(
             async with engine.timers.ticking:
                 await _keep_cancelled(engine, records)
                 for batch in _batches(owner, copies, records):
-                    await _erase(engine, owner, batch)
+                    await _erase(engine, owner, batch, since)
             erased += [*copies, *records]
     await engine.bus.refresh()
     await engine.projector.apply_erasures(compact=compact)
@@ -126,7 +127,7 @@ def _batches(owner: Owner, copies: list[Record], records: list[Record]) -> Itera
     yield batch
 
 
-async def _erase(engine: Engine, owner: Owner, records: list[Record]) -> None:
+async def _erase(engine: Engine, owner: Owner, records: list[Record], since: int) -> None:
     bus = engine.bus
     note = builtin.KeyForgotten(
         digest=derive_id(*filter(None, owner)),
@@ -136,7 +137,7 @@ async def _erase(engine: Engine, owner: Owner, records: list[Record]) -> None:
     )
     stream, tenant = f"forgotten:{secrets.token_hex(10)}", owner.key and owner.tenant
     mark = bus.codec.to_record(note, stream, 1, bus.now(), AttachmentMap(), tenant=tenant)
-    await asyncio.to_thread(bus.log.erase, [*map(owner.erased, records)], mark)
+    await asyncio.to_thread(bus.log.erase, [*map(owner.erased, records)], mark, since)
 
 
 def _counts(records: Sequence[Record]) -> dict[str, int]:

@@ -76,7 +76,8 @@ class Prunable:
                     self.held |= {it: reason for it, its in family.items() if self._is_old(its)}
                 else:
                     self._add_family(family, trigger)
-        self._add_timers()
+        while self._timers:
+            self._add_timers()
 
     def add_bookkeeping(self, after: int, through: int) -> None:
         """Charges that a later total has replaced, and what embedding has consumed."""
@@ -176,13 +177,12 @@ class Prunable:
                 has_run = any(it.agent == agent for it in self._effects(record.id))
                 if record.position > self._checkpoints[agent] and not has_run:
                     return f"until {agent} has read their events"
-        if (
-            trigger and trigger.payload and self._stays(trigger, family)
-        ):  # or it would start them again
-            for first in self._effects(trigger.id):
-                if first.is_a(builtin.RunStarted) and trigger.position > self._checkpoints.get(
-                    first.agent, 0
-                ):
+        staying = [record for run in family for record in self._leftovers(run, family)]
+        staying += [trigger] if trigger and self._stays(trigger, family) else []
+        for record in (it for it in staying if it.payload):  # or it would start its runs again
+            for first in self._effects(record.id):
+                is_ours = first.is_a(builtin.RunStarted) and first.run in family
+                if is_ours and record.position > self._checkpoints.get(first.agent, 0):
                     return f"until {first.agent} has recorded its progress"
         return None
 
@@ -211,10 +211,14 @@ class Prunable:
         return found + [record for record in own if found and record.is_a(builtin.RunRetried)]
 
     def _leftovers(self, run: str, family: Collection[str]) -> list[Record]:
-        def is_awaited(record: Record) -> bool:
-            return record.is_a(_TIMERS) or any(it not in family for it in self._woken_by(record.id))
+        """Those, its timers, and the events that lead to anything that stays."""
 
-        return [*self._lasting(run), *filter(is_awaited, self._streams[run])]
+        def is_awaited(record: Record) -> bool:
+            woken = {it.run or "" for it in self._effects(record.id) if it.stream.startswith(RUN)}
+            return any(it not in family or self._leftovers(it, family) for it in woken)
+
+        own = self._streams[run]
+        return [*self._lasting(run), *(r for r in own if r.is_a(_TIMERS) or is_awaited(r))]
 
     def _stays_for_good(self, trigger: Record) -> bool:
         if trigger.run:
@@ -226,39 +230,51 @@ class Prunable:
         return self._lasting(run)
 
     def _stays(self, trigger: Record, family: Collection[str]) -> bool:
-        """Its id may be published again only if nothing is left in the streams of its runs."""
+        """It shows `forget` whose their remains are, and keeps their ids from being used again."""
         if self._stays_for_good(trigger) or trigger.is_a((*_TIMERS, builtin.TimerFired)):
             return True
-        if not trigger.stream.startswith(PUBLISHED):
-            return False
-        has_remains = any(it.run not in family for it in self._effects(trigger.id))
-        return has_remains or any(self._leftovers(run, family) for run in family)
+        left = [record for run in family for record in self._leftovers(run, family)]
+        if trigger.stream.startswith(
+            "fired:"
+        ):  # or runs that each set a timer would all leave some
+            left = [record for record in left if not record.is_a(_TIMERS)]
+        return bool(left) or any(it.run not in family for it in self._effects(trigger.id))
 
     def _add_family(self, family: dict[str, list[Record]], trigger: Record | None) -> None:
-        is_lasting = trigger is not None and self._stays_for_good(trigger)
-        goes = trigger and not self._stays(trigger, family)
-        leftovers = {r.position for run in family for r in self._leftovers(run, family)}
+        stays = trigger is not None and self._stays(trigger, family)
+        lasting = {run: self._lasting(run) for run in family}
+        is_lasting = any(lasting.values()) or (trigger and self._stays_for_good(trigger))
+        leftovers = {run: self._leftovers(run, family) for run in family}
         for run, own in family.items():
-            if is_lasting and (
-                own[0].key or own[0].tenant
-            ):  # it tells `forget` whose trigger that is
-                leftovers.update(r.position for r in own if r.is_a(builtin.RunEnded))
-            self._add(record for record in own if record.position not in leftovers)
+            left = leftovers[run]
+            if (
+                stays
+                and (own[0].key or own[0].tenant)
+                and not lasting[run]
+                and (is_lasting or not left)
+            ):
+                left += (record for record in own if record.is_a(builtin.RunEnded))  # for its owner
+            self._add(set(own).difference(left))
             self._timers += (record for record in own if record.is_a(_TIMERS))
             self.runs.append(own[0])
             self._gone.add(run)
-        if trigger and goes:
+        if trigger and not stays:
             self._add_leftover(trigger)
-            if trigger.stream.startswith("fired:") and (timer := self._event(trigger.cause or "")):
-                self._timers.append(timer)
 
-    def _add_leftover(self, record: Record) -> None:
-        """With the event that had stayed only because a pruned run had this one left."""
-        self._add([record])
-        cause = self._event(record.cause) if record.run and record.cause else None
-        is_published = cause is not None and cause.stream.startswith(PUBLISHED)
-        if cause and is_published and not (self._is_needed(cause) or self._effects(cause.id)):
-            self._add([cause])
+    def _add_leftover(self, record: Record | None) -> None:
+        """With its causes, as far as they had stayed only for it."""
+        while record:
+            self._add([record])
+            cause = self._event(record.cause) if record.cause else None
+            if cause and cause.is_a(_TIMERS):
+                self._timers.append(cause)
+                return
+            is_free = cause and not self._effects(cause.id) and not self._stays_for_good(cause)
+            record = (
+                cause
+                if cause and is_free and not (cause.run and self._is_whole(cause.run))
+                else None
+            )
 
     def _add(self, records: Iterable[Record]) -> None:
         self.records |= {record.position: record for record in records}
@@ -267,11 +283,14 @@ class Prunable:
 
     def _add_timers(self) -> None:
         """A name's events go from the first on, since each undoes the one before."""
-        names = list({timer_name(record) for record in self._timers if record.payload})
+        found, self._timers = self._timers, []
+        names = list({timer_name(record) for record in found if record.payload})
         rows = self._lookup.query(lambda db: rows_at(db, timers.c.name, names)) if names else ()
         live, stopped = {row.position for row in rows}, set[str]()
-        erased = {record.position: record for record in self._timers if not record.payload}
+        erased = {record.position: record for record in found if not record.payload}
         for record in [*self._lookup.records(("timer", name) for name in names), *erased.values()]:
+            if record.position in self.records:
+                continue
             firings = self._log.stream(fired_stream(record.id))
             left = Counter(
                 r.is_a(builtin.TimerFired) for r in firings if r.position not in self.records

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from contextlib import suppress
+import secrets
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,6 +14,7 @@ from ampere.bus.encoding.api_keys import HIDDEN
 from ampere.bus.encoding.record import Record
 from ampere.bus.events import builtin
 from ampere.bus.events.attachment import AttachmentMap
+from ampere.bus.events.base import Event
 from ampere.bus.timers import next_due
 from ampere.errors import ConflictError
 from ampere.journal.call_ids import derive_id
@@ -41,7 +42,7 @@ class TimerService:
         bus.listen(timed, self._on_record)
 
     async def schedule(self, planned: builtin.TimerSet) -> str:
-        await self._bus.append_next(f"timer:{derive_id(planned.name)}", planned)
+        await self._append(planned)
         return planned.name
 
     async def unschedule(self, name: str) -> None:
@@ -49,7 +50,11 @@ class TimerService:
             await self.cancel(name)
 
     async def cancel(self, name: str) -> None:
-        await self._bus.append_next(f"timer:{derive_id(name)}", builtin.TimerCancelled(name=name))
+        await self._append(builtin.TimerCancelled(name=name))
+
+    async def _append(self, event: Event, **envelope: Any) -> None:
+        """In a new stream, since the ids of runs follow from its id, and must not recur."""
+        await self._bus.append(f"timer:{secrets.token_hex(10)}", 1, event, **envelope)
 
     @property
     def seconds_to_next(self) -> float:
@@ -105,9 +110,17 @@ class TimerService:
         )
         event.cause, event.key, event.tenant = row.set_by, row.key, row.tenant
         event.hidden = HIDDEN.encode() in (event.payload or b"")
-        with suppress(ConflictError):
-            mark = codec.to_record(fired, stream, seq, now, AttachmentMap(), cause=row.set_by)
+        mark = codec.to_record(fired, stream, seq, now, AttachmentMap(), cause=row.set_by)
+        try:
             await self._bus.commit([mark, event])
+        except ConflictError:
+            theirs = await asyncio.to_thread(self._bus.log.get, mark.id)
+            if not (theirs and theirs.payload):  # damage hides that firing, so it is set anew
+                await self.cancel(row.name)
+                if due and await self._timer_set_by(row.set_by):
+                    await self._append(
+                        planned.model_copy(update={"due": due}), key=row.key, tenant=row.tenant
+                    )
 
     async def _timer_set_by(self, event_id: str) -> builtin.TimerSet | None:
         record = await asyncio.to_thread(self._bus.log.get, event_id)
