@@ -118,12 +118,12 @@ async def _trial(contender: Contender, workload: Workload) -> dict[str, float]:
         folder = Path(name)
         async with contender(folder, workload) as run_all:
             gc.collect()  # Start-up's garbage is not the runs' to pay for.
-            started = time.perf_counter()
+            started, busy = time.perf_counter(), time.thread_time()
             answers = await run_all()
-            seconds = time.perf_counter() - started
+            seconds, busy = time.perf_counter() - started, time.thread_time() - busy
         workload.check(answers)
         # SQLite folds its log into the database when the last connection closes.
         if any(log.stat().st_size for log in folder.rglob("*-wal")):
             raise SystemExit("A SQLite connection is still open, so the size would be overstated.")
         stored = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-    return {"seconds": seconds, "bytes": stored}
+    return {"seconds": seconds, "bytes": stored, "loop_seconds": busy}

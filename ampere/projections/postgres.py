@@ -14,7 +14,13 @@ from sqlalchemy.dialects.postgresql.base import PGCompiler, PGDDLCompiler
 from ampere.bus.storage.log import Log
 from ampere.bus.storage.postgres.connection import allow_nul, cause, connect, scrub
 from ampere.errors import StorageError
-from ampere.projections.store import Disconnected, cursors, is_from_format_1, upgrade_cursors
+from ampere.projections.store import (
+    Disconnected,
+    cursors,
+    is_from_format_1,
+    reset_cursors,
+    upgrade_cursors,
+)
 
 _SCHEMA = "ampere_projections"
 _SETTINGS = {
@@ -107,7 +113,7 @@ class SchemaStore:
     def wipe(self) -> None:
         with self.writing(None) as db:
             self._drop_tables(db)
-            db.execute(cursors.delete())
+            db.execute(reset_cursors)
 
     def _drop_tables(self, db: sa.Connection) -> None:
         for table in self._tables(db):

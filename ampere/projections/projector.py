@@ -129,6 +129,11 @@ class Projector:
         """Have every projection rebuilt when it is next read."""
         await self._in_every_store(lambda worker: worker.store.wipe())
 
+    async def drop_others(self) -> None:
+        async with self._other_workers() as others:
+            for worker in others.values():
+                await worker.in_thread(worker.drop_all)
+
     async def apply_erasures(self, *, compact: bool) -> None:
         await self._in_every_store(lambda worker: worker.apply_erasures(compact=compact))
 

@@ -38,6 +38,7 @@ cursors = sa.Table(
     sa.Column("types", sa.Text),
     sa.Column("can_remove", sa.Boolean),
 )
+reset_cursors = cursors.update().values(version=None, position=0)
 
 
 def is_from_format_1(db: sa.Connection, schema: str | None) -> bool:
@@ -73,7 +74,7 @@ class Store(Protocol):
     def next_generation(self, db: sa.Connection) -> None: ...
 
     def wipe(self) -> None:
-        """Drop every table, also of projections unknown here."""
+        """Drop every table, also of projections unknown here. Their cursors keep their types."""
 
     def keep_no_samples(self, db: sa.Connection, metadata: sa.MetaData) -> None:
         """For a planner's statistics, which would outlast an erasure."""
@@ -145,7 +146,7 @@ class FileStore:
     def wipe(self) -> None:
         with self.writing(None) as db:
             self._drop_tables(db)
-            db.execute(cursors.delete())
+            db.execute(reset_cursors)
 
     def _drop_tables(self, db: sa.Connection) -> None:
         # A virtual table goes first, and takes its own with it.

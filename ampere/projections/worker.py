@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar, cast
@@ -147,10 +147,10 @@ class StoreWorker:
                 head = await self.in_thread(self._log.head)
                 while self._positions.get(kind, 0) < head and not self._closing:
                     await self.in_thread(self._retrying, self._stride, kind, head)
-            except AmpereError as error:
+            except Exception as error:
                 if kind not in self._reported and not self._closing:
                     self._reported.add(kind)
-                    logger.error("%s", error)
+                    logger.error("%s", error, exc_info=not isinstance(error, AmpereError))
             else:
                 self._reported.discard(kind)
 
@@ -262,6 +262,12 @@ class StoreWorker:
             db.execute(cursors.delete().where(_named), {"name": name_of(kind)})
             self.store.next_generation(db)
 
+    def drop_all(self) -> None:
+        """Also the record of which events its projections need."""
+        self.store.wipe()
+        with self.store.writing(None) as db:
+            db.execute(cursors.delete())
+
     def is_ahead_of_log(self) -> bool:
         return not all(map(self._fits, self.cursors()))
 
@@ -271,10 +277,13 @@ class StoreWorker:
         able = {name_of(kind): kind for kind in self.projections if can_remove(kind)}
         self._positions.clear()
         for cursor in stored:
-            if kind := able.get(cursor.projection):
-                self._catch_up(kind, head)
-            elif cursor.version is not None and self._may_hold_erased(cursor):
+            with suppress(StorageError):  # one that is broken must lose the text all the same
+                if cursor.version is not None and (kind := able.get(cursor.projection)):
+                    self._catch_up(kind, head)
+                    continue
+            if cursor.version is not None and self._may_hold_erased(cursor):
                 self.store.wipe()
+                break
         self.store.scrub(compact=compact)
 
     def _may_hold_erased(self, cursor: Any) -> bool:
@@ -289,7 +298,7 @@ class StoreWorker:
         for cursor in self.cursors():
             unread = self._log.read(cursor.position, limit=1)
             if unread and unread[0].time < since:
-                self.store.wipe()
+                self.drop_all()
                 self.store.shrink()
 
 

@@ -383,6 +383,17 @@ async def test_a_large_log_is_rewritten_only_when_that_is_asked_for(db, compact,
         assert b"zanzibar" not in files() or (Location(db).url and not compact)
 
 
+async def test_a_projection_that_fails_to_remove_events_is_dropped(db):
+    broken = type("Broken", (Letters,), {"remove_events": lambda *_: 1 / 0})
+    async with Runtime(
+        db, agents=[Picky()], model=ScriptedModel(["ok"]), projections=[broken()]
+    ) as runtime:
+        await runtime.run(Wrote(customer=ADA, text="zanzibar"))
+        assert await runtime.query(broken, letters.select())
+        await runtime.forget(ADA)
+        assert await runtime.query(broken, letters.select()) == []
+
+
 async def test_an_erasure_that_is_cut_short_is_completed_by_the_next(db, monkeypatch):
     erase, calls = Log.erase, []
 

@@ -248,6 +248,19 @@ async def test_a_projection_keeps_its_events_unless_it_can_remove_them(db, clock
         assert len(await runtime.runs()) == 1 - runs
 
 
+async def test_a_projection_that_an_erasure_has_dropped_still_keeps_its_events(db, clock):
+    async with opened(db, clock, Plain(), Chat(), projections=[Seen()]) as runtime:
+        for user in ("ada", None):
+            await runtime.publish(Wrote(user=user))
+        await runtime.idle()
+        await runtime.query(Seen, seen.select())
+    async with Runtime(db, clock=clock) as elsewhere:
+        await elsewhere.forget("ada")
+        assert (await prune_all(elsewhere, clock)).runs == 4
+    async with Runtime(db, projections=[Seen()]) as runtime:
+        assert len(await runtime.query(Seen, seen.select())) == 3
+
+
 async def test_the_board_stays_as_it_was(db, clock):
     arc = Arc("team", [Role("write"), Role("check")])
     async with opened(db, clock, *arc.agents) as runtime:

@@ -89,7 +89,8 @@ class Log:
                 self._table.create(execute)
         if not self._table.has_checksums():
             add_checksums(self._table, mark(1 if is_new else 2), self.codec)
-            self._table.shrink()
+            with suppress(PersistenceError, sqlite3.Error):  # the disk may be too full for that
+                self._table.shrink()
         elif is_new:
             with suppress(ConflictError):
                 self.append([mark(1)])

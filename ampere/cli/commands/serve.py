@@ -76,10 +76,14 @@ async def serve(
         await _until_stopped(runtime)
 
 
-def _tune_for_many_streams() -> None:
-    # A full collection stalls every stream, so it is rare and skips all that is imported.
+def _tune_collector() -> None:
+    """A full collection stalls every run, so it is rare and skips all that is imported."""
     gc.freeze()
     gc.set_threshold(*gc.get_threshold()[:2], _COLLECTIONS_TO_A_FULL_ONE)
+
+
+def _tune_for_many_streams() -> None:
+    _tune_collector()
     with suppress(ImportError, ValueError, OSError):  # each stream takes two sockets
         import resource
 
@@ -156,6 +160,7 @@ async def worker(
         AsyncExitStack() as servers,
     ):
         await runtime.load_models()
+        _tune_collector()
         consumers = engine_of(runtime).executed
         if own := ", ".join(consumer.name for consumer in consumers if consumer.serving):
             say(f"Working on {Location(db)} as {own}.")

@@ -163,5 +163,7 @@ async def rebuild(
         projector = engine_of(runtime).projector
         projector.ensure(BoardTables)
         await projector.start_over()  # any that are unknown here are built when they are next read
+        if app:  # it has no others, so pruning need not keep their events
+            await projector.drop_others()
         await runtime.rebuild()
         say(f"Rebuilt from {count(engine_of(runtime).bus.position, 'event')}.")

@@ -68,8 +68,8 @@ async def forget(
                     await _erase(engine, owner, batch, since)
             erased += [*copies, *records]
     await engine.bus.refresh()
-    await engine.projector.apply_erasures(compact=compact)
     await asyncio.to_thread(log.scrub, compact=compact)
+    await engine.projector.apply_erasures(compact=compact)
     return Forgotten(**_counts(erased), other_keys=sorted(other_keys))
 
 

@@ -233,7 +233,7 @@ def _execute(db: psycopg.Connection[Any], statement: str, *values: object) -> li
     # The server would refuse to look for a name with a NUL, and no stream has one.
     given = [it.replace("\0", "\1") if isinstance(it, str) else it for it in values]
     cursor = db.execute(statement.replace("?", "%s"), given or None, binary=bool(given))
-    return cursor.fetchall() if cursor.description else []
+    return cursor.fetchall() if cursor.rownumber is not None else []
 
 
 def _append(execute: Execute, rows: Sequence[NewRow], *, only_new: bool = False) -> Any:
