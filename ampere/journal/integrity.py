@@ -28,22 +28,26 @@ def faults(log: Log, audit: Audit, progress: Progress) -> Iterator[str]:
 
 
 class _Inspector:
-    """It passes over the rest of a run that pruning or damage has taken events from."""
+    """It passes over the rest of a run that pruning or salvage has taken events from."""
 
     def __init__(self, log: Log, audit: Audit) -> None:
         self._log = log
         self._audit = audit
-        self._lengths: dict[str, int] = {}  # of the runs that are whole so far
+        self._latest: dict[str, tuple[int, int]] = {}  # a run's seq and position
         self._open_calls: dict[str, set[str | None]] = {}  # of each run that has not ended
 
     def faults_of(self, record: Record) -> Iterator[str]:
         try:
             yield from self._of_payload(record)
+            if record.stream.startswith(RUN) and self._is_followed(record):
+                self._latest[record.stream] = record.seq, record.position
+                yield from self._of_run(record)
         except (AmpereError, ValueError, KeyError, TypeError, AttributeError) as error:
             yield describe(error)
-        if record.stream.startswith(RUN) and self._lengths.get(record.stream, 0) == record.seq - 1:
-            self._lengths[record.stream] = record.seq
-            yield from self._of_run(record)
+
+    def _is_followed(self, record: Record) -> bool:
+        seq, position = self._latest.get(record.stream, (0, record.position))
+        return record.seq == seq + 1 or position < self._audit.last_loss
 
     def _of_payload(self, record: Record) -> Iterator[str]:
         if record.data is None or not record.is_a(Builtin):

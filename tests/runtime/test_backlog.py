@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import json
 
 import pytest
 
@@ -61,8 +62,10 @@ async def test_the_command_lists_queued_runs_as_that(db):
         await until(lambda: begun)
         await started(runtime, 2)
         listed = (await cli(db, "runs")).stdout
+        lines = (await cli(db, "runs", "--json")).stdout.splitlines()
         gate.set()
     assert (listed.count("running"), listed.count("queued")) == (1, 1)
+    assert [json.loads(line).get("queued") for line in lines] == [None, True]
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from ampere.bus.encoding.record import PUBLISHED, Record
 from ampere.bus.events import builtin
 from ampere.bus.storage.log import Log
-from ampere.bus.storage.rows import LINK, NO_LINK, Row
+from ampere.bus.storage.rows import LINK, NO_LINK, Row, is_readable, record_of
 from ampere.bus.storage.table import Selection
 from ampere.bus.storage.tree import HeadDigest, Subtree, push, unknown
 from ampere.errors import StorageError
@@ -54,6 +54,7 @@ class Audit:
         self.unrecorded: set[int] = set()  # erased, with no event that says so
         self.recorded_removals = 0
         self.last_gap = 0  # the latest position so far that has no sound row
+        self.last_loss = 0  # of those, the latest that is damaged or missing
         self.has_losses = bool(log.stream_names("salvaged:", 1))
         self._log = log
         self._kept = kept
@@ -65,7 +66,7 @@ class Audit:
         return HeadDigest.of(self._roots)
 
     def walk(self, progress: Progress) -> Iterator[Record | str]:
-        """Each sound record and each fault, in the log's order."""
+        """Each record that can be read and each fault, in the log's order."""
         gaps = gaps_of(self._log)
         gap = next(gaps, None)
         for row in rows_of(self._log, 0, self.head):
@@ -92,8 +93,10 @@ class Audit:
     def _check(self, row: Row) -> Iterator[Record | str]:
         before, link, position = self._latest.get(row.stream, (0, NO_LINK, 0))
         if not row.is_sound:
-            self.last_gap = row.position
+            self.last_gap = self.last_loss = row.position
             yield f"event {row.position}: it is damaged, and does not match its checksum"
+            if is_readable(row, self._log.codec):  # what it now says may show what was changed
+                yield record_of(row, self._log.codec)
             return
         record = self._log.to_record(row)
         if not row.is_intact:
@@ -131,7 +134,7 @@ class Audit:
 
     def _fill(self, through: int) -> Iterator[str]:
         if (first := self._covered + 1) <= through:
-            self.last_gap = through
+            self.last_gap = self.last_loss = through
             which = (
                 f"event {first}: it is" if first == through else f"events {first} to {through} are"
             )

@@ -283,7 +283,7 @@ def run_json(run: Run) -> dict[str, Any]:
         output = output.data
     elif isinstance(output, Event):
         output = output.model_dump(mode="json", context=AttachmentMap())
-    optional = "code", "incomplete", "tenant", "joined"
+    optional = "code", "incomplete", "tenant", "joined", "queued"
     more = {name: value for name in optional if (value := getattr(run, name))}
     more |= {} if run.feedback is None else {"feedback": run.feedback}
     cited = {"citations": to_jsonable_python(run.citations)} if run.citations else {}
