@@ -82,9 +82,16 @@ def megabytes(folder: Path) -> float:
 
 
 async def retention(folder: Path) -> None:
+    for memory_mode in "off", "shared":
+        print(f"With memory {memory_mode}:")
+        (folder / memory_mode).mkdir()
+        await steady_load(folder / memory_mode, memory_mode)
+
+
+async def steady_load(folder: Path, memory_mode: str) -> None:
     """Runs of three tool steps at a steady rate, with a policy."""
     workload = Workload(LOAD_SECONDS * RUNS_A_SECOND, 3)
-    agent = type("Looker", (Looker,), {"memory_mode": "off"})(workload)
+    agent = type("Looker", (Looker,), {"memory_mode": memory_mode})(workload)
     model = ScriptedModel([*(ToolCall("look_up", {"step": step}) for step in range(3)), "Done."])
     options = {"config": Config(retention=Retention(f"{KEPT_SECONDS}s")), "model": model}
     grants, sizes = {"Looker": ["native_action:look_up"]}, []

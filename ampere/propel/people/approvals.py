@@ -92,8 +92,8 @@ class Approvals:
 
     def note_on(self, call: str) -> str | None:
         """For the model. It has only the changes, since a hook may have added what is secret."""
-        changes = json.dumps(self._changes(call), ensure_ascii=False)
-        return f"{EDITED}{changes}." if self._changes(call) else None
+        changes = self._changes(call)
+        return f"{EDITED}{json.dumps(changes, ensure_ascii=False)}." if changes else None
 
     def _changes(self, call: str) -> dict[str, Any] | None:
         entry = self._journal.recording.entries.get(call + APPROVAL)

@@ -43,7 +43,7 @@ class Lookup:
     def positions(self, wanted: Iterable[Reference]) -> set[int]:
         """Asking for many at once makes it free to ask for each later."""
         wanted = set(wanted)
-        if new := wanted - self._positions.keys():
+        if new := wanted.difference(self._positions):
             self._positions |= self.query(lambda db: positions_by(db, new))
         return {position for reference in wanted for position in self._positions[reference]}
 

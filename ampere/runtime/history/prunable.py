@@ -126,7 +126,7 @@ class Prunable:
         effects = self._lookup.positions(
             ("cause", it) for it in (*causes, *(r.id for r in records))
         )
-        self._at |= {r.position: r for r in self._log.at(list(effects - self._at.keys()))}
+        self._at |= {r.position: r for r in self._log.at(list(effects.difference(self._at)))}
         self._lookup.positions(("board", run) for run in new)
 
     def _event(self, event_id: str) -> Record | None:
@@ -134,8 +134,8 @@ class Prunable:
 
     def _effects(self, event_id: str) -> list[Record]:
         """The events that name it as their cause, but for those that go."""
-        positions = self._lookup.positions([("cause", event_id)]) - self.records.keys()
-        if unread := positions - self._at.keys():
+        positions = self._lookup.positions([("cause", event_id)]).difference(self.records)
+        if unread := positions.difference(self._at):  # `- keys()` would go through all of them
             self._at |= {record.position: record for record in self._log.at(list(unread))}
         return [self._at[position] for position in sorted(positions) if position in self._at]
 
