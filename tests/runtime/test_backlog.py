@@ -7,6 +7,8 @@ import json
 import pytest
 
 from ampere import Record, Runtime
+from ampere.runtime.runtime import engine_of
+from ampere.runtime.scheduling.waiter import RunWaiter
 from tests.support.shop import Said, planning, until
 from tests.support.storage import cli
 
@@ -94,3 +96,20 @@ async def test_a_backlog_stays_on_the_log_and_runs_in_order(db, is_missed):
         await runtime.idle()
         assert {run.status for run in await runtime.runs(limit=None)} == {"completed"}
     assert begun == texts
+
+
+@pytest.mark.sqlite
+async def test_a_caller_is_not_refused_because_its_run_began_during_a_slow_read(db):
+    async def slow_read(waiter, run):
+        patch.undo()  # only the first is from before the run was stored
+        gate.set()
+        await runtime.idle()
+        await engine_of(runtime).consumers[agent.name].save_checkpoint(at_once=True)
+
+    agent, begun, gate = gated(key=lambda *_: "ada")
+    async with Runtime(db, agents=[agent]) as runtime:
+        await runtime.publish(Said(text="a"))
+        await until(lambda: begun)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(RunWaiter, "find", slow_read)
+            assert (await runtime.run(Said(text="b"))).status == "completed"

@@ -87,8 +87,10 @@ class RunWaiter:
                 raise stall.error
             if consumer.scheduler.is_busy_with(run_id):
                 return None
+        # Before the read, since the run may be stored and the checkpoint moved during it.
+        is_passed = trigger and trigger.record.position <= trigger.consumer.checkpoint
         run = await self.find(run_id)
-        if run is None and trigger and trigger.record.position <= trigger.consumer.checkpoint:
+        if run is None and trigger and is_passed:
             event, agent = trigger.record.id, trigger.consumer.name
             raise UsageError(
                 f"event {event} was published before {agent} listened for it, or its run was pruned"
