@@ -1,7 +1,8 @@
 """Which entries have which terms, as each database indexes that."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 
 import sqlalchemy as sa
 from pydantic_core import from_json
@@ -67,8 +68,17 @@ def find(
     """For each group, the slots of some entries that have all of its terms."""
     index = _INDEXES[db.dialect.name]
     given = {"groups": json.dumps([" ".join(group) for group in groups]), "most": most}
-    found = db.scalars(index.newest if newest else index.any, given)
+    with _by_index_only(db) if index is _Gin else nullcontext():
+        found = db.scalars(index.newest if newest else index.any, given).all()
     return [from_json(f"[{slots}]") if slots else [] for slots in found]
+
+
+@contextmanager
+def _by_index_only(db: sa.Connection) -> Iterator[None]:
+    """After a VACUUM, PostgreSQL may keep a plan that scans the table once for each group."""
+    db.exec_driver_sql("SET enable_seqscan = off")
+    yield
+    db.exec_driver_sql("RESET enable_seqscan")
 
 
 def keep_beside(table: sa.Table) -> None:
