@@ -18,6 +18,8 @@ class Asked(Event):
 class Looker(Agent[Asked, str]):
     """Look things up."""
 
+    memory_mode = "shared"  # as by default, without the warning
+
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
         self.max_steps = workload.steps + 1

@@ -39,6 +39,8 @@ class Asker(Worker):
 
 
 class Opener(Agent[Goal, str]):
+    memory_mode = "shared"
+
     async def plan(self, ctx, observation):
         return Plan(await ctx.ask_agent(Assignment(goal=WORK, ticket="T1"), agent="r0"))
 
