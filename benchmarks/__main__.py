@@ -70,8 +70,8 @@ def speed(rounds: int, peers: str) -> None:
     def stored(name: str) -> str:
         return f"{median(result['bytes'] for result in results[name, LONG]) / 1e6:.2f} MB"
 
-    busy = median(result["loop_seconds"] for result in results[AMPERE, WIDE])
-    print(f"With 100 runs, the event loop's thread alone allows {1000 / busy:,.0f} steps a second.")
+    bound = WIDE[0] * WIDE[1] / median(result["loop_seconds"] for result in results[AMPERE, WIDE])
+    print(f"With 100 runs, the event loop's thread alone allows {bound:,.0f} steps a second.")
     table(
         ["Tool steps a second", "1 run, 200 steps", "100 runs, 10 steps", "Stored, 200 steps"],
         *([title, cell(n, LONG), cell(n, WIDE), stored(n)] for n, title in NAMES.items()),

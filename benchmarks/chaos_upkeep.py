@@ -138,7 +138,7 @@ async def judge(front: Runtime, shop: Shop) -> dict[str, bool]:
     await engine_of(front).projector.catch_up_all()
     live = tables(shop.url)
     await front.rebuild()
-    for name, rows in tables(shop.url).items():
+    for name, rows in (rebuilt := tables(shop.url)).items():
         for row in sorted({*rows} ^ {*live[name]})[:4]:
             print(f"{name} differs in {row}")
     return {
@@ -147,7 +147,7 @@ async def judge(front: Runtime, shop: Shop) -> dict[str, bool]:
         "archived runs replay": bool(files)
         and all(replay(it, Cashier()).whole for it in files[::10]),
         "nothing names a forgotten key": "passer-by" not in log + str(live),
-        "rebuilt projections equal the live ones": tables(shop.url) == live,
+        "rebuilt projections equal the live ones": rebuilt == live,
     }
 
 

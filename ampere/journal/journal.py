@@ -218,7 +218,7 @@ class Journal:
                 return self.append_once(event, call)
         entry = self.find(call, event)
         if entry is None:
-            if self._displaced and _is_published(event):
+            if _is_published(event):
                 self.expect_new_event(call, event, noun(event))
             return self.writer.append(event, call).expect(type(event))
         if entry.start.payload is None:  # erased with the key of the run that it woke

@@ -160,8 +160,7 @@ def read_superseded(db: sa.Connection, log: Log, started: Record, most: int) -> 
             break
         (record,) = log.read(row.position - 1, row.position)
         messages[:0] = turn_in(record).messages
-        first = log.stream(record.stream, last=1)  # unless it has been pruned
-        since = min(since, (first[0] if first else record).position)
+        since = min(since, (log.first(record.stream) or record).position)
     return window(messages, most)
 
 

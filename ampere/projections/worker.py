@@ -276,12 +276,12 @@ class StoreWorker:
         stored, head = self.cursors(), self._log.head()
         able = {name_of(kind): kind for kind in self.projections if can_remove(kind)}
         self._positions.clear()
-        for cursor in stored:
-            with suppress(StorageError):  # one that is broken must lose the text all the same
-                if cursor.version is not None and (kind := able.get(cursor.projection)):
+        for cursor in (it for it in stored if it.version is not None):
+            if kind := able.get(cursor.projection):
+                with suppress(StorageError):  # one that is broken must lose the text all the same
                     self._catch_up(kind, head)
                     continue
-            if cursor.version is not None and self._may_hold_erased(cursor):
+            if self._may_hold_erased(cursor):
                 self.store.wipe()
                 break
         self.store.scrub(compact=compact)

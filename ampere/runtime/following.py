@@ -31,7 +31,7 @@ def woken_by(
     for consumer in consumers if record.call and not record.to else ():
         if consumer.is_trigger(record):
             run = run_id_for(consumer.name, record.id)
-            if record.position > consumer.checkpoint or engine.bus.log.stream(RUN + run, last=1):
+            if record.position > consumer.checkpoint or engine.bus.log.first(RUN + run):
                 yield run, Trigger(consumer, record)
 
 

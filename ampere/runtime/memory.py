@@ -219,7 +219,7 @@ class Memories:
     def _evidence_for(self, event_id: str) -> list[Record]:
         log = self._engine.bus.log
         record = log.get(event_id)
-        if record and (run_id := run_of(record)) and not log.stream(RUN + run_id, last=1):  # pruned
+        if record and (run_id := run_of(record)) and not log.first(RUN + run_id):  # pruned
             return [*filter(None, [log.get(record.cause or "")]), record]
         if record and record.stream.startswith(FEEDBACK):
             run = Recording.load(log, record.stream.removeprefix(FEEDBACK), 1)

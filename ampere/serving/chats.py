@@ -274,8 +274,8 @@ class Chat:
     def _begun_by(self, position: int) -> int:
         """Where the run of the message at this position starts. Earlier ones' runs come before."""
         log = self.engine.bus.log
-        starts = (log.stream(RUN + self.run_of(message), 1, 1) for message in log.at([position]))
-        return next((first.position for found in starts for first in found), _END)
+        starts = (log.first(RUN + self.run_of(message)) for message in log.at([position]))
+        return next((first.position for first in starts if first), _END)
 
     # Runs and their questions
 

@@ -45,7 +45,7 @@ async def take_feedback(visit: Visit) -> Response:
 
 def _first_cause(log: Log, run: str | None) -> str:
     cause = ""
-    while run and (started := log.stream(RUN + run, 1, 1)):
-        trigger = log.get(cause := started[0].cause or "")
+    while run and (started := log.first(RUN + run)):
+        trigger = log.get(cause := started.cause or "")
         run = trigger.run if trigger else None
     return cause

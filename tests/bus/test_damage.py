@@ -114,7 +114,7 @@ async def test_verify_finds_an_event_that_was_changed_blanked_or_removed(db, har
     position = first(await fill(db, "ann", "bob"), kind).position
     harm(db, position)
     found = await verified(db)
-    assert fault.format(position) in found["faults"][0]
+    assert [fault.format(position) in each for each in found["faults"]] == [True]
     assert found["digest"] is None
 
 

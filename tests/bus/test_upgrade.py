@@ -98,7 +98,8 @@ async def test_damage_from_before_the_upgrade_is_still_found(db, old):
     where = "WHERE originator_id = ? AND originator_version = ?"
     sql(db, f"UPDATE ampere_events SET state = ? {where}", old[40][3][:-1], *old[40][:2])
     sql(db, f"DELETE FROM ampere_events {where}", *old[60][:2])
-    assert (await verified(db))["faults"][:2] == [
+    assert (await verified(db))["faults"] == [
         "event 41: it is damaged, and does not match its checksum",
         "event 61: it is missing",
+        f"event 62: perceive of {old[60][0]} ends without having begun",
     ]

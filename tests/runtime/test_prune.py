@@ -435,4 +435,4 @@ async def test_a_served_chat_goes_on_after_its_runs_are_pruned(db, clock):
         ]
         messages.append({"id": "m2", "role": "user", "content": "hello"})
         assert text_in(await it.ag_ui("", messages=messages)) == f"{first} | hello"
-        assert "pruned" in str(again := await it.ag_ui("hello")) or again.status_code >= 400
+        assert "its run was pruned" in (await it.ag_ui("hello"))[-1]["message"]

@@ -220,6 +220,10 @@ class Log:
         with self._failures("read"):
             return list(map(self.to_record, self._table.streams(names)))
 
+    def first(self, name: str) -> Record | None:
+        """`None` too for a run that has been pruned, though some of its events may be left."""
+        return next(iter(self.stream(name, last=1)), None)
+
     def last(self, name: str, before: int = 2**62) -> Record | None:
         with self._failures("read"):
             return next(map(self.to_record, self._table.last(name, before)), None)

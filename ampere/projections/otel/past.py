@@ -55,7 +55,7 @@ def _parent_of(log: Log, first: Record) -> str | None:
     trigger = None if first.fork else log.get(first.cause or "")
     if trigger is None or trigger.run is None:
         return trigger.traceparent if trigger else None
-    waker = log.get(f"{RUN}{trigger.run}@1")
+    waker = log.first(RUN + trigger.run)
     if waker is None:  # it has been pruned
         return trigger.traceparent
     above = _parent_of(log, waker)

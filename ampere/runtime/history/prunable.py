@@ -6,6 +6,7 @@ Runs go in families: those that share a trigger, with their forks and the runs t
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
+from itertools import chain
 
 from ampere.bus.encoding.record import FEEDBACK, PUBLISHED, RUN, Record, locate
 from ampere.bus.events import builtin
@@ -178,7 +179,7 @@ class Prunable:
                 if record.position > self._checkpoints[agent] and not has_run:
                     return f"until {agent} has read their events"
         staying = [record for run in family for record in self._leftovers(run, family)]
-        staying += [trigger] if trigger and self._stays(trigger, family) else []
+        staying += [trigger] if trigger and self._stays(trigger, family, staying) else []
         for record in (it for it in staying if it.payload):  # or it would start its runs again
             for first in self._effects(record.id):
                 is_ours = first.is_a(builtin.RunStarted) and first.run in family
@@ -187,7 +188,7 @@ class Prunable:
         return None
 
     def _is_whole(self, run: str) -> bool:
-        return run not in self._gone and bool(self._log.stream(RUN + run, 1, 1))
+        return run not in self._gone and bool(self._log.first(RUN + run))
 
     def _is_needed(self, record: Record) -> bool:
         return record.payload is not None and (self._needed is None or record.type in self._needed)
@@ -229,30 +230,22 @@ class Prunable:
         self._load([run])
         return self._lasting(run)
 
-    def _stays(self, trigger: Record, family: Collection[str]) -> bool:
+    def _stays(self, trigger: Record, family: Collection[str], left: list[Record]) -> bool:
         """It shows `forget` whose their remains are, and keeps their ids from being used again."""
         if self._stays_for_good(trigger) or trigger.is_a((*_TIMERS, builtin.TimerFired)):
             return True
-        left = [record for run in family for record in self._leftovers(run, family)]
-        if trigger.stream.startswith(
-            "fired:"
-        ):  # or runs that each set a timer would all leave some
+        if trigger.stream.startswith("fired:"):  # or each run that sets a timer would leave one
             left = [record for record in left if not record.is_a(_TIMERS)]
         return bool(left) or any(it.run not in family for it in self._effects(trigger.id))
 
     def _add_family(self, family: dict[str, list[Record]], trigger: Record | None) -> None:
-        stays = trigger is not None and self._stays(trigger, family)
+        leftovers = {run: self._leftovers(run, family) for run in family}
+        stays = trigger is not None and self._stays(trigger, family, [*chain(*leftovers.values())])
         lasting = {run: self._lasting(run) for run in family}
         is_lasting = any(lasting.values()) or (trigger and self._stays_for_good(trigger))
-        leftovers = {run: self._leftovers(run, family) for run in family}
         for run, own in family.items():
-            left = leftovers[run]
-            if (
-                stays
-                and (own[0].key or own[0].tenant)
-                and not lasting[run]
-                and (is_lasting or not left)
-            ):
+            left, has_owner = leftovers[run], own[0].key or own[0].tenant
+            if stays and has_owner and not lasting[run] and (is_lasting or not left):
                 left += (record for record in own if record.is_a(builtin.RunEnded))  # for its owner
             self._add(set(own).difference(left))
             self._timers += (record for record in own if record.is_a(_TIMERS))
@@ -261,20 +254,19 @@ class Prunable:
         if trigger and not stays:
             self._add_leftover(trigger)
 
-    def _add_leftover(self, record: Record | None) -> None:
+    def _add_leftover(self, record: Record) -> None:
         """With its causes, as far as they had stayed only for it."""
-        while record:
+        while True:
             self._add([record])
             cause = self._event(record.cause) if record.cause else None
             if cause and cause.is_a(_TIMERS):
                 self._timers.append(cause)
                 return
-            is_free = cause and not self._effects(cause.id) and not self._stays_for_good(cause)
-            record = (
-                cause
-                if cause and is_free and not (cause.run and self._is_whole(cause.run))
-                else None
-            )
+            if not cause or self._effects(cause.id) or self._stays_for_good(cause):
+                return
+            if cause.run and self._is_whole(cause.run):
+                return
+            record = cause
 
     def _add(self, records: Iterable[Record]) -> None:
         self.records |= {record.position: record for record in records}

@@ -137,8 +137,8 @@ class AgentConsumer:
         def without_runs(triggers: list[Record]) -> list[Record]:
             missed = []
             for trigger in triggers:
-                started = log.stream(RUN + (run := run_id_for(self.name, trigger.id)), last=1)
-                if not started or started[0].position > through:
+                started = log.first(RUN + (run := run_id_for(self.name, trigger.id)))
+                if not started or started.position > through:
                     missed += [trigger, *log.stream(CONTROL + run)]  # its asker may have given up
             return missed
 
