@@ -76,7 +76,7 @@ chaos: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.chaos_upkeep
 
 supervision: $(VENV)/.dev
-	$(BIN)/python -m benchmarks.supervision run .thoughts 0 1 2 3 4
+	$(BIN)/python -m benchmarks.supervision run .thoughts 10 11 12 13 14 15 16 17 18 19
 	$(BIN)/python -m benchmarks.supervision report .thoughts
 
 recall: $(VENV)/.dev

@@ -15,15 +15,19 @@ from pathlib import Path
 from ampere.relay.providers.embedded.encoder import open_model
 from ampere_amplifier import Amplifier
 from ampere_amplifier.backends import EMBEDDED
-from ampere_amplifier.supervisor import score_each
+from ampere_amplifier.scoring import score_each
+from ampere_gamebrain.freeciv import estimate
 
-THOUGHTS = 100
+THOUGHTS = 60
 MAX_TOKENS = 60
 THOUGHTS_A_REVIEW = 6  # as with the default intervals, of 5 and 30 seconds
 ENCODER = "local/Xenova/all-MiniLM-L6-v2"
-# Seeds from 5 up are for tuning, and are never reported.
-SUBJECTS = ("", "the ocean", "cities", "memory", "bread", "rivers", "music", "")
-T_95 = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776}  # Student's t, by the number of seeds
+# Seeds below 10 are for tuning, and are never reported.
+SUBJECTS = (
+    *("", "the ocean", "cities", "memory", "bread", "rivers", "music", "", "gardens", "money"),
+    *("", "mountains", "language", "sleep", "trains", "friendship", "coffee", "winter"),
+    *("schools", "the moon"),
+)
 
 
 async def trial(seed: int, supervised: bool, thoughts: int) -> list[str]:
@@ -65,10 +69,9 @@ async def measures(texts: list[str], subject: str) -> dict[str, float]:
 
 
 def interval(values: list[float], sign: str = "") -> str:
-    half = (
-        T_95.get(len(values), math.nan) * statistics.pstdev(values) / max(1, len(values) - 1) ** 0.5
-    )
-    return f"{statistics.fmean(values):{sign}.3f} ± {half:.3f}"
+    found = estimate(values)
+    half = found.interval[1] - found.mean if found.interval else math.nan
+    return f"{found.mean:{sign}.3f} ± {half:.3f}"
 
 
 async def report(folder: Path) -> None:

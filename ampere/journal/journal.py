@@ -198,8 +198,7 @@ class Journal:
         return entry
 
     def _phase_is_over(self, call: str) -> bool:
-        phase = self.recording.entries.get(phase_of(call))
-        return phase is not None and phase.finished
+        return self.recording.has_left(phase_of(call))
 
     def diverge(self, call: str, what: str, difference: str = "") -> NoReturn:
         hide = self.codec.keys.hide
@@ -320,9 +319,11 @@ class Journal:
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        entry = self.find(name, builtin.PhaseEntered)
-        if entry is None:
-            self.writer.append(builtin.PhaseEntered(), name)
+        if not self.recording.is_sparse or name == PHASES[0] or name in self.recording.entries:
+            if self.find(name, builtin.PhaseEntered) is None:
+                self.writer.enter(name)
+        elif self.halted or (self.replaying and not self._phase_is_over(name)):
+            raise self.halted or Stopped
         try:
             with self.inside(name, exhaustive=True):
                 yield
@@ -332,13 +333,16 @@ class Journal:
         self._exit_phase(name, None)
 
     def _exit_phase(self, name: str, error: str | None, cause: str | None = None) -> None:
-        entry = self.recording.entries[name]
-        if entry.end is None or not entry.finished:
+        entry = self.recording.entries.get(name)
+        if entry is None and error is None:
+            return
+        if not self._phase_is_over(name):
+            self.writer.enter(name)
             # A call in a task that the agent left behind ends with its phase.
             self.writer.abandon(f"{name} ended first", lambda call: call != name)
             self.writer.append(builtin.PhaseExited(error=error, cause=cause), name)
             return
-        recorded = entry.end.expect(builtin.PhaseExited).error
+        recorded = entry.end.expect(builtin.PhaseExited).error if entry and entry.end else None
         if (recorded is None) != (error is None):
             before, after = (f"fails with {e}" if e else "succeeds" for e in (recorded, error))
             self.diverge(name, f"the recorded phase {before}, but today's {after}")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from pydantic_core import to_json
@@ -14,9 +15,11 @@ from ampere.bus.events.messages import Message, Usage, with_text_files
 from ampere.bus.storage.log import Log
 from ampere.errors import NotFoundError, UsageError
 from ampere.journal.call_ids import (
+    OUTPUT,
     PHASES,
     REQUEST,
     SUMMARY,
+    Phase,
     encloses,
     is_independent,
     phase_of,
@@ -158,6 +161,19 @@ class Recording:
     @property
     def edition(self) -> int:
         return self.started.expect(builtin.RunStarted).edition
+
+    @cached_property
+    def is_sparse(self) -> bool:
+        """Then a phase after Perceive is on record only if it made a call or failed."""
+        return bool(getattr(self.started.event, "sparse", None))
+
+    def has_left(self, phase: Phase) -> bool:
+        if entry := self.entries.get(phase):
+            return entry.finished
+        later = (*PHASES, OUTPUT)[PHASES.index(phase) + 1 :] if self.is_sparse else ()
+        return bool(later) and (
+            any(name in self.entries for name in later) or self.own[-1].is_a(builtin.RunCompleted)
+        )
 
     @property
     def is_incomplete(self) -> bool:
@@ -357,16 +373,22 @@ class Recording:
         if trimmed:
             messages = list(map(with_text_files, messages))
             messages = chain[0].trim.apply(messages) if chain[0].trim else messages
-        return next(called.setup for called in chain if called.setup), messages
+        setup, field = next((it.setup, it.instructions_in) for it in chain if it.setup)
+        return replace(setup, instructions=self._quoted(field)) if field else setup, messages
 
     def _messages_in(self, added: Any) -> Sequence[Message]:
         match added:
             case (call, start, *stop):
                 return self.entries[call].messages[start : stop[0] if stop else start + 1]
-            case builtin.Quote(before, field):
-                return [Message("user", before + (self.trigger.data or {}).get(field, "(erased)"))]
+            case builtin.Quote(before, field, None):
+                return [Message("user", before + self._quoted(field))]
+            case builtin.Quote(before, field, str(after), role):
+                return [Message(role or "user", before + self._quoted(field).strip() + after)]
         assert isinstance(added, Message)
         return [added]
+
+    def _quoted(self, field: str) -> str:
+        return str((self.trigger.data or {}).get(field, "(erased)"))
 
     def reply_behind(self, call: str) -> builtin.ModelReplied:
         """The reply of a model call, or of the one that a hook passed on, if it did."""

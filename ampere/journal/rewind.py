@@ -6,7 +6,7 @@ from itertools import count, takewhile
 from ampere.bus.events import builtin
 from ampere.bus.events.messages import CORRECTION, Message
 from ampere.journal.call_ids import PHASES, encloses, enclosing, is_independent, phase_of
-from ampere.journal.recording import Entry, Recording
+from ampere.journal.recording import OUTCOME, Entry, Recording
 
 
 def calls_to_discard(recording: Recording, at: str | None) -> list[str]:
@@ -64,7 +64,8 @@ class _Failure:
 
         Or else one whose error the run failed with, and what the code did on its way out.
         """
-        calls = list(takewhile(self._exists, (f"{scope}.{n}" for n in count(1))))
+        first = 1 + (scope == "learn" and not self._exists(OUTCOME))  # as in a sparse log
+        calls = list(takewhile(self._exists, (f"{scope}.{n}" for n in count(first))))
         for index in reversed(range(len(calls))):
             is_last = index == len(calls) - 1
             if found := self._failed(calls[index], only_quoted=only_quoted or not is_last):

@@ -13,7 +13,7 @@ from ampere.bus.events.attachment import AttachmentMap
 from ampere.bus.events.base import Event
 from ampere.bus.storage.writer import WriteSession
 from ampere.errors import StorageError, UsageError
-from ampere.journal.call_ids import encloses
+from ampere.journal.call_ids import encloses, phase_of
 from ampere.journal.halts import InfrastructureFailure, Stopped
 from ampere.journal.recording import EDITION, ENDS, STARTS, Recording
 
@@ -82,6 +82,8 @@ class RunWriter:
         ends = event.__wire_name__ in ENDS
         if self.sealed or (ends and call not in self._open):
             raise Stopped  # a task that the agent left behind
+        if self.recording.is_sparse and call and "." in call:
+            self.enter(phase_of(call))
         record = self._record(event, self.recording.own[-1].seq + 1, call)
         if self._secrets and call and not ends and self._holds_secret(record, call):
             raise UsageError("that would put a secret on the log; a tool must keep it to itself")
@@ -96,6 +98,10 @@ class RunWriter:
             if not isinstance(event, builtin.PhaseExited):
                 self._last_result = record
         return record
+
+    def enter(self, phase: str) -> None:
+        if phase not in self.recording.entries:
+            self.append(builtin.PhaseEntered(), phase)
 
     def forbid_secrets(self, tool_call: str, spellings: Sequence[bytes]) -> None:
         """Refuse any event from inside this tool call whose payload has one of these."""

@@ -70,7 +70,7 @@ class RunSummaries(BuiltinProjection):
             "position": record.position,
             "given_at": trigger and trigger.position,
         }
-        return row | {"given": brief(given, _SHOWN), "words": words.casefold()}
+        return row | {"given": brief(given, _SHOWN), "words": _distinct(words)}
 
     def _ending(self, record: Record) -> dict[str, Any]:
         if record.is_a(builtin.RunRetried):
@@ -89,8 +89,13 @@ class RunSummaries(BuiltinProjection):
             "result": brief(result, _SHOWN),
             "result_at": output and output.position,
             "ended": record.time.isoformat(),
-            "more": f" {result.casefold()}",
+            "more": f" {_distinct(result)}",
         }
+
+
+def _distinct(text: str) -> str:
+    """A search looks for each word alone, so their order and repeats need no room."""
+    return " ".join(dict.fromkeys(text.casefold().split()))
 
 
 def _text_of(record: Record | None) -> str:

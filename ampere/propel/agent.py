@@ -88,6 +88,9 @@ class Agent(Generic[Trigger, Output]):
     compaction: Summarize | None = None
     """What becomes of messages that no longer fit. By default they are cut, with no model call."""
 
+    sparse_log: bool = False
+    """Store less for each run: no phase that made no call, and no second copy of the trigger."""
+
     escalate_below: float | None = None
     """A person reviews any output whose `confidence` is lower than this."""
 

@@ -120,15 +120,18 @@ class Cycle:
             in_turn = in_turn and journal.patched("ampere.context")
             joined = (m.text for messages, _ in self._loop.joins.joined for m in messages)
             situation = "\n".join([seen.text, *joined]) if self.perception else ""
-            journal.append_once(
-                builtin.OutcomeRecorded(
-                    succeeded=succeeded,
-                    summary="" if in_turn else outcome.error or clip(answer),
-                    situation="" if in_turn or is_forgetful else clip(situation),
-                    task=task,
-                    tags=tuple(seen.tags),
+            if journal.recording.is_sparse and succeeded and not (situation or has_turn):
+                journal.skip_to("learn.2")
+            else:
+                journal.append_once(
+                    builtin.OutcomeRecorded(
+                        succeeded=succeeded,
+                        summary="" if in_turn else outcome.error or clip(answer),
+                        situation="" if in_turn or is_forgetful else clip(situation),
+                        task=task,
+                        tags=tuple(seen.tags),
+                    )
                 )
-            )
             if has_turn:
                 event = self._turn(seen, outcome.output, answer or "Done.")
                 shared = self._spec.conversation if self._shares_turn() else None

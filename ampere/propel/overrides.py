@@ -23,7 +23,8 @@ LATER_HOOKS = {
     "model_settings": ("ctx",),
     "tenant": ("trigger",),
 }
-LATER_NAMES = (*LATER_HOOKS, "compaction", "conversation", "memory_mode", "outage_seconds")
+_LATER_SETTINGS = ("compaction", "conversation", "memory_mode", "outage_seconds", "sparse_log")
+LATER_NAMES = (*LATER_HOOKS, *_LATER_SETTINGS)
 
 _FIRST = {
     "ctx": (Context, ("c", "context", "ctx", "")),

@@ -53,6 +53,7 @@ class AgentSpec:
         named: object = inspect.getattr_static(agent, "conversation")
         self.conversation = named if isinstance(named, str) and named else None
         self.outage_seconds = _outage_seconds(agent)
+        self.sparse_log = inspect.getattr_static(agent, "sparse_log") is True
         self.output = output_schema_of(output)
         self.models = checked_chain(agent.model)
         self.sparks = tuple(agent.sparks)

@@ -1,8 +1,8 @@
 """Records each prompt as what is new since an earlier one, so a run's size grows linearly."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -36,8 +36,9 @@ class Prompt:
 class Prompts:
     """One run's latest prompt in each scope, and where its messages are already recorded."""
 
-    def __init__(self, trigger: Record) -> None:
+    def __init__(self, trigger: Record, *, sparse: bool = False) -> None:
         self._trigger = trigger
+        self._sparse = sparse
         self._latest: dict[str, Prompt] = {}
         self._sources: dict[int, tuple[Message, tuple[str, int]]] = {}
         self._setup: tuple[Setup, str] | None = None
@@ -76,17 +77,29 @@ class Prompts:
                     added.append(place)
         return added
 
+    def stored_setup(self, setup: Setup) -> dict[str, Any]:
+        """As `ModelCalled` has it."""
+        for field, value in self._quotable() if self._sparse else ():
+            if value == setup.instructions:
+                return {"setup": replace(setup, instructions=""), "instructions_in": field}
+        return {"setup": setup}
+
     def _as_quote(self, message: Message) -> Quote | None:
-        text = message.text
-        if len(text) >= _SHORTEST_QUOTE and message == Message("user", text):
-            for field, value in (self._trigger.data or {}).items():
-                if (
-                    isinstance(value, str)
-                    and len(value) >= _SHORTEST_QUOTE
-                    and text.endswith(value)
-                ):
-                    return Quote(text.removesuffix(value), field)
+        text, role = message.text, message.role
+        if len(text) < _SHORTEST_QUOTE or role == "tool" or message != Message(role, text):
+            return None
+        for field, value in self._quotable():
+            if role == "user" and text.endswith(value):
+                return Quote(text.removesuffix(value), field)
+            if self._sparse and (words := value.strip()) and words in text:
+                before, _, after = text.partition(words)
+                return Quote(before, field, after, "assistant" if role == "assistant" else None)
         return None
+
+    def _quotable(self) -> Iterator[tuple[str, str]]:
+        for field, value in (self._trigger.data or {}).items():
+            if isinstance(value, str) and len(value) >= _SHORTEST_QUOTE:
+                yield field, value
 
     def digest_setup(self, setup: Setup) -> str:
         if self._setup is None or self._setup[0] is not setup:

@@ -10,7 +10,7 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import aclosing, contextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
 from os import PathLike
 from typing import Any, Generic, Protocol, Self, overload
 
@@ -212,11 +212,16 @@ class Runtime(Reader, Generic[Output_co]):
     async def unschedule(self, name: str) -> None:
         await self._engine.timers.unschedule(name)
 
+    async def timers(self) -> dict[str, datetime]:
+        """When each pending timer is next due, by its name."""
+        return await self._engine.timers.pending()
+
     # Waiting, answering and administering
 
-    async def wait(self, run_id: str) -> Run[Output_co]:
-        """Return a run once it has ended or waits."""
-        return await self._engine.waiter.wait_for_answer(await self._engine.resolve(run_id))
+    async def wait(self, run_id: str, *, until_ended: bool = False) -> Run[Output_co]:
+        """Return a run once it has ended or waits. With `until_ended`, sit out its waits too."""
+        waiter, run = self._engine.waiter, await self._engine.resolve(run_id)
+        return await waiter.wait_for_answer(run, until_ended=until_ended)
 
     async def idle(self) -> None:
         """Return once this process has no run to carry on and no timer is due."""

@@ -4,11 +4,13 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from datetime import timedelta
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 from ampere import Runtime, UsageError
+from ampere.config import Retention
 from ampere.plugins import KnowledgeQuery
 from ampere.ui import serve
 from ampere_amplifier import boundaries, events, viewer
@@ -37,6 +39,7 @@ class Amplifier:
 
     With no `model`, it uses what is available of Ollama, GLM, DeepSeek and the embedded model.
     `cloud_model` is what the router escalates to, and `cloud_budget` the dollars for a day.
+    With `retention`, such as "7d", older runs are pruned. Thoughts and reviews stay.
     """
 
     def __init__(
@@ -50,6 +53,7 @@ class Amplifier:
         ollama_model: str = "granite3.1-dense:2b",
         glm_model: str = "glm-4-flash",
         deepseek_model: str = "deepseek-chat",
+        retention: timedelta | str | None = None,
     ) -> None:
         if not 0 <= cloud_budget < 1e9:
             raise UsageError("the cloud budget is a number of dollars, from 0 up")
@@ -60,15 +64,18 @@ class Amplifier:
             names = ollama_model, glm_model, deepseek_model
             backends = Backends.available(*names, cloud if cloud_model else None, cloud_budget)
         lessons = [KnowledgeQuery(f"team:{TEAM}")]
+        thinker = Thinker()
         self.runtime: Runtime[Any] = Runtime(
             db,
-            agents=[Thinker(), Answerer(), Supervisor(), Explorer(), Watcher(), Distiller()],
-            config=backends.config(cloud_budget),
+            agents=[thinker, Answerer(), Supervisor(), Explorer(), Watcher(), Distiller()],
+            config=backends.config(cloud_budget, _policy(retention)),
             grants={agent.name: lessons for agent in (Thinker, Answerer, Distiller)},
             projections=[projection() for projection in PROJECTIONS],
         )
+        thinker.runtime = self.runtime
         self._models = [*map(name_of, backends.chain)]
         self._cloud = tuple(map(name_of, backends.cloud))
+        self._review_every: float | None = None
         self._session = Session(self.runtime, Path(journal_dir).expanduser())
 
     async def __aenter__(self) -> Self:
@@ -88,7 +95,7 @@ class Amplifier:
 
     def viewer(self, port: int = 8770) -> AbstractAsyncContextManager[str]:
         """Serve the UI, with the amplifier's page, for an `async with` that gives its address."""
-        routes = [viewer.route(self.runtime)]
+        routes = viewer.routes(self.runtime, lambda: self._review_every)
         return serve(self.runtime, port=port, pages=[viewer.PAGE], routes=routes)
 
     async def routing(self) -> dict[str, Any]:
@@ -105,6 +112,7 @@ class Amplifier:
         supervisor_interval: float = 30,
         max_thoughts: int | None = None,
         max_tokens: int = 200,
+        model_directives: bool = False,
     ) -> AsyncIterator[Entry]:
         """Think, pause for the interval, and think again, for ever or `max_thoughts` times."""
         _check_texts([context])
@@ -112,13 +120,19 @@ class Amplifier:
             raise UsageError("intervals are seconds, from 0 up, and a temperature is from 0 to 2")
         _check_counts(max_tokens=max_tokens)
         asked = Conditions(context.strip(), temperature=temperature, interval=interval)
-        tick = events.Tick(session=self._session.name, cloud=self._cloud, max_tokens=max_tokens)
-        every = supervisor_interval if supervise else None
-        return self._session.during(Thinking(self.runtime, asked, tick, every, max_thoughts).go_on)
+        session = self._session.name
+        tick = events.Tick(
+            session=session, cloud=self._cloud, max_tokens=max_tokens, subject=asked.subject
+        )
+        review = events.ReviewDue(session=session, by_model=model_directives)
+        every = self._review_every = supervisor_interval if supervise or model_directives else None
+        thinking = Thinking(self.runtime, asked, tick, review, every, max_thoughts)
+        return self._session.during(thinking.go_on)
 
-    async def review(self, *, seed: int | None = None) -> None:
-        """Have the supervisor look now. A `seed` fixes its choices."""
-        await self.runtime.run(events.ReviewDue(session=self._session.name, seed=seed))
+    async def review(self, *, seed: int | None = None, by_model: bool = False) -> None:
+        """Have the supervisor look now. A `seed` fixes the choices of its rules."""
+        due = events.ReviewDue(session=self._session.name, seed=seed, by_model=by_model)
+        await self.runtime.run(due)
 
     def ask(self, question: str) -> AsyncIterator[Entry]:
         """Put a question through the router, ahead of whatever else waits for a model."""
@@ -183,6 +197,13 @@ class Amplifier:
                         return
 
         return self._session.during(work)
+
+
+def _policy(retention: timedelta | str | None) -> Retention | None:
+    try:
+        return None if retention is None else Retention(retention)
+    except ValueError:
+        raise UsageError("retention is an age, such as 12h or 30d") from None
 
 
 def _check_counts(**counts: int) -> None:

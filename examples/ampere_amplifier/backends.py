@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ampere import UsageError
-from ampere.config import Budget, Config, ModelInfo, ProviderLimit, Route
+from ampere.config import Budget, Config, ModelInfo, ProviderLimit, Retention, Route
 
 EMBEDDED = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -41,7 +41,7 @@ class Backends:
             )
         return cls(chain, cloud)
 
-    def config(self, dollars_a_day: float) -> Config:
+    def config(self, dollars_a_day: float, retention: Retention | None) -> Config:
         local = [model for model in self.chain if model not in self.cloud]
         return Config(
             routes=[Route([*self.cloud, *local], tag="cloud"), Route(self.chain, tag="local")],
@@ -55,6 +55,7 @@ class Backends:
                     for m in self.cloud
                 ),
             ],
+            retention=retention,
         )
 
 

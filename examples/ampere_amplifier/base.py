@@ -19,6 +19,7 @@ URGENT, HIGH, NORMAL, LOW = 2, 1, 0, -1
 class Part(Agent[Trigger, Output]):
     memory_mode = "shared"
     max_memories = 0
+    sparse_log = True
 
     async def perceive(self, ctx: Context[Trigger]) -> Perception:
         return Perception("")  # so that a failure is not remembered as a lesson

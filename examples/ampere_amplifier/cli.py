@@ -58,6 +58,9 @@ async def amplify(
     temperature: Annotated[float, Option(min=0, max=2)] = 0.9,
     supervise: Annotated[bool, Option("--supervise", help="Score and steer it.")] = False,
     supervisor_interval: Annotated[float, Option(min=0.01, help="In seconds.")] = 30,
+    model_directives: Annotated[
+        bool, Option("--model-directives", help="Supervise, with a model's directives.")
+    ] = False,
     max_thoughts: Annotated[int | None, Option(min=1, help="Stop after so many.")] = None,
     viewer: Annotated[bool, Option("--viewer", help="Serve the browser UI.")] = False,
     port: Annotated[int, Option("--port", "-p", min=0, max=65535)] = 8770,
@@ -74,6 +77,7 @@ async def amplify(
     ollama_model: str = "granite3.1-dense:2b",
     glm_model: str = "glm-4-flash",
     deepseek_model: str = "deepseek-chat",
+    retention: Annotated[str | None, Option(help="Prune runs older than this, as 7d.")] = None,
     journal_dir: JournalDir = _JOURNALS,
     db: Db = DEFAULT_DB,
 ) -> int:
@@ -103,6 +107,7 @@ async def amplify(
             supervise=supervise,
             supervisor_interval=supervisor_interval,
             max_thoughts=max_thoughts,
+            model_directives=model_directives,
         )
 
     return await _show(
@@ -116,6 +121,7 @@ async def amplify(
         ollama_model=ollama_model,
         glm_model=glm_model,
         deepseek_model=deepseek_model,
+        retention=retention,
     )
 
 
@@ -214,3 +220,5 @@ def _print(entry: Entry) -> None:
         "\n" if "\n" in entry.content or source else "  ",
         entry.content,
     )
+    for lead in facts.get("changes", {}).get("context", ()):
+        say((f"  {lead}", "dim"))

@@ -39,6 +39,7 @@ class ForModels(InSession, name="amplifier.ForModels"):
 
 class Tick(ForModels, name="amplifier.Tick"):
     max_tokens: int
+    subject: str | None = None  # none in the runs of the first release
 
 
 class Asked(ForModels, name="amplifier.Asked"):
@@ -80,7 +81,10 @@ class Answered(InSession, name="amplifier.Answered"):
 
 
 class ReviewDue(InSession, name="amplifier.ReviewDue"):
+    """With `by_model`, a model writes the directive in place of the rules."""
+
     seed: int | None = None
+    by_model: bool = False
 
 
 class Reviewed(InSession, name="amplifier.Reviewed"):
@@ -91,6 +95,7 @@ class Reviewed(InSession, name="amplifier.Reviewed"):
     standing: Standing
     changes: dict[str, Any]
     reason: str
+    by_model: bool = False
 
 
 # Modes

@@ -20,6 +20,7 @@ entries = sa.Table(
     sa.Column("number", sa.Integer, primary_key=True),
     sa.Column("session", sa.Text, index=True),
     sa.Column("job", sa.Text),
+    sa.Column("type", sa.Text, index=True),
     sa.Column("entry", sa.JSON),
     sa.Column("snapshot", sa.Text),
 )
@@ -47,6 +48,7 @@ class Journal(Projection):
         events.ModeOutput,
         events.Tried,
     )
+    version = 2
 
     def apply(self, db: sa.Connection, record: Record) -> None:
         event = record.expect(events.InSession)
@@ -55,8 +57,9 @@ class Journal(Projection):
             entry = Entry(
                 f"{time:%H%M%S%f}", time.isoformat(), kind, content, details, event.session
             )
-            row = {"session": event.session, "job": job_of(record), "entry": asdict(entry)}
-            db.execute(entries.insert(), row | {"snapshot": getattr(event, "snapshot", None)})
+            row: dict[str, Any] = {"session": event.session, "job": job_of(record), "type": kind}
+            row |= {"entry": asdict(entry), "snapshot": getattr(event, "snapshot", None)}
+            db.execute(entries.insert(), row)
 
 
 def _said(event: Event) -> Iterator[tuple[str, str, dict[str, Any]]]:
@@ -107,7 +110,8 @@ def _of_review(review: events.Reviewed) -> Iterator[tuple[str, str, dict[str, An
             "directive",
             f"{'Rolled back: ' * (kind == 'rollback')}{changes}, since {review.reason}",
             {"kind": kind, "changes": review.changes}
-            | {"quality_before": quality, "trust_score": trust},
+            | {"quality_before": quality, "trust_score": trust}
+            | ({"by_model": True} if review.by_model else {}),
         )
 
 

@@ -1,5 +1,6 @@
 """Questions that send a thought somewhere new. A small model follows these, and ignores advice."""
 
+from dataclasses import dataclass
 from random import Random
 
 from ampere_amplifier.conditions import Conditions
@@ -12,19 +13,33 @@ alphabets, lighthouses, viruses, theatre, steel, migration, dreams, batteries, m
 inflation, wildfires, libraries, genes, bridges, perfume, marathons, caves, algebra, weaving,
 rumours, engines, owls, courts, salt, photography"""
 _CHOICES = [thing.strip() for thing in _THINGS.split(",")]
-_FORMS = (
-    "How is {it} like {thing}, but how is it unlike? Why?",
-    'Connect {it} with {thing}. Begin with "Why".',
+
+
+@dataclass(frozen=True)
+class Leads:
+    """A lead brings variety of its own, so thoughts that follow one are sampled `cooler`."""
+
+    forms: tuple[str, ...]
+    cooler: float
+
+    def new(self, now: Conditions, count: int, random: Random) -> tuple[str, ...]:
+        unused = [thing for thing in _CHOICES if not any(thing in lead for lead in now.context)]
+        return tuple(
+            self.forms[index % len(self.forms)].format(
+                it="it" if now.subject else f"the study of {random.choice(_CHOICES)}", thing=thing
+            )
+            for index, thing in enumerate(
+                random.sample(unused if len(unused) >= count else _CHOICES, count)
+            )
+        )
+
+
+# A lead that says how to begin makes a small model repeat it, and costs coherence.
+LEADS = Leads(
+    (
+        "What if {it} met {thing}? What would happen instead, and why?",
+        "What is surprising about {it} and {thing}, and why?",
+        "Why is {it} unlike {thing}? What if it were not?",
+    ),
+    cooler=0.1,
 )
-
-
-def new_leads(now: Conditions, count: int, random: Random) -> tuple[str, ...]:
-    unused = [thing for thing in _CHOICES if not any(thing in lead for lead in now.context)]
-    return tuple(
-        _FORMS[index % len(_FORMS)].format(
-            it="it" if now.subject else f"the study of {random.choice(_CHOICES)}", thing=thing
-        )
-        for index, thing in enumerate(
-            random.sample(unused if len(unused) >= count else _CHOICES, count)
-        )
-    )

@@ -5,7 +5,7 @@ from random import Random
 from typing import Any
 
 from ampere_amplifier.conditions import Standing
-from ampere_amplifier.leads import new_leads
+from ampere_amplifier.leads import LEADS, Leads
 from ampere_amplifier.scoring import Scores
 
 GAIN, LOSS = 0.05, 0.20
@@ -21,17 +21,28 @@ _CONCRETE_STYLES = ("scientific", "creative")
 _LIVELY_STYLES = ("philosophical", "playful", "investigative", "analytical")
 
 
-def review(before: Standing, scores: Scores, random: Random) -> tuple[Standing, str]:
+def review(
+    before: Standing, scores: Scores, random: Random, leads: Leads = LEADS
+) -> tuple[Standing, str]:
     """The new standing, and why its conditions differ, if they do."""
     standing = _judge_last_change(before, scores.overall)
     if standing.declines >= DECLINES_TO_ROLL_BACK:
         rolled_back = replace(standing, conditions=standing.safe, declines=0, changed=("rollback",))
         return rolled_back, f"quality fell {DECLINES_TO_ROLL_BACK} times in a row"
-    changes, reasons = _remedies(standing, scores, random)
-    if not changes:
-        return standing, ""
+    changes, reasons = _remedies(standing, scores, random, leads)
+    return _changed(standing, changes), "; ".join(reasons)
+
+
+def directed(before: Standing, quality: float, changes: dict[str, Any]) -> Standing:
+    """As `review`, where something else has chosen the changes."""
+    standing = _judge_last_change(before, quality)
+    now = vars(standing.conditions)
+    return _changed(standing, {name: it for name, it in changes.items() if it != now[name]})
+
+
+def _changed(standing: Standing, changes: dict[str, Any]) -> Standing:
     conditions = replace(standing.conditions, **changes)
-    return replace(standing, conditions=conditions, changed=tuple(changes)), "; ".join(reasons)
+    return replace(standing, conditions=conditions, changed=tuple(changes) or standing.changed)
 
 
 def _judge_last_change(before: Standing, quality: float) -> Standing:
@@ -45,7 +56,7 @@ def _judge_last_change(before: Standing, quality: float) -> Standing:
 
 
 def _remedies(
-    standing: Standing, scores: Scores, random: Random
+    standing: Standing, scores: Scores, random: Random, leads: Leads
 ) -> tuple[dict[str, Any], list[str]]:
     """The weakest scores get one each. With more trust, more are treated, and by larger steps."""
     now, most = standing.conditions, 1 + (standing.trust >= 0.4) + (standing.trust >= 0.75)
@@ -53,28 +64,37 @@ def _remedies(
     changes: dict[str, Any] = {}
     reasons: list[str] = []
     for name in sorted(short, key=lambda name: -short[name]):
-        lever, value = _remedy(name, standing, scores, random)
+        lever, value = _remedy(name, standing, scores, random, leads)
         has_just_failed = standing.declines > 0 and standing.changed == (lever,)
         is_new = lever not in changes and value != getattr(now, lever)
         if short[name] > 0 and is_new and not has_just_failed and len(changes) < most:
             changes[lever] = value
             reasons.append(f"{name} is {getattr(scores, name):.2f}")
+    if "context" in changes and now.temperature > (warmest := _warmest(standing, leads)):
+        changes.setdefault("temperature", warmest)
     if (interval := _pace(standing, scores.overall)) != now.interval:
         changes["interval"] = interval
         reasons.append(f"quality is {scores.overall:.2f}")
     return changes, reasons
 
 
-def _remedy(weakness: str, standing: Standing, scores: Scores, random: Random) -> tuple[str, Any]:
+def _warmest(standing: Standing, leads: Leads) -> float:
+    asked = standing.asked.temperature
+    return round(asked - leads.cooler, 2) if leads.cooler and asked > _COOLEST else asked
+
+
+def _remedy(
+    weakness: str, standing: Standing, scores: Scores, random: Random, leads: Leads
+) -> tuple[str, Any]:
     now, step = standing.conditions, 0.05 + 0.2 * standing.trust
     if weakness == "coherence":
         return "temperature", round(max(min(_COOLEST, now.temperature), now.temperature - step), 2)
-    if weakness == "novelty" and now.temperature < standing.asked.temperature:
-        return "temperature", round(min(standing.asked.temperature, now.temperature + step), 2)
+    if weakness == "novelty" and now.temperature < (warmest := _warmest(standing, leads)):
+        return "temperature", round(min(warmest, now.temperature + step), 2)
     if weakness == "specificity" or (weakness == "engagement" and scores.engagement < _DULL):
         styles = _CONCRETE_STYLES if weakness == "specificity" else _LIVELY_STYLES
         return "prompt", random.choice([style for style in styles if style != now.prompt])
-    return "context", new_leads(now, round(12 + 12 * standing.trust), random)
+    return "context", leads.new(now, round(12 + 12 * standing.trust), random)
 
 
 def _pace(standing: Standing, quality: float) -> float:

@@ -10,6 +10,8 @@ from statistics import fmean
 
 from ampere_amplifier import english
 
+WINDOW = 10  # the thoughts that each is compared with, and that a review covers
+
 _LONGEST = 4000
 _GRAMMAR_RANK = 150  # commoner words carry little meaning of their own
 _SPECIFIC_RANK = 2000
@@ -65,6 +67,10 @@ def score(text: str, earlier: Sequence[str] = ()) -> Scores:
     overall = 0.30 * novelty + 0.25 * specificity + 0.20 * coherence + 0.25 * engagement
     overall *= unborrowed(text, earlier)
     return Scores(*(round(s, 4) for s in (novelty, specificity, coherence, engagement, overall)))
+
+
+def score_each(texts: Sequence[str], start: int = 0) -> list[Scores]:
+    return [score(texts[i], texts[max(0, i - WINDOW) : i]) for i in range(start, len(texts))]
 
 
 def _ramp(value: float, zero_at: float, one_at: float) -> float:

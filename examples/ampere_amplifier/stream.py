@@ -1,6 +1,6 @@
 """Two read models: the thought stream, and the supervisor's scores with its standing."""
 
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from typing import Any
 
 import sqlalchemy as sa
@@ -8,8 +8,9 @@ from pydantic import TypeAdapter
 
 from ampere import Context, Record, Runtime
 from ampere.projections import Projection
-from ampere_amplifier.conditions import Standing
+from ampere_amplifier.conditions import Conditions, Standing
 from ampere_amplifier.events import Began, Reviewed, Thought
+from ampere_amplifier.scoring import WINDOW, score
 
 thoughts = sa.Table(
     "amplifier_thoughts",
@@ -20,7 +21,15 @@ thoughts = sa.Table(
     sa.Column("text", sa.Text),
     sa.Column("model", sa.Text),
     sa.Column("target", sa.Text),
+    sa.Column("scores", sa.JSON),
 )
+_subject = sa.Table(
+    "amplifier_subject",
+    thoughts.metadata,
+    sa.Column("since", sa.Integer),  # the number of the last thought on another
+)
+_EARLIER = sa.select(thoughts.c.text).order_by(thoughts.c.number.desc()).limit(WINDOW)
+_EARLIER = _EARLIER.where(thoughts.c.number > sa.select(_subject.c.since).scalar_subquery())
 
 _supervision = sa.MetaData()
 reviews = sa.Table(
@@ -38,16 +47,26 @@ reviews = sa.Table(
 )
 _standing = sa.Table("amplifier_standing", _supervision, sa.Column("latest", sa.JSON))
 
+LAST_NUMBER = sa.select(sa.func.max(thoughts.c.number).label("last"))
+
 _STANDINGS = TypeAdapter(Standing)
 
 
 class ThoughtStream(Projection):
+    """Each thought is scored as it comes, after those before it on its subject."""
+
     metadata = thoughts.metadata
-    handles = (Thought,)
+    handles = (Began, Thought)
+    version = 2
 
     def apply(self, db: sa.Connection, record: Record) -> None:
+        if isinstance(event := record.event, Began):
+            db.execute(_subject.delete())
+            db.execute(_subject.insert(), {"since": event.standing.subject_since})
+            return
         said = record.expect(Thought).model_dump(include={"number", "text", "model", "target"})
-        db.execute(thoughts.insert(), said | _where(record))
+        scores = score(said["text"], db.scalars(_EARLIER).all())
+        db.execute(thoughts.insert(), said | _where(record) | {"scores": astuple(scores)})
 
 
 class SupervisorScores(Projection):
@@ -74,3 +93,9 @@ def _where(record: Record) -> dict[str, Any]:
 async def read_standing(reader: Context[Any] | Runtime) -> Standing:
     rows = await reader.query(SupervisorScores, _standing.select())
     return _STANDINGS.validate_python(rows[0]["latest"] if rows else {})
+
+
+async def read_next(reader: Context[Any] | Runtime) -> tuple[int, Conditions]:
+    """The next thought's number, and what it is to be thought under."""
+    now = (await read_standing(reader)).conditions
+    return ((await reader.query(ThoughtStream, LAST_NUMBER))[0]["last"] or 0) + 1, now

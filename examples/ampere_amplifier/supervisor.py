@@ -1,28 +1,20 @@
-"""Scores the latest thoughts, and changes the conditions. It sees only events."""
+"""Weighs the latest thoughts' scores, and changes the conditions. It sees only events."""
 
-import asyncio
 from dataclasses import asdict, replace
 from random import Random
 
 import sqlalchemy as sa
 
-from ampere import Context, Observation, Plan
-from ampere_amplifier import policy
+from ampere import Context, ModelError, Observation, Plan
+from ampere_amplifier import directing, editions, policy
 from ampere_amplifier.base import Part
-from ampere_amplifier.events import Began, Begin, ReviewDue, Reviewed
-from ampere_amplifier.scoring import Scores, score
+from ampere_amplifier.conditions import Standing
+from ampere_amplifier.events import Began, Begin, Noted, ReviewDue, Reviewed
+from ampere_amplifier.leads import LEADS
+from ampere_amplifier.scoring import WINDOW, Scores
 from ampere_amplifier.stream import ThoughtStream, read_standing, thoughts
 
-WINDOW = 10
 FEWEST = 3
-
-# Each thought in the window is compared with as many before it.
-_LATEST = sa.select(*thoughts.c["number", "text"]).order_by(thoughts.c.number.desc())
-_LATEST = _LATEST.limit(2 * WINDOW)
-
-
-def score_each(texts: list[str], start: int = 0) -> list[Scores]:
-    return [score(texts[i], texts[max(0, i - WINDOW) : i]) for i in range(start, len(texts))]
 
 
 class Supervisor(Part[Begin | ReviewDue, Began | Reviewed | None]):
@@ -33,27 +25,62 @@ class Supervisor(Part[Begin | ReviewDue, Began | Reviewed | None]):
         self, ctx: Context[Begin | ReviewDue], observation: Observation
     ) -> Plan[Began | Reviewed]:
         trigger, before = ctx.trigger, await read_standing(ctx)
-        latest = (await ctx.query(ThoughtStream, _LATEST))[::-1]
         if isinstance(trigger, Begin):
-            standing = before.resumed(trigger.asked, latest[-1]["number"] if latest else 0)
+            last = await ctx.query(ThoughtStream, _latest(0, 1, "number"))
+            standing = before.resumed(trigger.asked, last[0]["number"] if last else 0)
             return Plan(Began(session=trigger.session, standing=standing))
-        rows = [row for row in latest if row["number"] > before.subject_since]
-        # Scoring the same thoughts again would say nothing of the last directive.
-        if len(rows) < FEWEST or rows[-1]["number"] == before.reviewed:
+        is_current = ctx.patched("amplifier.leads")
+        each = await (_scored if is_current else editions.scored_from_texts)(
+            ctx, before.subject_since
+        )
+        # Weighing the same thoughts again would say nothing of the last directive.
+        if len(each) < FEWEST or max(each) == before.reviewed:
             return Plan(None)
-        texts, numbers = [row["text"] for row in rows], [row["number"] for row in rows[-WINDOW:]]
-        each = await asyncio.to_thread(score_each, texts, len(texts) - len(numbers))
-        seed, scores = trigger.seed, Scores.mean(each)
-        random = await ctx.random() if seed is None else Random(f"{seed} {numbers[-1]}")
-        standing, reason = policy.review(before, scores, random)
+        seed, scores = trigger.seed, Scores.mean([*each.values()])
+        random = await ctx.random() if seed is None else Random(f"{seed} {max(each)}")
+        leads = LEADS if is_current else editions.FIRST_LEADS
+        standing, reason = policy.review(before, scores, random, leads)
+        # Rolling back is never left to the model whose directives are to be undone.
+        is_rollback = bool(reason) and standing.changed == ("rollback",)
+        written = None
+        if trigger.by_model and not is_rollback:
+            written = await _written_by_model(ctx, before, scores.overall)
+        standing, reason = written or (standing, reason)
         old, new = asdict(before.conditions), asdict(standing.conditions)
         return Plan(
             Reviewed(
                 session=trigger.session,
                 scores=scores,
-                thoughts={number: s.overall for number, s in zip(numbers, each, strict=True)},
-                standing=replace(standing, reviewed=numbers[-1]),
+                thoughts={number: its.overall for number, its in each.items()},
+                standing=replace(standing, reviewed=max(each)),
                 changes={name: value for name, value in new.items() if value != old[name]},
                 reason=reason,
+                by_model=bool(written),
             )
         )
+
+
+def _latest(since: int, count: int, *columns: str) -> sa.Executable:
+    after = sa.select(*thoughts.c[columns]).where(thoughts.c.number > since)
+    return after.order_by(thoughts.c.number.desc()).limit(count)
+
+
+async def _scored(ctx: Context[Begin | ReviewDue], since: int) -> dict[int, Scores]:
+    rows = await ctx.query(ThoughtStream, _latest(since, WINDOW, "number", "scores"))
+    return {row["number"]: Scores(*row["scores"]) for row in reversed(rows)}
+
+
+async def _written_by_model(
+    ctx: Context[Begin | ReviewDue], before: Standing, quality: float
+) -> tuple[Standing, str] | None:
+    query = _latest(before.subject_since, directing.EXCERPTS, "text", "scores")
+    latest = [
+        (row["text"], Scores(*row["scores"])) for row in await ctx.query(ThoughtStream, query)
+    ]
+    try:
+        changes, reason = await directing.directive(ctx, before.conditions, latest[::-1])
+    except ModelError as error:
+        text = f"The rules wrote this directive, since the model could not: {error}"
+        await ctx.emit(Noted(session=ctx.trigger.session, text=text))
+        return None
+    return policy.directed(before, quality, changes), reason

@@ -1,17 +1,20 @@
 """The agents that think: one at each tick, and one when asked."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
-import sqlalchemy as sa
+from pydantic import TypeAdapter
 
-from ampere import Context, Memory, Observation, Perception, Plan
+from ampere import Context, Memory, Observation, Perception, Plan, Runtime
 from ampere_amplifier.base import NORMAL, TEAM, URGENT, Part, write
+from ampere_amplifier.conditions import Conditions
 from ampere_amplifier.events import Answered, Asked, Thought, Tick
 from ampere_amplifier.router import route
-from ampere_amplifier.stream import ThoughtStream, read_standing, thoughts
+from ampere_amplifier.stream import read_next, read_standing
 
-_LAST_NUMBER = sa.select(sa.func.max(thoughts.c.number).label("last"))
+_NEXT = TypeAdapter(tuple[int, Conditions])
 _ANSWERING = "Answer in two to four sentences of plain prose."
 
 
@@ -25,13 +28,23 @@ class Thinker(Part[Tick, Thought]):
     max_memories = 1
     priority = NORMAL
     teams = [TEAM]
+    runtime: Runtime[Any]
 
     async def perceive(self, ctx: Context[Tick]) -> Perception:
-        return Perception("", query=(await read_standing(ctx)).conditions.subject)
+        if (subject := ctx.trigger.subject) is None:
+            subject = (await read_standing(ctx)).conditions.subject
+        return Perception("", query=subject)
 
     async def plan(self, ctx: Context[Tick], observation: Observation) -> Plan[Thought]:
-        now = (await read_standing(ctx)).conditions
-        number = ((await ctx.query(ThoughtStream, _LAST_NUMBER))[0]["last"] or 0) + 1
+        async def next_thought() -> tuple[int, Conditions]:
+            number, now = await read_next(self.runtime)
+            lead = now.context[number % len(now.context) :][:1] if now.context else ()
+            return number, replace(now, context=lead)  # the other leads need not be stored
+
+        if ctx.trigger.subject is None:
+            number, now = await read_next(ctx)
+        else:
+            number, now = _NEXT.validate_python(await ctx.read(next_thought))
         cue = now.cue(number)
         think = partial(
             write,

@@ -21,6 +21,7 @@ class Thinking:
     runtime: Runtime[Any]
     asked: Conditions
     tick: Tick
+    review: ReviewDue
     review_every: float | None
     most: int | None
 
@@ -56,4 +57,4 @@ class Thinking:
             await self._review(job)
 
     async def _review(self, job: Job) -> None:
-        await job.run(ReviewDue(session=self.tick.session), resumable=True)
+        await job.run(self.review, resumable=True)

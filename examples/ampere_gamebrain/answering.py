@@ -1,10 +1,11 @@
 """Sees that every view gets one answer and one record, in time, whatever becomes of its run."""
 
 import asyncio
+import itertools
 import logging
 import secrets
 from collections import deque
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -12,10 +13,10 @@ import sqlalchemy as sa
 from pydantic_core import to_json
 
 from ampere import AmpereError, Runtime, StorageError
-from ampere.events import RunEnded
 from ampere_gamebrain.archivist import study_all
 from ampere_gamebrain.contract import Orders, WorldView, check_size, side_of
 from ampere_gamebrain.deciding import fog
+from ampere_gamebrain.deciding.attached import MOST_WAITING
 from ampere_gamebrain.deciding.recording import overtaken
 from ampere_gamebrain.deciding.services import BrainServices
 from ampere_gamebrain.events import Decided, DecisionWanted, Overtaken
@@ -28,7 +29,6 @@ from ampere_gamebrain.standing import Seat
 _MARGINS = {"scripted": 250, "agent": 250, "model": 500}
 _LONGEST_MS = 10**9
 _STOPPED = "the brain stopped"
-_UNFINISHED = ("running", "waiting")
 
 
 def allowance(view: WorldView, settings: Settings) -> tuple[float, float] | None:
@@ -52,7 +52,9 @@ class Answerer:
         self.is_healthy = True
         self._services = services
         self._turns: dict[str, int] = {}
-        self._open: dict[asyncio.Timeout, str] = {}  # and what to say if it passes
+        self._open: dict[asyncio.Timeout, WorldView] = {}
+        self._cut_short: dict[asyncio.Timeout, str] = {}  # and why
+        self._numbers = itertools.count(1)
         self._chores: set[asyncio.Task[None]] = set()
 
     async def answer(self, view: WorldView, arrived: datetime) -> Orders:
@@ -67,16 +69,26 @@ class Answerer:
     async def give_up(self) -> None:
         """Answer every open decision now, with its fallback."""
         while self._open:
-            for deadline in self._open:
-                self._open[deadline] = _STOPPED
-                if not deadline.expired():
-                    deadline.reschedule(0)
+            self._cut(self._open, _STOPPED)
             await asyncio.sleep(0.01)
         await self.settled()
+
+    def number_after(self, past: int) -> None:
+        """An attached agent may outlive a restart, so no number may mean two decisions."""
+        self._numbers = itertools.count(past + 1)
+
+    def _cut(self, deadlines: Iterable[asyncio.Timeout], why: str) -> None:
+        for deadline in deadlines:
+            if not deadline.expired():
+                self._cut_short[deadline] = why
+                deadline.reschedule(0)
 
     async def _decide(self, view: WorldView, arrived: datetime) -> Decided:
         settings, gated = self._services.settings, fog.gate(view)
         seconds = allowance(view, settings)
+        if settings.kind == "agent" and view.run_id:
+            stale = (at for at, it in self._open.items() if it.run_id not in (None, view.run_id))
+            self._cut(stale, "the engine began another run")
         wanted = DecisionWanted(
             id=f"decision-{secrets.token_hex(10)}",
             game=self.game,
@@ -91,14 +103,17 @@ class Answerer:
             copilot=settings.copilot,
             guard=settings.guard,
             repairs=settings.repair_attempts,
+            number=next(self._numbers),
+            is_crowded=len(self._open) - len(self._cut_short) >= MOST_WAITING,
+            turn_policy=settings.turn_policy,
         )
         spent = (datetime.now(UTC) - arrived).total_seconds()
         try:
             async with asyncio.timeout(seconds and seconds[1] - spent) as deadline:
-                self._open[deadline] = "the deadline came first"
+                self._open[deadline] = view
                 outcome = await self._run(wanted)
         except TimeoutError:
-            outcome = self._open[deadline]
+            outcome = self._cut_short.get(deadline, "the deadline came first")
         except StorageError as error:
             outcome = str(error)
         except asyncio.CancelledError:
@@ -106,9 +121,9 @@ class Answerer:
             raise
         finally:
             del self._open[deadline]
+            self._cut_short.pop(deadline, None)
         if isinstance(outcome, str):
             return self._overtake(wanted, gated.view, outcome)
-        self._services.pending.close(wanted.id, outcome)
         if settings.decision_log or settings.world_view_store:
             filing = self.in_background(self.file(self._services.runtime, wanted.id))
             due = deadline.when()
@@ -119,16 +134,13 @@ class Answerer:
         """Its output, or why it has none."""
         runtime = self._services.runtime
         run = await runtime.run(wanted, id=wanted.id)
-        if run.status in _UNFINISHED:  # for a person, in copilot mode
-            with runtime.subscribe(RunEnded, run=run.id) as ends:
-                while (run := await runtime.get(run.id)).status in _UNFINISHED:
-                    await anext(ends)
+        if run.status == "waiting":  # for an attached agent, or a copilot
+            run = await runtime.wait(run.id, until_ended=True)
         return run.output if isinstance(run.output, Decided) else run.reason or run.status
 
     def _overtake(self, wanted: DecisionWanted, view: WorldView, why: str) -> Decided:
         """The reply does not wait for its record, since the disk may be what is slow."""
         event = overtaken(wanted, view, why)
-        self._services.pending.close(wanted.id, event)
         self.in_background(self._record(self._services.runtime, event))
         return event
 
@@ -156,20 +168,20 @@ class Answerer:
                 lines.write(await runtime.query(GameDecisions, query), log, store)
                 self.is_healthy = True
             except OSError as error:
-                self._complain(f"a decision is in the log, but not in its files: {error}")
+                self.complain(f"a decision is in the log, but not in its files: {error}")
 
     def in_background(self, chore: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         async def guarded() -> None:
             try:
                 await chore
             except AmpereError as error:
-                self._complain(str(error))
+                self.complain(str(error))
 
         self._chores.add(task := asyncio.create_task(guarded()))
         task.add_done_callback(self._chores.discard)
         return task
 
-    def _complain(self, trouble: str) -> None:
+    def complain(self, trouble: str) -> None:
         if self.is_healthy:
             logging.getLogger("ampere").warning("%s", trouble)
         self.failures.append(trouble)

@@ -20,21 +20,20 @@ from ampere import Limits, Runtime, UsageError
 from ampere.ui import serve
 from ampere_gamebrain.answering import Answerer
 from ampere_gamebrain.archivist import Archivist, study_all
+from ampere_gamebrain.claude_code import ClaudeCode
 from ampere_gamebrain.contract import Orders, WorldView, faults
 from ampere_gamebrain.deciding.decider import Decider
 from ampere_gamebrain.deciding.services import BrainServices
 from ampere_gamebrain.directives import read_plan
 from ampere_gamebrain.knowledge.doctrine import read_doctrine
 from ampere_gamebrain.knowledge.library import Library
-from ampere_gamebrain.records import coverage
+from ampere_gamebrain.records import calls, coverage
 from ampere_gamebrain.records.agenda import Agenda
 from ampere_gamebrain.records.ahead import Lookahead
 from ampere_gamebrain.records.decisions import GameDecisions, decisions
 from ampere_gamebrain.settings import load
 from ampere_gamebrain.web import PAGE, routes
 
-# A malformed answer falls back at once, and an attached agent may take as long as it likes.
-_LIMITS = Limits(reasks=0, tool_seconds=10**9)
 _HOW_MANY = sa.select(sa.func.count().label("count")).select_from(decisions)
 
 
@@ -52,6 +51,8 @@ class GameBrain:
         chosen = load(config, **settings)
         if chosen.quipu_url:
             logging.getLogger("ampere").warning("quipu_url is ignored: knowledge is in the log")
+        if isinstance(chosen.model, ClaudeCode):
+            chosen.model.program()  # for its error
         self._db = db
         self._doctrine = read_doctrine(chosen.doctrine)
         self._services = services = BrainServices(
@@ -64,7 +65,8 @@ class GameBrain:
             config=chosen.relay,
             deps=services,
             projections=[GameDecisions(), Agenda()],
-            limits=_LIMITS,
+            # A malformed answer falls back at once.
+            limits=Limits(reasks=0, model_retries=chosen.transient_attempts - 1),
         )
         services.library, services.lookahead = Library(self.runtime), Lookahead(self.runtime)
         self._answerer = Answerer(services, self.game_id)
@@ -82,9 +84,14 @@ class GameBrain:
                         )
                     await self._answerer.close_unanswered(reader)
             await stack.enter_async_context(self.runtime)
+            if file := self._services.settings.provider_log:
+                ends = self.runtime.subscribe(*calls.NEWS, buffer=100_000)
+                lines = calls.write(ends, file, self.game_id, self._answerer.complain)
+                stack.push_async_callback(asyncio.wait, [asyncio.create_task(lines)])
+                stack.enter_context(ends)
             stack.push_async_callback(self._answerer.give_up)
             (past,) = await self.runtime.query(GameDecisions, _HOW_MANY)
-            self._services.pending.number_after(past["count"])
+            self._answerer.number_after(past["count"])
             await self._services.library.replace(lambda it: it.tier == "doctrine", self._doctrine)
             await self.learn()
             for cache in self._services.library, self._services.lookahead:

@@ -26,7 +26,7 @@ from ampere_gamebrain.reporting import FAILED, ConfigFile, default_config
 from ampere_gamebrain.settings import load
 from ampere_gamebrain.surfaces import SURFACES
 
-BrainName = Literal["scripted", "model", "agent", "claude"]
+BrainName = Literal["scripted", "model", "agent", "claude", "claude-code"]
 Url = Annotated[str, Option(envvar="NA_URL", help="Where the brain serves.")]
 
 _SWITCH_SECONDS = 0.0005  # how long the projections' thread may keep a decision waiting
@@ -58,8 +58,8 @@ async def serve(
         async with GameBrain(db, config=config, **given) as it, it.serve(port) as url:
             gc.freeze()  # or a full collection of all that was imported holds up a decision
             sys.setswitchinterval(_SWITCH_SECONDS)
-            who = settings.model if settings.kind == "model" else None
-            say(f"The {who or settings.kind} brain is deciding {it.game_id} at ", (url, "bold"))
+            who = settings.model_name or settings.kind
+            say(f"The {who} brain is deciding {it.game_id} at ", (url, "bold"))
             say(f"Dashboard: {url}dashboard" + f"\nInbox: {url}#/inbox" * settings.copilot)
             if not any(map(settings.is_on, SURFACES)):
                 complain(f"every surface is off: turn some on in {config}", "warning")
@@ -109,7 +109,7 @@ async def check(
         raise UsageError(f"what answers at {url} is not this game brain")
     engine, rules = health["grounding"]["engine"], health["grounding"]["facts"].get("rule", 0)
     faults = []
-    if health["brain"] != brain.replace("claude", "model"):
+    if health["brain"] != ("model" if brain == "claude" else brain):
         faults.append(f"the brain is {health['brain']}, not {brain}")
     elif (model and model != health["model"]) or (
         brain == "claude" and "claude" not in str(health["model"])

@@ -104,6 +104,25 @@ class Choice(BaseModel):
     reason: str | None = None
 
 
+class Rule(Closed):
+    """The first of these labels that is offered is chosen."""
+
+    surface_id: Name
+    prefer: Annotated[list[Name], Field(min_length=1, max_length=16)]
+
+
+class TurnPolicy(Closed):
+    """How the rest of a turn is decided. The brain is asked only about `bases` and `units`."""
+
+    rules: Annotated[list[Rule], Field(max_length=16)] = []
+    bases: Annotated[list[Whole], Field(max_length=64)] = []
+    units: Annotated[list[Whole], Field(max_length=64)] = []
+
+    def covers(self, view: WorldView) -> bool:
+        unit = (view.model_extra or {}).get("unit_id")
+        return not (view.scope == "turn" or view.base_id in self.bases or unit in self.units)
+
+
 class Orders(BaseModel):
     """No choices means that the engine should play its own."""
 
@@ -116,6 +135,7 @@ class Orders(BaseModel):
     directives: Things = []
     followed: list[str] = []
     overrode: list[str] = []
+    policy: TurnPolicy | None = Field(default=None, exclude_if=lambda policy: policy is None)
 
 
 def orders_for(action_id: str | None, reason: str | None, **rest: Any) -> Orders:

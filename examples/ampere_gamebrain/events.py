@@ -12,7 +12,7 @@ from ampere_gamebrain.standing import Intent, Seat, StandingAnswer, TurnPlan
 
 DECIDER = "gamebrain.Decider"
 
-Tier = Literal["llm", "deterministic", "plan", "queued", "deferred", "person"]
+Tier = Literal["llm", "deterministic", "plan", "queued", "policy", "deferred", "person"]
 
 
 class DecisionWanted(Event, name="gamebrain.DecisionWanted"):
@@ -31,6 +31,9 @@ class DecisionWanted(Event, name="gamebrain.DecisionWanted"):
     copilot: bool
     guard: bool
     repairs: int
+    number: int | None = None  # among the log's decisions; the first release had none
+    is_crowded: bool = False  # too many wait for the attached agent already
+    turn_policy: bool = False
 
 
 class KnowledgeUse(BaseModel):

@@ -10,6 +10,7 @@ from ampere import AmpereError
 from ampere_gamebrain.channel import Order
 from ampere_gamebrain.client import call
 from ampere_gamebrain.conditions import Condition
+from ampere_gamebrain.contract import TurnPolicy
 from ampere_gamebrain.directives import Comparator, Metric
 from ampere_gamebrain.standing import Entry, Intent
 
@@ -44,8 +45,12 @@ def server(client: httpx.AsyncClient) -> MCPServer:
         cited: list[str] | None = None,
         followed: list[str] | None = None,
         overrode: list[str] | None = None,
+        policy: TurnPolicy | None = None,
     ) -> Json:
-        """Answer with an offered id, or `defer`. Name the facts and directives that you weighed."""
+        """Answer with an offered id, or `defer`. Name the facts and directives that you weighed.
+
+        A `policy` decides the rest of the turn, but for the bases and units that it lists.
+        """
         return await post("agent/submit", locals())
 
     @tools.tool()

@@ -4,6 +4,7 @@ import asyncio
 import json
 from contextlib import AsyncExitStack
 from dataclasses import asdict, fields
+from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
@@ -12,10 +13,13 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from typer import Exit, Option
 
-from ampere import UsageError
-from ampere.cli import DEFAULT_DB, Db, complain, say
+from ampere import Lesson, Runtime, UsageError
+from ampere.cli import DEFAULT_DB, Db, complain, existing, say
 from ampere_gamebrain.brain import GameBrain
+from ampere_gamebrain.contract import side_of
 from ampere_gamebrain.freeciv import (
+    ENGINE,
+    FACTION,
     Result,
     Save,
     Setup,
@@ -24,6 +28,8 @@ from ampere_gamebrain.freeciv import (
     find_server,
     play_game,
 )
+from ampere_gamebrain.knowledge.facts import ARCHIVIST
+from ampere_gamebrain.knowledge.library import Library
 from ampere_gamebrain.reporting import ConfigFile, default_config
 
 Seed = Annotated[int, Option(min=1, max=10**6, help="Fixes the map and all chance.")]
@@ -33,9 +39,11 @@ DeadlineMs = Annotated[int, Option(min=0, help="For each decision; 0 is none.")]
 Timeout = Annotated[float, Option(min=0.1, help="Stop a game that stalls for so many seconds.")]
 
 _INTERRUPTED = 130
+_SIDE = side_of(ENGINE, FACTION)
 _ARMS: dict[str, dict[str, Any]] = {
     "native": {"kind": "scripted", "surface_default": False, "surfaces": {}},
     "scripted": {"kind": "scripted"},
+    "learned": {"kind": "scripted", "follow_tactics": True},
 }
 
 
@@ -78,7 +86,11 @@ async def play(
 
 async def ab(
     arm: Annotated[
-        list[str] | None, Option(help="native, scripted or a model; by default the first two.")
+        list[str] | None,
+        Option(help="native, scripted, learned or a model; by default the first two."),
+    ] = None,
+    learned_in: Annotated[
+        str | None, Option(help="The log of the games that the arm `learned` has studied.")
     ] = None,
     seeds: Annotated[int, Option(min=1, max=1000, help="Games for each arm.")] = 10,
     seed: Annotated[int, Option(min=1, max=10**6, help="The first seed.")] = 1,
@@ -93,11 +105,14 @@ async def ab(
     start = Save.at(save) if save else None
     if start and not as_json:
         say(f"Every game starts from {save}, sha256 {start.sha256}")
-    arms: list[tuple[str, list[Result]]] = [(name, []) for name in arm or _ARMS]
+    if ("learned" in (arm or ())) != bool(learned_in):
+        raise UsageError("--arm learned and --learned-in LOG go together")
+    lessons = await _lessons_in(learned_in) if learned_in else []
+    arms: list[tuple[str, list[Result]]] = [(name, []) for name in arm or [*_ARMS][:2]]
     for each in range(seed, seed + seeds):
         for name, results in arms:
             setup = Setup(each, turns, start, deadline_ms=deadline_ms, patience=timeout)
-            results.append(await _play_arm(name, setup))
+            results.append(await _play_arm(name, setup, lessons * (name == "learned")))
             if not as_json:
                 say((f"seed {each}, {name}: {results[-1].score}", "dim"))
     summaries = [_summarize(name, results, arms[0][1]) for name, results in arms]
@@ -114,11 +129,21 @@ async def ab(
     return 0
 
 
-async def _play_arm(name: str, setup: Setup) -> Result:
+async def _lessons_in(db: str) -> list[Lesson]:
+    async with Runtime(existing(db)) as runtime:
+        facts = (await Library(runtime).read(_SIDE)).values()
+    if not facts:
+        raise UsageError("that log has learned nothing of Freeciv; first `play` on it")
+    return [fact.as_lesson(datetime.now(UTC), None) for fact in facts]
+
+
+async def _play_arm(name: str, setup: Setup, lessons: list[Lesson]) -> Result:
     """With a log of its own, so that no game learns from another."""
     with TemporaryDirectory(prefix="ampere-ab-") as folder:
         brain = GameBrain(Path(folder, "ampere.db"), **_ARMS.get(name, {"model": name}))
         async with brain, brain.serve(port=0) as url:
+            for lesson in lessons:
+                await brain.runtime.memory.add(ARCHIVIST, lesson, key=_SIDE)
             return await _play_with_progress(url, setup)
 
 

@@ -10,6 +10,8 @@ from pydantic import Field, StrictBool, ValidationError, field_validator
 
 from ampere import UsageError
 from ampere.config import reading
+from ampere_gamebrain import claude_code
+from ampere_gamebrain.claude_code import ClaudeCode
 from ampere_gamebrain.contract import Closed, hint
 from ampere_gamebrain.surfaces import WITHOUT_NATIVE_ANSWER, known
 
@@ -17,9 +19,10 @@ Kind = Literal["scripted", "model", "agent"]
 
 _CLAUDE = "claude-sonnet-5-5"
 _TABLES = {
-    "brain": "kind model effort relay copilot repair_attempts agent_timeout deadline_ms",
-    "knowledge": "quipu_url engine token_budget guard doctrine",
-    "run": "decision_log world_view_store plan otel game_dir dashboard_game_state",
+    "brain": "kind model command effort relay copilot turn_policy repair_attempts "
+    "transient_attempts agent_timeout deadline_ms",
+    "knowledge": "quipu_url engine token_budget guard doctrine follow_tactics",
+    "run": "decision_log provider_log world_view_store plan otel game_dir dashboard_game_state",
 }
 _VARIABLES = {key: f"NA_{key.upper()}" for keys in _TABLES.values() for key in keys.split()} | {
     "kind": "NA_BRAIN",
@@ -28,7 +31,7 @@ _VARIABLES = {key: f"NA_{key.upper()}" for keys in _TABLES.values() for key in k
     "guard": "NA_HANK_GUARD",
     "relay": "AMPERE_CONFIG",
 }
-_PATHS = ("relay", "decision_log", "world_view_store", "plan", "game_dir", "dashboard_game_state")
+_PATHS = {"relay", *_TABLES["run"].split()} - {"otel"}
 
 
 class Settings(Closed):
@@ -36,10 +39,13 @@ class Settings(Closed):
 
     kind: Kind = "scripted"
     model: Any = None
+    command: str = "claude"
     effort: str | None = None
     relay: Any = None
     copilot: bool = False
+    turn_policy: bool = False
     repair_attempts: Annotated[int, Field(ge=0, le=2)] = 1
+    transient_attempts: Annotated[int, Field(ge=1, le=10)] = 2
     agent_timeout: Annotated[float, Field(ge=0, le=1e6)] = 0
     deadline_ms: int = 2500
     quipu_url: str | None = None
@@ -47,7 +53,9 @@ class Settings(Closed):
     token_budget: Annotated[int, Field(ge=0)] = 0
     guard: bool = True
     doctrine: list[Path] | None = None
+    follow_tactics: bool = False
     decision_log: Path | None = None
+    provider_log: Path | None = None
     world_view_store: Path | None = None
     plan: Path | None = None
     otel: bool = False
@@ -65,6 +73,15 @@ class Settings(Closed):
             if known(name) in WITHOUT_NATIVE_ANSWER and on is True:
                 raise ValueError(f"{name} has no native answer to fall back on, so it stays off")
         return switches
+
+    @property
+    def brain_name(self) -> str:
+        return claude_code.NAME if isinstance(self.model, ClaudeCode) else self.kind
+
+    @property
+    def model_name(self) -> str | None:
+        name = self.model.name if isinstance(self.model, ClaudeCode) else self.model
+        return name if self.kind == "model" and isinstance(name, str) else None
 
     def is_on(self, surface: str | None) -> bool:
         if not surface:
@@ -122,8 +139,9 @@ def _checked_table(table: str, content: dict[str, Any]) -> dict[str, Any]:
 
 def _with_brain(found: dict[str, Any]) -> dict[str, Any]:
     """The original's names for its brains."""
-    if found.get("kind") == "claude-code":
-        raise UsageError('a coding agent plays through MCP: use the brain "agent"')
+    if found.get("kind") == claude_code.NAME:
+        command, named = str(found.get("command") or "claude"), found.get("model")
+        return found | {"kind": "model", "model": ClaudeCode(command, named and str(named))}
     if found.get("kind") != "claude":
         return found
     model = str(found.get("model") or _CLAUDE)

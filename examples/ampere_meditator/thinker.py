@@ -47,6 +47,7 @@ class Seated(Agent[Trigger, Output]):
 
     memory_mode = "shared"
     max_memories = max_history = 0
+    sparse_log = True
 
     def __init__(self, seat: Seat, spending: SpendTracker) -> None:
         self.seat = seat

@@ -83,7 +83,7 @@ async def test_arguments_beat_the_environment_which_beats_the_file(config, monke
         ("[brain]\nmodle = 1", "is it model"),
         ('[brain]\nkind = "model"\nmodel = 1', "a model is a name"),
         ('[brain]\nkind = "model"', "needs a model"),
-        ('[brain]\nkind = "claude-code"', "through MCP"),
+        ("[brain]\ntransient_attempts = 0", "transient_attempts"),
         ("[brains]", "none of the tables"),
         ("[brain", "na.toml: .*line|end of document"),
         ('[run]\nplan = "none.json"', "cannot read .*none.json"),

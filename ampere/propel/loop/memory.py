@@ -59,6 +59,8 @@ class RunMemory:
         journal, started = self._journal, self._started
         if self._config.memory_mode == "off":
             query = replace(query, most=0)
+        if not query.most and journal.recording.is_sparse:
+            return ()
 
         async def read(call: str) -> builtin.KnowledgeRecalled:
             if stand_in := self._services.stand_in:

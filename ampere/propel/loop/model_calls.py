@@ -46,7 +46,7 @@ class ModelCaller:
         toolset: Toolset,
         hooks: Hooks,
     ) -> None:
-        self.prompts = Prompts(journal.recording.trigger)
+        self.prompts = Prompts(journal.recording.trigger, sparse=journal.recording.is_sparse)
         self.compactor = Compactor(journal, config.compaction, self)
         self.exchange: Exchange | None = None
         self._config = config
@@ -255,7 +255,7 @@ class ModelCaller:
                 "base": prompt.base,
                 "kept": prompt.kept,
                 "added": self.prompts.added(prompt),
-                "setup": None if base and base.setup_digest == digest else sent,
+                **({} if base and base.setup_digest == digest else self.prompts.stored_setup(sent)),
                 "digest": prompt.digest,
                 "setup_digest": digest,
                 "side": options.side or None,

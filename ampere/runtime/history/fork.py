@@ -45,9 +45,8 @@ async def _start(
     origin = builtin.Origin(parent.id, at, len(parent.own), names)
     run, owner = derive_id(parent.id, secrets.token_hex()), parent.started.owner
     name, shared = spec.name, parent.before(at)
-    writer = RunWriter.start(
-        engine.bus, run, name, parent.trigger, owner, origin, shared, edition=parent.edition
-    )
+    kept = {"edition": parent.edition, "sparse": parent.is_sparse or None}
+    writer = RunWriter.start(engine.bus, run, name, parent.trigger, owner, origin, shared, **kept)
     if result is not KEEP:
         start = parent.entries[at].start.event if at in parent.entries else None
         for event in _replacement(start, at, result, spec):

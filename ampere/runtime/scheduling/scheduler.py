@@ -143,9 +143,9 @@ class RunScheduler:
         queues = self.spec.agent.overlap in ("queue", "join")
         queues = queues and owner.get("key") is not None and not owner.get("isolated")
         asked: dict[str, Any] = {"queues": queues or None, "slots": self.spec.max_concurrent}
-        writer = RunWriter.start(
-            self._bus, run, self.spec.name, trigger, owner, **(asked if trigger.is_request else {})
-        )
+        more = asked if trigger.is_request else {}
+        more["sparse"] = self.spec.sparse_log or None
+        writer = RunWriter.start(self._bus, run, self.spec.name, trigger, owner, **more)
         if failure:
             with traced(writer):
                 writer.end(failure)

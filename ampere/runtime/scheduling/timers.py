@@ -49,6 +49,11 @@ class TimerService:
         async with self.ticking:
             await self.cancel(name)
 
+    async def pending(self) -> dict[str, datetime]:
+        query = sa.select(*timers.c["name", "due"]).order_by(timers.c.due)
+        rows = await self._projector.read(lambda db: db.execute(query).all(), Timers)
+        return {row.name: datetime.fromtimestamp(row.due, UTC) for row in rows}
+
     async def cancel(self, name: str) -> None:
         await self._append(builtin.TimerCancelled(name=name))
 

@@ -49,16 +49,22 @@ class RunWaiter:
 
         return await self._projector.read(read, Runs, Questions)
 
-    async def wait(self, run_id: str, trigger: Trigger | None = None) -> Run:
-        found = await self.wait_for_result(run_id, trigger)
+    async def wait(
+        self, run_id: str, trigger: Trigger | None = None, *, until_ended: bool = False
+    ) -> Run:
+        found = await self.wait_for_result(run_id, trigger, until_ended=until_ended)
         return ended_run(found) if isinstance(found, Recording) else found
 
-    async def wait_for_answer(self, run_id: str, trigger: Trigger | None = None) -> Run:
+    async def wait_for_answer(
+        self, run_id: str, trigger: Trigger | None = None, *, until_ended: bool = False
+    ) -> Run:
         """Like `wait`, but a message that has joined another run is answered by that one."""
-        run = await self.wait(run_id, trigger)
-        return await self.wait(run.joined) if run.joined else run
+        run = await self.wait(run_id, trigger, until_ended=until_ended)
+        return await self.wait(run.joined, until_ended=until_ended) if run.joined else run
 
-    async def wait_for_result(self, run_id: str, trigger: Trigger | None = None) -> Run | Recording:
+    async def wait_for_result(
+        self, run_id: str, trigger: Trigger | None = None, *, until_ended: bool = False
+    ) -> Run | Recording:
         """A run that ends here comes as its recording, which spares a query of the projections."""
         for consumer in self._consumers.values():
             consumer.scheduler.retry_now(run_id)
@@ -66,7 +72,8 @@ class RunWaiter:
             changed: asyncio.Future[Recording | None] = asyncio.Future()
             self._waiting.setdefault(run_id, []).append(changed)
             try:
-                if run := await self._result_if_stopped(run_id, trigger):
+                run = await self._result_if_stopped(run_id, trigger)
+                if run and not (until_ended and run.status == "waiting"):
                     return run
                 if (recording := await changed) and recording.ended:
                     return recording

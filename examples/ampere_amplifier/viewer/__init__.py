@@ -1,33 +1,17 @@
-"""The amplifier's page of the UI, and the one route that it reads."""
+"""The amplifier's page of the UI, and the routes of the original's viewer."""
 
-from dataclasses import asdict
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from starlette.requests import Request
-from starlette.responses import JSONResponse
-from starlette.routing import Route
+from starlette.routing import BaseRoute
 
 from ampere import Runtime
 from ampere.ui import Page
-from ampere_amplifier.journal import Journal, entries
-from ampere_amplifier.stream import SupervisorScores, read_standing, reviews
+from ampere_amplifier.viewer import original, page
 
 PAGE = Page("amplifier", "Amplifier", Path(__file__).parent / "static")
 
-_ENTRIES = entries.select().with_only_columns(entries.c.entry).order_by(entries.c.number.desc())
-_REVIEWS = reviews.select().order_by(reviews.c.position.desc())
 
-
-def route(runtime: Runtime) -> Route:
-    async def latest(_: Request) -> JSONResponse:
-        return JSONResponse(
-            {
-                "entries": [
-                    row["entry"] for row in await runtime.query(Journal, _ENTRIES.limit(60))
-                ],
-                "reviews": (await runtime.query(SupervisorScores, _REVIEWS.limit(120)))[::-1],
-                "standing": asdict(await read_standing(runtime)),
-            }
-        )
-
-    return Route("/api/amplifier", latest)
+def routes(runtime: Runtime[Any], review_every: Callable[[], float | None]) -> list[BaseRoute]:
+    return [page.route(runtime, review_every), *original.routes(runtime)]

@@ -17,7 +17,7 @@ from ampere import (
     Recollection,
 )
 from ampere_gamebrain.contract import Orders, WorldView, orders_for
-from ampere_gamebrain.deciding import copilot, prompting, recalling, scripted
+from ampere_gamebrain.deciding import attached, copilot, prompting, recalling, scripted
 from ampere_gamebrain.deciding.briefing import Briefing
 from ampere_gamebrain.deciding.judging import Brain, Judge, NoAnswer, Ruling
 from ampere_gamebrain.deciding.recalling import Prepared, Recalled
@@ -83,14 +83,18 @@ class Decider(Agent[DecisionWanted, Decided]):
     async def plan(self, ctx: Ctx, observation: Observation) -> Plan[Decided]:
         assert isinstance(observation, _Briefed)
         wanted, prepared, ruling = ctx.trigger, observation.prepared, Ruling(observation.view)
+        judge = Judge(wanted.guard, wanted.repairs, ctx.now)
+        policy = observation.recalled.ahead.policy
         if not wanted.is_on:
             ruling.settle(Orders(notes="This surface is left to the engine."), "deterministic")
         elif entry := prepared.entry:
             tier: Tier = "plan" if prepared.is_planned else "queued"
             ruling.settle(orders_for(entry.action_id, entry.reason), tier)
+        elif policy and policy.covers(ruling.view):
+            await judge.hear(ruling, partial(scripted.under_policy, policy, wanted.guard))
+            ruling.tier = "policy" if ruling.tier == "llm" else ruling.tier
         else:
-            judge = Judge(wanted.guard, wanted.repairs, ctx.now)
-            await judge.hear(ruling, _brain(ctx))
+            await judge.hear(ruling, _brain(ctx, with_policy=wanted.turn_policy and not policy))
             if wanted.copilot and ruling.tier == "llm":
                 await copilot.consult(ctx, ruling, judge)
         return Plan(conclude(wanted, ruling, observation.recalled, prepared))
@@ -100,10 +104,13 @@ class Decider(Agent[DecisionWanted, Decided]):
         return []
 
 
-def _brain(ctx: Ctx) -> Brain:
+def _brain(ctx: Ctx, *, with_policy: bool) -> Brain:
     if ctx.trigger.brain == "scripted":
         return partial(scripted.answer, ctx.trigger.guard)
-    return partial(_in_time, ctx, _ask_model if ctx.trigger.brain == "model" else _ask_agent)
+    if ctx.trigger.brain == "model":
+        return partial(_in_time, ctx, partial(_ask_model, with_policy=with_policy))
+    is_old = ctx.trigger.number is None
+    return partial(_in_time, ctx, attached.ask_as_first_released if is_old else attached.ask)
 
 
 async def _in_time(
@@ -120,18 +127,11 @@ async def _in_time(
         raise NoAnswer(str(error)) from None
 
 
-async def _ask_model(ctx: Ctx, view: Briefing) -> Orders:
+async def _ask_model(ctx: Ctx, view: Briefing, *, with_policy: bool) -> Orders:
     effort = ctx.trigger.effort
     return await ctx.ask(
         prompting.prompt(view),
-        prompting.answer_type(view),
-        instructions=prompting.INSTRUCTIONS,
+        prompting.answer_type(view, with_policy=with_policy),
+        instructions=prompting.INSTRUCTIONS + prompting.ABOUT_POLICY * with_policy,
         settings={"reasoning_effort": effort} if effort else None,
     )
-
-
-async def _ask_agent(ctx: Ctx, view: Briefing) -> Orders:
-    async def attached_agent() -> Orders:
-        return await ctx.deps.pending.offer(ctx.trigger.id, view)
-
-    return await ctx.step(attached_agent, read_only=True)

@@ -62,6 +62,7 @@ class Judge:
                 return ruling.degrade(str(error))
             if is_deferral(answer, view):
                 later = Orders(notes=answer.choices[0].reason, directives=answer.directives)
+                later.policy = answer.policy
                 return ruling.settle(later, "deferred")
             kept, objections = await self._sift(ruling, answer)
             if kept:

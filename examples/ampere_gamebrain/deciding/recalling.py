@@ -47,12 +47,18 @@ async def _ground(services: BrainServices, view: WorldView) -> Grounding:
         async with asyncio.timeout(_GROUNDING_SECONDS):
             shared = await services.library.shelf(None, view.turn)
             own = await services.library.shelf(side_of(view.engine, view.faction), view.turn)
-        found = ground(view, [shared, own], services.settings.token_budget)
+        native = _native_label(view) if services.settings.follow_tactics else None
+        found = ground(view, [shared, own], services.settings.token_budget, native)
     except (AmpereError, TimeoutError) as error:
         logging.getLogger("ampere").warning("deciding without facts: %s", str(error) or "too slow")
         found = Grounding(degraded=True)
     found.latency_ms = round(1000 * (time.perf_counter() - began), 2)
     return found
+
+
+def _native_label(view: WorldView) -> str | None:
+    seen = Briefing.of(view)
+    return seen.native and seen.offered[seen.native].action
 
 
 def brief(view: WorldView, recalled: Recalled) -> Briefing:

@@ -1,11 +1,24 @@
 """The brain that needs no model: doctrine where it applies, and otherwise the engine's choice."""
 
-from ampere_gamebrain.contract import Orders, orders_for
+from ampere_gamebrain.contract import Orders, TurnPolicy, orders_for
 from ampere_gamebrain.deciding import guards
 from ampere_gamebrain.deciding.briefing import Briefing
 from ampere_gamebrain.deciding.judging import NoAnswer
+from ampere_gamebrain.knowledge.grounding import Suggestion
 
 _MOST_TRIED = 64
+
+
+async def under_policy(policy: TurnPolicy, guarded: bool, view: Briefing) -> Orders:
+    """The policy's rules go before doctrine's."""
+    ids = {action.action: name for name, action in reversed(view.offered.items())}
+    rules = [rule for rule in policy.rules if rule.surface_id == view.surface_id]
+    first = [
+        Suggestion(action_id=ids[label], fact="", why=f"The turn's policy prefers {label}.")
+        for label in (label for rule in rules for label in rule.prefer if label in ids)
+    ]
+    extras = view.ampere.model_copy(update={"suggestions": [*first, *view.ampere.suggestions]})
+    return await answer(guarded, view.model_copy(update={"ampere": extras}))
 
 
 async def answer(guarded: bool, view: Briefing) -> Orders:

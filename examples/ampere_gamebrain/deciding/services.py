@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ampere import Runtime
-from ampere_gamebrain.deciding.pending import PendingDecisions
 from ampere_gamebrain.directives import Directive
 from ampere_gamebrain.knowledge.library import Library
 from ampere_gamebrain.records.ahead import Lookahead
@@ -16,7 +15,6 @@ from ampere_gamebrain.standing import Seat
 class BrainServices:
     settings: Settings
     plan: list[Directive]  # those of the plan file
-    pending: PendingDecisions = field(default_factory=PendingDecisions)
     seats: defaultdict[int | None, Seat] = field(default_factory=lambda: defaultdict(Seat))
     runtime: Runtime = field(init=False)
     library: Library = field(init=False)

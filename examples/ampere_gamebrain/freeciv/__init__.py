@@ -3,5 +3,17 @@
 from ampere_gamebrain.freeciv.game import Result, Setup, Tally, play_game
 from ampere_gamebrain.freeciv.intervals import Estimate, estimate
 from ampere_gamebrain.freeciv.server import Save, find_server
+from ampere_gamebrain.freeciv.views import ENGINE, FACTION
 
-__all__ = ["Estimate", "Result", "Save", "Setup", "Tally", "estimate", "find_server", "play_game"]
+__all__ = [
+    "ENGINE",
+    "FACTION",
+    "Estimate",
+    "Result",
+    "Save",
+    "Setup",
+    "Tally",
+    "estimate",
+    "find_server",
+    "play_game",
+]

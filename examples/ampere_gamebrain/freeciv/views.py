@@ -8,7 +8,8 @@ from ampere_gamebrain.freeciv.decisions import Decision, Hurry
 from ampere_gamebrain.freeciv.packets import Record
 from ampere_gamebrain.freeciv.state import FOOD, GOLD, SCIENCE, SHIELDS, UNIT, Item, State
 
-_FACTION = "Ampere"  # the leader's name changes with the seed, and a brain learns by name
+ENGINE = "freeciv"
+FACTION = "Ampere"  # the leader's name changes with the seed, and a brain learns by name
 _HARD = 5
 # What an AI at the hard level may do, and one in away mode may not.
 _RIVALS_ADVANTAGES = {
@@ -21,20 +22,24 @@ def world_view(decision: Decision) -> dict[str, Any]:
     state, city = decision.state, decision.city
     me, contacts = state.me, state.contacts
     view = {
-        "engine": "freeciv",
+        "engine": ENGINE,
         "scope": "base" if city else "turn",
         "surface_id": decision.surface,
         "turn": state.turn,
-        "faction": _FACTION,
+        "faction": FACTION,
         "faction_id": me["id"],
         "fairness": _fairness(state),
         "contacts": [player["name"] for player in contacts],
         # The server sends 0 for a score that we may not see.
-        "scores": {_FACTION: me["score"]}
+        "scores": {FACTION: me["score"]}
         | {it["name"]: it["score"] for it in contacts if it["score"]},
         "metrics": _faction_metrics(state, city),
         "action_space": [{"id": choice, **facts} for choice, facts in decision.actions.items()],
         "native_choice": decision.native,
+        "bases": [
+            {"id": number, "name": it["name"], "pop_size": it["size"]}
+            for number, it in state.cities.items()
+        ],
     }
     if city:
         view |= {"base_id": city["id"], "base": city["name"]}

@@ -7,12 +7,14 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from math import sqrt
+from statistics import fmean, linear_regression
 
 from ampere_gamebrain.contract import WorldView, canonical
 from ampere_gamebrain.knowledge.facts import Fact, Held, Kind, fact_id
 
 _HORIZON = 10  # turns
+_FEWEST_TRIALS = 5
 _MOST_GAMES_NAMED = 20
 _MOST_DEEDS = 8
 _DEED = "deed:"
@@ -67,14 +69,37 @@ def _tactics(game: str, decisions: Sequence[Past]) -> Iterator[Fact]:
         labels = {action.id: action.action for action in it.view.action_space}
         if it.played in labels and it.view.surface_id and it.view.turn in gains:
             chosen.setdefault((it.view.surface_id, labels[it.played]), []).append(it.view.turn)
+    surprises = _off_trend(gains)
     for (surface, label), when in chosen.items():
         evidence = {
             "times": len(when),
             "gain": sum(gains[turn] for turn in when),
             "usual": len(when) * fmean(gains.values()),
+            # One figure for each game, since the decisions of a game are not independent.
+            "trials": 1,
+            "edge": (edge := fmean(surprises[turn] for turn in when)),
+            "edge_squared": edge**2,
         }
         name = fact_id("tactic", surface, label)
         yield _fact(name, "tactic", label, game, decisions[0].view, when, evidence, surface)
+
+
+def _off_trend(gains: Mapping[int, float]) -> dict[int, float]:
+    """Growth quickens as a game goes on, which would flatter whatever is played late."""
+    if len(gains) < 2:
+        return dict.fromkeys(gains, 0)
+    slope, intercept = linear_regression([*gains], [*gains.values()])
+    return {turn: gain - slope * turn - intercept for turn, gain in gains.items()}
+
+
+def edge_of(tactic: Fact) -> tuple[float, float] | None:
+    """How far growth after it was above the trend, as a mean over games and its standard error."""
+    trials = tactic.evidence.get("trials", 0)
+    if trials < _FEWEST_TRIALS:
+        return None
+    mean = tactic.evidence["edge"] / trials
+    variance = max(0, tactic.evidence["edge_squared"] - trials * mean**2) / (trials - 1)
+    return mean, sqrt(variance / trials)
 
 
 def _opponents(game: str, decisions: Sequence[Past]) -> Iterator[Fact]:

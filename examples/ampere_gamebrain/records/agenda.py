@@ -21,6 +21,7 @@ from ampere_gamebrain.events import (
     TurnAnnounced,
     TurnPlanned,
 )
+from ampere_gamebrain.records.decisions import delete_at
 from ampere_gamebrain.standing import Seat
 
 _metadata = sa.MetaData()
@@ -37,6 +38,7 @@ agenda = sa.Table(
     sa.Column("data", sa.JSON),
     sa.Column("failure", sa.Text),
     sa.Column("decision", sa.Text),  # that made it
+    sa.Column("position", sa.BigInteger, index=True),  # of that decision
 )
 
 _c = agenda.c
@@ -59,6 +61,12 @@ def _put(db: sa.Connection, row: dict[str, Any]) -> None:
 class Agenda(Projection):
     metadata = _metadata
     handles = (Decided, Overtaken, AnswerQueued, TurnPlanned, TurnAnnounced, CommandsAnswered)
+    version = 2
+
+    def remove_events(self, db: sa.Connection, positions: Sequence[int]) -> bool:
+        """Pruning takes only decisions, since the other events start no run."""
+        delete_at(db, agenda, positions)
+        return True
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         """Of a faction's decisions in one turn, most change nothing."""
@@ -75,7 +83,7 @@ class Agenda(Projection):
     def apply(self, db: sa.Connection, record: Record) -> None:
         match record.event:
             case Decided() as decided:
-                _on_decision(db, decided)
+                _on_decision(db, decided, record.position)
             case TurnAnnounced(turn=turn):
                 db.execute(agenda.delete().where(_c.kind == "deferral", _c.until < turn))
             case AnswerQueued(answer=it, seat=seat):
@@ -99,7 +107,8 @@ class Agenda(Projection):
 def has_bearing(decided: Decided) -> bool:
     """Whether it does more to the agenda than tell the time."""
     is_special = isinstance(decided, Overtaken) or decided.record.tier == "deferred"
-    return bool(is_special or decided.orders.directives or decided.missed or decided.retired)
+    has_set = decided.orders.directives or decided.orders.policy
+    return bool(is_special or has_set or decided.missed or decided.retired)
 
 
 def _rows(owner: str, kind: str) -> sa.ColumnElement[bool]:
@@ -114,13 +123,13 @@ def _settle(
     _put(db, row | span | {"data": data.model_dump(mode="json")})
 
 
-def _on_decision(db: sa.Connection, decided: Decided) -> None:
+def _on_decision(db: sa.Connection, decided: Decided, position: int) -> None:
     it = decided.record
     side, number = side_of(it.engine, it.faction), str(it.faction_id)
 
     def put(kind: str, name: str, until: int | None, data: object) -> None:
         row = {"owner": side, "kind": kind, "name": name, "until": until, "data": data}
-        _put(db, row | {"since": it.turn, "decision": it.decision_id})
+        _put(db, row | {"since": it.turn, "decision": it.decision_id, "position": position})
 
     if isinstance(decided, Overtaken):  # its run may have finished too late, and issued some
         db.execute(agenda.delete().where(_c.decision == it.decision_id))
@@ -128,6 +137,8 @@ def _on_decision(db: sa.Connection, decided: Decided) -> None:
         db.execute(statement, {"whose": side, "number": number, "turn": it.turn})
     for directive in decided.orders.directives:
         put("directive", directive["id"], directive["horizon_turn"], directive)
+    if policy := decided.orders.policy:
+        put("policy", str(it.faction_id), it.turn, policy.model_dump())
     if it.tier == "deferred":
         named = {"decision_id", "surface_id", "faction", "faction_id", "base_id", "turn", "reason"}
         put("deferral", f"{it.surface_id}@{it.base_id}", it.turn, it.model_dump(include=named))

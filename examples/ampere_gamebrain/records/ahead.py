@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from ampere import Record, Runtime
-from ampere_gamebrain.contract import WorldView, side_of
+from ampere_gamebrain.contract import TurnPolicy, WorldView, side_of
 from ampere_gamebrain.directives import Directive
 from ampere_gamebrain.events import AnswerQueued, CommandsAnswered, Decided, TurnPlanned
 from ampere_gamebrain.records.agenda import Agenda, agenda, has_bearing
@@ -23,6 +23,7 @@ class Ahead(BaseModel):
     planned: list[Entry] = []
     queued: list[StandingAnswer] = []
     intents: list[Intent] = []
+    policy: TurnPolicy | None = None
 
 
 class Lookahead:
@@ -65,6 +66,7 @@ class Lookahead:
             planned=fitting("planned"),
             queued=fitting("queued"),
             intents=of("intent"),
+            policy=next(iter(of("policy")), None),
         )
 
 

@@ -112,6 +112,11 @@ class GameDecisions(Projection):
         *(RunStarted, ModelCalled, ModelFailed, ModelReplied, ModelRetried),
     )
 
+    def remove_events(self, db: sa.Connection, positions: Sequence[int]) -> bool:
+        for table in (decisions, outcomes, announcements):
+            delete_at(db, table, positions)
+        return True
+
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         """What every decision has goes in bulk, since this thread slows the next decision."""
         readable = [record for record in records if record.payload is not None]
@@ -147,6 +152,12 @@ class GameDecisions(Projection):
                 db.execute(announcements.insert(), dict(turn) | {"position": record.position})
             case Studied() as studied:
                 db.execute(studies.insert(), dict(studied))
+
+
+def delete_at(db: sa.Connection, table: sa.Table, positions: Sequence[int]) -> None:
+    if positions:
+        at_one = table.delete().where(table.c.position == sa.bindparam("at"))
+        db.execute(at_one, [{"at": position} for position in positions])
 
 
 def _asked(record: Record) -> Row:

@@ -19,6 +19,6 @@ def routes(services: BrainServices, answerer: Answerer) -> list[Route]:
     return [
         *EngineRoutes(services, answerer).routes(),
         *PlanningRoutes(services).routes(),
-        *AgentRoutes(services, answerer.game).routes(),
+        *AgentRoutes(services, answerer).routes(),
         *Dashboard(services).routes(),
     ]

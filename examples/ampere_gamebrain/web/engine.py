@@ -83,14 +83,15 @@ class EngineRoutes:
         return await while_connected(request, self._answerer.answer(view, arrived))
 
     async def health(self, engine: str = "") -> object:
-        settings, model = self._services.settings, self._services.settings.model
+        settings = self._services.settings
         engine = engine or settings.engine
         facts = for_engine(list((await self._services.library.read()).values()), engine)
-        files = [name for name in ("decision_log", "world_view_store") if getattr(settings, name)]
+        sinks = "decision_log", "provider_log", "world_view_store"
+        files = [name for name in sinks if getattr(settings, name)]
         return {
             "status": "ok",
-            "brain": settings.kind,
-            "model": model if settings.kind == "model" and isinstance(model, str) else None,
+            "brain": settings.brain_name,
+            "model": settings.model_name,
             "copilot": settings.copilot,
             "game_id": self._answerer.game,
             "grounding": {"engine": engine, "facts": Counter(fact.kind for fact in facts)},

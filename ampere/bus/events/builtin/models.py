@@ -1,7 +1,7 @@
 """Model calls."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
@@ -33,10 +33,12 @@ class Setup:
 
 @dataclass(frozen=True, slots=True)
 class Quote:
-    """A user's message that ends with a field of the run's trigger."""
+    """A message that holds a field of the run's trigger. With `after`, the field is stripped."""
 
     before: str
     field: str
+    after: str | None = None
+    role: Literal["assistant"] | None = None  # or else the user's
 
 
 class TextEmbedded(Builtin):
@@ -94,6 +96,7 @@ class ModelCalled(CallStarted):
     kept: int
     added: list[Message | tuple[str, int] | tuple[str, int, int] | Quote]
     setup: Setup | None = None
+    instructions_in: str | None = None  # the trigger's field, where `setup` leaves them out
     digest: str
     setup_digest: str
     trim: Trim | None = None

@@ -28,6 +28,7 @@ class RunStarted(Builtin):
     queues: bool | None = None
     slots: int | None = None
     edition: int = 1  # of the default behaviour, which the run keeps
+    sparse: bool | None = None  # as `Agent.sparse_log` was
 
 
 class RunResumed(Builtin):
