@@ -60,7 +60,7 @@ async def play(
     timeout: Timeout = 300,
     db: Db = DEFAULT_DB,
 ) -> int:
-    """Play Freeciv, with the brain deciding research, production and hurrying."""
+    """Play Freeciv, with the brain deciding research, government and production."""
     find_server()
     if url and (model or config or port):
         raise UsageError("a brain at --url has its own --model, --config (NA_CONFIG) and --port")

@@ -318,3 +318,15 @@ async def test_a_missing_server_is_named(monkeypatch):
 def test_intervals_agree_with_the_table_of_t(count, tabled):
     one_standard_error = estimate([count] + [0] * (count - 1))
     assert one_standard_error.interval == pytest.approx((1 - tabled, 1 + tabled), abs=0.002)
+
+
+@pytest.mark.slow
+async def test_a_government_is_offered_once_when_it_is_discovered_and_the_choice_takes():
+    choose = preferring("Monarchy", "Code of Laws", "Alphabet", "Ceremonial Burial")
+    _, sent = await played(Setup(1001, 60), choose)
+    [view] = [view for view in sent["/decide"] if view["surface_id"] == "faction.se"]
+    offered = {action["id"]: action["action"] for action in view["action_space"]}
+    assert list(offered.values()) == ["Despotism", "Monarchy"]
+    assert offered[view["native_choice"]] == "Despotism"
+    told = [it for it in sent["/outcome"] if it["surface_id"] == "faction.se"]
+    assert [(it["event"], it["applied_item_name"]) for it in told] == [("applied", "Monarchy")]

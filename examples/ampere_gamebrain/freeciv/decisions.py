@@ -1,4 +1,4 @@
-"""The three decisions: when each is due, its options, and how a choice is given and read back."""
+"""The four decisions: when each is due, its options, and how a choice is given and read back."""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
@@ -57,6 +57,33 @@ class Research(Decision):
 
     def is_over(self, choice: str) -> bool:
         return self.state.knows(self._techs[choice])
+
+
+class Government(Decision):
+    surface = "faction.se"
+
+    def __init__(self, seat: Seat) -> None:
+        super().__init__(seat)
+        ruling = self.state.me["government"]
+        self.native = f"government:{ruling}"
+        options = sorted({ruling, *self.state.governments_discovered()})
+        self._governments = {f"government:{number}": number for number in options}
+        for choice, number in self._governments.items():
+            self.actions[choice] = {"action": self.state.governments[number]["name"]}
+
+    async def give(self, choice: str) -> str | None:
+        if choice != self.native:
+            await self.seat.order(Packet.REVOLT, self._governments[choice])
+        return self.overwritten_by(choice)
+
+    def overwritten_by(self, choice: str) -> str | None:
+        me = self.state.me
+        if self._governments[choice] in (me["government"], me["next_government"]):
+            return None
+        return str(self.state.governments[me["government"]]["name"])
+
+    def is_over(self, choice: str) -> bool:
+        return bool(self.state.me["government"] == self._governments[choice])
 
 
 class CityDecision(Decision):
@@ -134,6 +161,7 @@ class Agenda:
         self._seat = seat
         self._state = seat.state
         self._studying: int | None = None
+        self._governments: set[int] = set()
         self._hurries: set[tuple[int, int, Item]] = set()
 
     async def due(self) -> AsyncIterator[Decision]:
@@ -141,6 +169,10 @@ class Agenda:
         if self._research_is_open():
             yield Research(self._seat)
         self._studying = self._state.research["studying"]
+        discovered = self._state.governments_discovered()
+        if discovered - self._governments - {self._state.me["government"]}:
+            self._governments = discovered
+            yield Government(self._seat)
         for number, city in self._state.cities.items():
             idle_for = self._state.turn - city["last_built"]
             if idle_for == _NATIVE_TURNS:

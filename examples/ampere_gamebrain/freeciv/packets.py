@@ -22,6 +22,7 @@ class Packet(IntEnum):
     PLAYER_GONE = 50
     PLAYER = 51
     TURN_DONE = 52
+    REVOLT = 54
     STUDY = 55
     RELATION = 59
     RESEARCH = 60
@@ -33,6 +34,7 @@ class Packet(IntEnum):
     TURN_BEGUN = 128
     UNIT_TYPE = 140
     TECH = 144
+    GOVERNMENT = 145
     BUILDING = 150
     FINAL_SCORE = 223
 
@@ -67,8 +69,8 @@ LAYOUTS = {
         key="H",
     ),
     Packet.PLAYER: Layout(
-        "name:z user:z ? score:I ? ? b b 160B B B b h team:B ? ? h h alive:? gold:I B B B H H ? h"
-        " skill:B barbarian:B 20B H H 160h ? ? B B B flags:B",
+        "name:z user:z ? score:I ? ? government:b next_government:b 160B B B b h team:B ? ? h h"
+        " alive:? gold:I B B B H H ? h skill:B barbarian:B 20B H H 160h ? ? B B B flags:B",
         43,
         key="B",
     ),
@@ -79,6 +81,7 @@ LAYOUTS = {
         "id:B z name:z z z z z z z B cost:H pop_cost:B attack:B defense:B", 47
     ),
     Packet.TECH: Layout("id:B B needs:B #needs*9 B ? H I I z name:z", 14),
+    Packet.GOVERNMENT: Layout("id:b needs:B requirements:#needs*9 z name:z", 8),
     Packet.BUILDING: Layout("id:B genus:B z name:z z z needs:B #needs*9 ends:B #ends*9 cost:H", 17),
 }
 
@@ -90,7 +93,13 @@ FORGETS = {
     Packet.UNIT_GONE: Packet.UNIT,
 }
 
-_REQUESTS = {Packet.BUY: "H", Packet.PRODUCE: "HBB", Packet.TURN_DONE: "h", Packet.STUDY: "B"}
+_REQUESTS = {
+    Packet.BUY: "H",
+    Packet.PRODUCE: "HBB",
+    Packet.TURN_DONE: "h",
+    Packet.REVOLT: "b",
+    Packet.STUDY: "B",
+}
 
 
 def join(user: str) -> bytes:
@@ -104,6 +113,11 @@ def chat(text: str) -> bytes:
 def request(packet: Packet, *values: int) -> bytes:
     """Marks every field as changed, which is always allowed."""
     return struct.pack(f">B{_REQUESTS[packet]}", 2 ** len(values) - 1, *values)
+
+
+def requirements(record: Record) -> list[tuple[int, int]]:
+    """The kind of each thing that a rule needs, and which one of that kind."""
+    return list(struct.iter_unpack(">Bi4x", record["requirements"][: 9 * record["needs"]]))
 
 
 class Decoder:
@@ -142,6 +156,7 @@ def _read(code: str, body: bytes, at: int, record: Record) -> tuple[Any, int]:
         return None, at + 1 + 2 * body[at]
     if code[0] == "#":
         count, _, size = code[1:].partition("*")
-        return None, at + record[count] * int(size or 1)
+        end = at + record[count] * int(size or 1)
+        return body[at:end], end
     values = struct.unpack_from(f">{code}", body, at)
     return values if len(values) > 1 else values[0], at + struct.calcsize(f">{code}")

@@ -3,12 +3,13 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-from ampere_gamebrain.freeciv.packets import LAYOUTS, Decoder, Packet, Record
+from ampere_gamebrain.freeciv.packets import LAYOUTS, Decoder, Packet, Record, requirements
 
 USER = "ampere"
 UNIT, BUILDING = 6, 3
 FOOD, SHIELDS, GOLD, SCIENCE = 0, 1, 3, 5
 _NO_CONTACT = 5
+_TECH = 1  # the kind of requirement
 
 
 class Happening(IntEnum):
@@ -37,6 +38,7 @@ class State:
         self.welcome: Record = {}
         self.items: dict[Item, Record] = {}
         self.tech_names: dict[int, str] = {}
+        self.governments: dict[int, Record] = {}
         self.happenings: set[tuple[int, int]] = set()  # what, and on which tile
         self.builds_seen: set[tuple[int, Item]] = set()  # by city
         self.final_scores: dict[str, int] = {}
@@ -65,6 +67,8 @@ class State:
                 self.items[Item(BUILDING, record["id"])] = record
             case Packet.TECH:
                 self.tech_names[record["id"]] = record["name"]
+            case Packet.GOVERNMENT:
+                self.governments[record["id"]] = record
             case Packet.FINAL_SCORE:
                 self.final_scores[self.players[record["id"]]["name"]] = record["score"]
 
@@ -108,6 +112,15 @@ class State:
 
     def researchable(self) -> list[int]:
         return [tech for tech, mark in enumerate(self.research["techs"]) if mark == "1"]
+
+    def governments_discovered(self) -> set[int]:
+        """Those that need a tech, and need nothing but techs that we know."""
+        return {
+            number
+            for number, rules in self.governments.items()
+            if rules["needs"]
+            and all(kind == _TECH and self.knows(tech) for kind, tech in requirements(rules))
+        }
 
     def shields_lacking(self, city: Record) -> int:
         return int(max(self.items[Item.built_in(city)]["cost"] - city["shields"], 0))
