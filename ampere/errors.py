@@ -1,8 +1,14 @@
 """The one exception tree. Every message is a single line that names the cause."""
 
+import os
+import sysconfig
+import traceback
 from collections.abc import Callable
+from pathlib import Path
 
 from pydantic import ValidationError
+
+_LIBRARIES = (f"{Path(__file__).parent}{os.sep}", *map(sysconfig.get_path, ("stdlib", "purelib")))
 
 
 class AmpereError(Exception):
@@ -19,6 +25,14 @@ class UsageError(AmpereError):
 
 class NotFoundError(UsageError):
     """There is no such run, question, memory or log."""
+
+
+class FormError(UsageError):
+    """An answer to a form is wrong. `fields` says why, by each faulty field's name."""
+
+    def __init__(self, message: str, fields: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.fields = fields or {}
 
 
 class LimitError(AmpereError):
@@ -98,6 +112,20 @@ def describe(error: BaseException, hide: Callable[[str], str] = str) -> str:
     else:
         text = f"{type(error).__name__}: {error}".removesuffix(": ")
     return storable(" ".join(hide(text)[:2000].split()))
+
+
+def origin_of(error: BaseException, hide: Callable[[str], str] = str) -> dict[str, str | None]:
+    """As `RunFailed` has it. The user's own line says more than one deep in a library."""
+    error = error.__cause__ or error if isinstance(error, AmpereError) else error
+    if isinstance(error, AmpereError) or not (frames := traceback.extract_tb(error.__traceback__)):
+        return {}
+    frame = [frames[-1], *(it for it in frames if not it.filename.startswith(_LIBRARIES))][-1]
+    message = storable(hide(str(error))[:2000]).strip()
+    has_lines = "\n" in message and not isinstance(error, ValidationError)  # which quotes its input
+    return {
+        "where": storable(f"{frame.filename}, line {frame.lineno}, in {frame.name}"),
+        "message": f"{type(error).__name__}: {message}" if has_lines else None,
+    }
 
 
 def storable(text: str) -> str:

@@ -21,6 +21,10 @@ from ampere.projections.trace import (
 _WHOLE = 10**8
 
 
+def _whole(value: object) -> str:
+    return value if isinstance(value, str) else brief(value, _WHOLE)
+
+
 def _place(call: Call) -> list[int]:
     return [*map(int, re.findall(r"(?<=[.-])\d+", call.call))]
 
@@ -36,13 +40,13 @@ def _decisions(trace: Trace) -> Iterator[str]:
             case ModelCall(status="error"):
                 yield f"model fails: {call.error}"
             case ToolUse():
-                yield f"{call.name} {call.arguments} → {call.status}: {brief(call.result, _WHOLE)}"
+                yield f"{call.name} {call.arguments} → {call.status}: {_whole(call.result)}"
             case AgentCall():
-                yield f"asks {call.agent} → {call.status}: {brief(call.output, _WHOLE)}"
+                yield f"asks {call.agent} → {call.status}: {_whole(call.output)}"
             case HookCall() if call.status != "passed":
                 yield f"{call.hook} → {call.status}: {call.text}"
             case PersonCall():
-                yield f"asks {call.surface.get('title')} → {call.status}: {brief(call.value)}"
+                yield f"asks {call.surface.get('title')} → {call.status}: {_whole(call.value)}"
 
 
 def _aligned(first: Trace, second: Trace) -> Iterator[tuple[str | None, str | None]]:
@@ -56,6 +60,8 @@ def _summary(trace: Trace) -> dict[str, Any]:
         "id": trace.id,
         "agent": trace.agent,
         "status": trace.status,
+        "trigger": {"type": trace.trigger.type, "data": trace.trigger.data},
+        "reason": trace.reason,
         "fork_of": trace.origin and trace.origin.run,
         "output": trace.output,
         "models": list(dict.fromkeys(call.model for call in trace.model_calls)),

@@ -21,6 +21,7 @@ questions = sa.Table(
     sa.Column("tenant", sa.Text),
     sa.Column("surface", sa.JSON),
     sa.Column("approval", sa.JSON),
+    sa.Column("asked", sa.Text),
     sa.Column("deadline", sa.Float),
     sa.Column("open", sa.Boolean),
     sa.Index("ampere_questions_due", "open", "deadline"),
@@ -44,7 +45,7 @@ class Questions(BuiltinProjection):
     metadata = questions.metadata
     handles = (builtin.QuestionAsked, builtin.QuestionClosed, builtin.Control)
     forks = True
-    version = 5
+    version = 6
 
     def apply(self, db: sa.Connection, record: Record) -> None:
         match record.event:
@@ -60,6 +61,7 @@ class Questions(BuiltinProjection):
                     "tenant": record.tenant,
                     "surface": surface,
                     "approval": (record.data or {}).get("approval"),
+                    "asked": record.time.isoformat(),
                     "deadline": deadline.timestamp() if deadline else None,
                     "open": True,
                 }

@@ -169,6 +169,7 @@ class Trace(_Part):
     citations: list[Passage] = []
     tenant: str | None = None
     joined: str | None = None
+    where: str | None = None  # its error was raised
 
     _recording: Recording = PrivateAttr()
 

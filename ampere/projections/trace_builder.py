@@ -173,6 +173,7 @@ def build_trace(recording: Recording, caused: Sequence[str] = ()) -> Trace:
         usage=Usage(),
         phases=builder.phases,
         caused=list(caused),
+        where=((ended and ended.data) or {}).get("where"),
         **verdict_of(ended),
     )
     trace.usage = sum((usage for _, usage in _spent(trace)), Usage())

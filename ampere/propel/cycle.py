@@ -11,7 +11,7 @@ from ampere.bus.events import builtin
 from ampere.bus.events.attachment import AttachmentMap
 from ampere.bus.events.base import Event
 from ampere.bus.events.messages import Message
-from ampere.errors import AmpereError, Blocked, UsageError, code_of, describe
+from ampere.errors import AmpereError, Blocked, UsageError, code_of, describe, origin_of
 from ampere.journal.halts import Halt, Suspended
 from ampere.journal.journal import Journal
 from ampere.memory.history import turn
@@ -50,6 +50,7 @@ class Cycle:
         self._loop = AgentLoop(config, journal, services, Context)
         self._ctx: Context = self._loop.context
         self.perception: Perception | None = None
+        self.origin: dict[str, Any] | None = None  # of its first failure
         self._observation: Observation | None = None
         self._loop.joins.perceive = self._perceive_joining
 
@@ -204,6 +205,8 @@ class Cycle:
     def _describe(self, failure: Exception) -> str:
         if not isinstance(failure, AmpereError):
             logger.debug("run %s failed", self._journal.recording.id, exc_info=failure)
+        if self.origin is None:
+            self.origin = origin_of(failure, self._journal.codec.keys.hide)
         return describe(failure, self._journal.codec.keys.hide)
 
 

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -238,6 +239,14 @@ class Engine:
                 return True
             locks.release(lock)
         return False
+
+    async def unattended(self, among: Iterable[Any]) -> set[str]:
+        """The ids of those of these runs that are to go on, and that no process will execute."""
+        running = [run for run in among if run.status == "running"]
+        # One look for each agent, and one for each fork, which has a lock of its own.
+        samples = {(run.agent, run.fork_of and run.id): run for run in running}
+        served = {whose for whose, run in samples.items() if await self.has_executor(run)}
+        return {run.id for run in running if (run.agent, run.fork_of and run.id) not in served}
 
     # Waiting
 

@@ -14,6 +14,7 @@ from starlette.routing import Route
 
 from ampere.errors import (
     AmpereError,
+    FormError,
     LimitError,
     NotFoundError,
     StorageError,
@@ -65,7 +66,8 @@ class JsonRoutes:
         if isinstance(error, HTTPException):
             return JSONResponse({self.error_key: error.detail}, error.status_code, error.headers)
         status = next(code for kind, code in self.statuses.items() if isinstance(error, kind))
-        return JSONResponse({self.error_key: describe(error)}, status)
+        fields = {"fields": error.fields} if isinstance(error, FormError) else {}
+        return JSONResponse({self.error_key: describe(error), **fields}, status)
 
     def _route(self, method: str, path: str, handler: Handler) -> Route:
         signature: _Signature | None = None

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from ampere.arcs.board import changes
 from ampere.arcs.board.changes import TASK_MOVES, BoardChanged
-from ampere.bus.encoding.record import Record
+from ampere.bus.encoding.record import RUN, Record, locate
 from ampere.bus.events.builtin import RunEnded, RunRetried
 from ampere.projections.base import Projection, rows_at
 from ampere.projections.runs import ENDINGS
@@ -22,6 +22,7 @@ items = sa.Table(
     sa.Column("kind", sa.Text),
     sa.Column("status", sa.Text),
     sa.Column("thread", sa.Text),
+    sa.Column("asking", sa.Text),  # the run for which the thread waits for a person
     sa.Column("creator", sa.Text),
     sa.Column("run", sa.Text),
     sa.Column("live", sa.Boolean, index=True),
@@ -77,7 +78,7 @@ def shown(row: Any) -> dict[str, Any]:
 class BoardTables(Projection):
     metadata = _metadata
     handles = (BoardChanged, RunEnded, RunRetried)
-    version = 2
+    version = 3
 
     def remove_events(self, db: sa.Connection, positions: Sequence[int]) -> bool:
         """Most are nothing to do with the board."""
@@ -85,16 +86,26 @@ class BoardTables(Projection):
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         live = set(db.scalars(sa.select(items.c.run).where(items.c.live == sa.true())))
+        waits = items.c.thread == "waiting_for_human"
+        asking = set(db.scalars(sa.select(items.c.asking).where(waits)))
         for record in records:
             if record.is_a(RunEnded):
                 if record.run in live:
                     _close_with_run(db, record)
+                if record.run in asking:  # its question has closed with it
+                    unasked = items.update().where(waits, items.c.asking == record.run)
+                    db.execute(unasked, {"thread": "open"})
             elif record.is_a(RunRetried):
                 _reopen_with_run(db, record)
                 live.add(record.run)
             elif record.payload is not None:
                 _apply(db, record, event := record.expect(BoardChanged))
                 live.update(filter(None, [getattr(event, "run", None)]))
+                asking.add(_run_behind(record))
+
+
+def _run_behind(change: Record) -> str:
+    return locate(change.cause or "")[0].removeprefix(RUN)
 
 
 def _apply(db: sa.Connection, record: Record, event: BoardChanged) -> None:
@@ -115,7 +126,7 @@ def _apply(db: sa.Connection, record: Record, event: BoardChanged) -> None:
             _update(db, record, item, fields, status=event.status, thread="resolved", live=False)
             _close_tasks(db, item, f"the meeting was {event.status}")
         case changes.ThreadMoved():
-            _update(db, record, item, {}, thread=event.status)
+            _update(db, record, item, {}, thread=event.status, asking=_run_behind(record))
         case changes.MessagePosted():
             _update(db, record, item, {})
             _post(db, record, item, event.text, author=event.author, change=False)

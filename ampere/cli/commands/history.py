@@ -22,7 +22,7 @@ from ampere.projections.runs import FeedbackFilter, StatusFilter
 from ampere.projections.trace import Trace
 from ampere.relay.prompts import as_data
 from ampere.relay.providers.formats.chat import write_messages
-from ampere.runtime.runtime import Runtime
+from ampere.runtime.runtime import Runtime, engine_of
 
 _MOST_DESCENDANTS = 20
 
@@ -45,9 +45,10 @@ async def runs(
         found = await runtime.runs(
             agent=agent, status=status, limit=limit, tenant=tenant, feedback=feedback
         )
+        alone = await engine_of(runtime).unattended(found)
     if as_json:
         for run in found:
-            say_json(run_json(run))
+            say_json(run_json(run) | ({"unattended": True} if run.id in alone else {}))
         return
     has_tenants = any(run.tenant for run in found)
     rows: list[tuple[Any, ...]] = [
@@ -56,7 +57,10 @@ async def runs(
             f"{run.started.astimezone():%m-%d %H:%M}",
             run.agent + " (fork)" * bool(run.fork_of),
             *[run.tenant or ""] * has_tenants,
-            styled(render.status("queued" if run.queued else run.status)),
+            styled(
+                render.status("queued" if run.queued else run.status),
+                ", no process" * (run.id in alone),
+            ),
             brief(run.reason or run_json(run)["output"] or "", 70),
         )
         for run in found

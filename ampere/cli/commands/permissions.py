@@ -16,6 +16,7 @@ from ampere.plugins.permissions.grants import Grants
 from ampere.plugins.permissions.kinds import Permission
 from ampere.plugins.plugin import BrokenPlugin, Plugin
 from ampere.runtime.runtime import Runtime, engine_of
+from ampere.runtime.standings import standings
 
 Subject = Annotated[str, typer.Argument(help="An agent's name, or a plugin's id.")]
 PermissionText = Annotated[
@@ -30,11 +31,11 @@ async def grant(subject: Subject, permission: PermissionText, db: Db = DEFAULT_D
     parsed, is_new = Permission.parse(permission), not Location(db).holds_a_log()
     async with Runtime(db) as runtime:
         await runtime.grant(subject, parsed)
-        agents = engine_of(runtime).bus.log.stream_names("agent:", 100)
+        found = standings(engine_of(runtime))
     say(f"{subject} now holds {parsed}" + f", in the new log {Location(db)}" * is_new + ".")
-    names = [name.removeprefix("agent:") for name in agents]
-    if names and subject not in (*names, *discovery.installed()) and parsed.kind != "mcp_server":
-        complain(f"no agent named {subject} has used this log, only {', '.join(names)}", "note")
+    for each in found:
+        if each.warning and (each.subject, each.permission) == (subject, str(parsed)):
+            complain(each.warning, "note")
 
 
 async def revoke(subject: Subject, permission: PermissionText, db: Db = DEFAULT_DB) -> None:
@@ -51,11 +52,18 @@ async def revoke(subject: Subject, permission: PermissionText, db: Db = DEFAULT_
 async def grants(db: Db = DEFAULT_DB, as_json: Json = False) -> None:
     """List what is granted and what is revoked."""
     async with reading(db) as runtime:
-        found = sorted(engine_of(runtime).services.grants)
-    for subject, permission, held in found if as_json else ():
-        say_json({"subject": subject, "permission": permission, "granted": held})
+        found = standings(engine_of(runtime))
+    for each in found if as_json else ():
+        say_json({name: value for name, value in vars(each).items() if value is not None})
     if not as_json:
-        rows = [(subject, permission, _STANDINGS[held]) for subject, permission, held in found]
+        rows = [
+            (
+                it.subject,
+                it.permission,
+                ", but ".join(filter(None, [_STANDINGS[it.granted], it.warning])),
+            )
+            for it in found
+        ]
         show_table(("subject", "permission", "standing"), rows, "Nothing is granted.")
 
 

@@ -1,12 +1,11 @@
 """Commands that run an app's code."""
 
 import asyncio
-import json
 import os
 import sys
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -31,7 +30,7 @@ from ampere.cli.session import (
 from ampere.errors import DivergenceError, UsageError
 from ampere.journal.recording import Recording
 from ampere.projections.otel.live import continuing
-from ampere.runtime.history.fork import KEEP
+from ampere.runtime.history.fork import KEEP, TypedText
 from ampere.runtime.history.replay import Replay, replay_file
 from ampere.runtime.history.replay import replay as replay_recording
 from ampere.runtime.options import codec_for
@@ -136,9 +135,7 @@ async def fork(
     as_json: Json = False,
 ) -> int:
     """Branch a run with another model, changed code or a replaced result."""
-    replacement: Any = KEEP if result is None else result
-    with suppress(ValueError):
-        replacement = KEEP if result is None else json.loads(result)
+    replacement = KEEP if result is None else TypedText(result)
     async with App(app).runtime(existing(db), None, config, execute=False) as runtime:
 
         async def start() -> list[Run]:

@@ -24,7 +24,10 @@ def as_table(comparison: dict[str, Any]) -> Table:
     for decision in comparison["decisions"]:
         row("", decision["first"], decision["second"])
     table.add_row()
+    row("trigger", *(side["trigger"]["data"] for side in sides))
     row("status", *(side["status"] for side in sides))
+    if any(side["reason"] for side in sides):
+        row("reason", *(side["reason"] for side in sides))
     row("output", *(side["output"] for side in sides))
     row("models", *(", ".join(side["models"]) for side in sides))
     row("tokens in", *(f"{side['usage'].input_tokens:,}" for side in sides))

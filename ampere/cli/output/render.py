@@ -259,7 +259,7 @@ def trace_tree(trace: Trace, caused: dict[str, Trace]) -> Tree:
             inherited = aside("inherited") if call.inherited else ""
             branch.add(styled((f"{call.call} ", "dim"), call_line(call), inherited))
     if trace.reason:
-        tree.add(styled(status(trace.status), f": {trace.reason}"))
+        tree.add(styled(status(trace.status), f": {trace.reason}", aside(trace.where or "")))
     elif trace.output is not None:
         tree.add(styled(("output ", "green"), brief(trace.output, 400)))
     for passage in trace.citations:

@@ -270,7 +270,12 @@ class Tool:
 
     @cached_property
     def _returns(self) -> TypeAdapter[Any]:
-        return TypeAdapter(_return_type(self._bound.func))
+        return TypeAdapter(self.return_type)
+
+    @property
+    def return_type(self) -> Any:
+        bound = getattr(self, "_bound", None)  # a tool that a schema describes has none
+        return _return_type(bound.func) if bound else Any
 
 
 class SchemaTool(Tool):

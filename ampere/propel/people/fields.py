@@ -75,11 +75,12 @@ class TextField(_Field):
     max_length: int = 10_000
     pattern: str | None = None
     kind: Literal["text"] = "text"
+    hint: str = Field(default="", exclude_if=lambda hint: not hint)  # the pattern, in words
 
     def check(self, value: object) -> str:
         text: str = convert(value, str, min_length=self.min_length, max_length=self.max_length)
         if self.pattern and not re.fullmatch(self.pattern, text):
-            raise ValueError(f"must match {self.pattern}")
+            raise ValueError(f"must be {self.hint}" if self.hint else f"must match {self.pattern}")
         return text
 
 

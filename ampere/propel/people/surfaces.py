@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter
 from pydantic.dataclasses import dataclass
 
-from ampere.errors import UsageError, describe
+from ampere.errors import FormError, UsageError, describe
 from ampere.propel.people.fields import (
     LAZY,
     FormField,
@@ -55,6 +55,12 @@ class Choice:
         return select(value, self.options, self.min, self.max)
 
 
+class _FieldFaults(ValueError):
+    def __init__(self, fields: dict[str, str]) -> None:
+        super().__init__("; ".join(f"{name}: {why}" for name, why in fields.items()))
+        self.fields = fields
+
+
 @dataclass(frozen=True, config=LAZY)
 class Form:
     """Answered with a value for each field, by name."""
@@ -68,20 +74,22 @@ class Form:
         names = [field.name for field in self.fields]
         if not isinstance(value, Mapping):
             raise ValueError(f"give values for {', '.join(names)}")
-        faults = [f"{name}: no such field" for name in value if name not in names]
+        faults = {str(name): "no such field" for name in value if name not in names}
         checked = dict.fromkeys(names)
         for field in self.fields:
+            given = value.get(field.name)
+            is_blank = field.required and isinstance(given, str) and given.isspace()
             try:
-                if value.get(field.name) not in (None, ""):
+                if given not in (None, "") and not is_blank:
                     checked[field.name] = field.check(value[field.name])
                 elif field.default is not None:
                     checked[field.name] = field.check(field.default)
                 elif field.required:
                     raise ValueError("is required")
             except ValueError as error:
-                faults.append(f"{field.name}: {_reason(error)}")
+                faults[field.name] = _reason(error)
         if faults:
-            raise ValueError("; ".join(faults))
+            raise _FieldFaults(faults)
         return checked
 
 
@@ -141,11 +149,13 @@ def check_answer(surface: Surface, value: object, text: str) -> Any:
     """The value as it will be recorded. The error never repeats it, as it may be a secret."""
     try:
         checked = surface.check(value)
+    except _FieldFaults as error:
+        raise FormError(f"that does not answer {surface.title!r}: {error}", error.fields) from None
     except ValueError as error:
         raise UsageError(f"that does not answer {surface.title!r}: {_reason(error)}") from None
     chosen = checked if isinstance(checked, list) else [checked]
     for option in options_of(surface):
-        if option.needs_text and option.id in chosen and not text:
+        if option.needs_text and option.id in chosen and not text.strip():
             raise UsageError(f"{option.id} needs some text with it: {option.label}")
     return checked
 

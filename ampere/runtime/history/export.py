@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from pydantic_core import to_json
 
 from ampere.bus.encoding.codec import Codec
@@ -102,7 +102,7 @@ def _read_lines(path: Path) -> tuple[_Header, list[_Line]]:
                 lines.append(_Line.model_validate(json.loads(line)))
             elif line.strip():
                 header = _Header.model_validate_json(line)
-        except (ValidationError, ValueError) as error:
+        except (ValueError, RecursionError) as error:
             reason = describe(error)
             raise UsageError(
                 f"{path}, line {number}, is not from `ampere export`: {reason}"

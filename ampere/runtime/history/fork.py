@@ -2,26 +2,53 @@
 
 import asyncio
 import secrets
+from dataclasses import dataclass
+from types import NoneType
 from typing import Any
 
-from pydantic_core import to_jsonable_python
+from pydantic_core import from_json, to_jsonable_python
 
 from ampere.bus.events import builtin
 from ampere.bus.events.base import Builtin, Event
 from ampere.bus.events.messages import Message, Usage
 from ampere.errors import UsageError
 from ampere.journal.call_ids import derive_id
-from ampere.journal.recording import Recording
+from ampere.journal.recording import Entry, Recording
 from ampere.journal.writer import RunWriter
 from ampere.propel.phases import as_text
 from ampere.propel.spec import AgentSpec
 from ampere.relay.model import Models, checked_chain
+from ampere.relay.output_schema import members
 from ampere.relay.router import Chain, no_model
 from ampere.runtime.engine import Engine
 from ampere.runtime.scheduling.execution import commit
 from ampere.runtime.scheduling.scheduler import fork_lock
 
 KEEP: Any = object()
+
+
+@dataclass(frozen=True)
+class TypedText:
+    """A result as a person typed it. The call's own type says whether it is text or JSON."""
+
+    text: str
+
+    def as_result_of(self, call: Entry | None, spec: AgentSpec) -> Any:
+        try:
+            parsed = from_json(self.text, allow_inf_nan=False)
+        except ValueError:
+            return self.text
+        return self.text if _gives_text(call, spec) and not isinstance(parsed, str) else parsed
+
+
+def _gives_text(call: Entry | None, spec: AgentSpec) -> bool:
+    if not (call and isinstance(called := call.start.event, builtin.ToolCalled)):
+        return True
+    declared = spec.tools[called.name].return_type if called.name in spec.tools else Any
+    if declared is not Any:
+        return set(members(declared)) - {NoneType} == {str}
+    ending = (call.end and call.end.data) or {}
+    return ending.get("status") == "ok" and isinstance(ending.get("result"), str)
 
 
 async def fork(
@@ -48,8 +75,9 @@ async def _start(
     kept = {"edition": parent.edition, "sparse": parent.is_sparse or None}
     writer = RunWriter.start(engine.bus, run, name, parent.trigger, owner, origin, shared, **kept)
     if result is not KEEP:
-        start = parent.entries[at].start.event if at in parent.entries else None
-        for event in _replacement(start, at, result, spec):
+        call = parent.entries.get(at)
+        result = result.as_result_of(call, spec) if isinstance(result, TypedText) else result
+        for event in _replacement(call and call.start.event, at, result, spec):
             writer.append(event, at)
     engine.bus.log.locks.acquire(fork_lock(run))
     await commit(writer)

@@ -89,7 +89,8 @@ class Execution:
     ) -> None:
         match Stopped() if cycle.cancelled() or not cycle.done() else cycle.exception():
             case None if (error := cycle.result().error) is not None:
-                writer.end(builtin.RunFailed(reason=error, code=cycle.result().code or "error"))
+                code, origin = cycle.result().code or "error", self._cycle and self._cycle.origin
+                writer.end(builtin.RunFailed(reason=error, code=code, **origin or {}))
             case None:
                 event = as_event(cycle.result().output)
                 output = writer.append(event, OUTPUT).id if event else None

@@ -1,6 +1,6 @@
 """The JSON API. docs/api.md describes each route."""
 
-from ampere.ui.api import actions, board, chat, evals, events, memory, overview, runs, stream
+from ampere.ui.api import actions, board, chat, evals, events, inbox, memory, overview, runs, stream
 from ampere.ui.api.site import ApiRoutes
 
 _read, _read_all = ApiRoutes("read"), ApiRoutes("read", all_tenants=True)
@@ -28,18 +28,23 @@ ROUTES = [
     _admin.post("/runs/{run}/cancel", actions.cancel),
     _read_all.get("/events", events.page),
     ApiRoutes("publish").post("/events", actions.publish),
+    _read.get("/events/latest", events.latest),
     _read.get("/events/{position}", events.one),
     _read.get("/events/{position}/prompt", events.prompt),
     _read.get("/attachments/{sha256}", events.attachment),
     _read.get("/stream", stream.stream),
-    ApiRoutes("read", "answer").get("/inbox", actions.inbox),
-    _answer.post("/inbox/{question}/answer", actions.answer),
-    _answer.post("/inbox/{question}/dismiss", actions.dismiss),
+    ApiRoutes("read", "answer").get("/inbox", inbox.listing),
+    ApiRoutes("read", "answer").get("/inbox/{question}", inbox.verdict),
+    _answer.post("/inbox/{question}/answer", inbox.answer),
+    _answer.post("/inbox/{question}/dismiss", inbox.dismiss),
     _chat.get("/chat", chat.messages),
     _chat.post("/chat", chat.send),
     _chat.get("/chat/reply", chat.reply),
     _read_all.get("/board", board.listing),
     _read_all.get("/board/{item}", board.one),
+    _admin_all.post("/board", board.open_ticket),
+    _admin_all.post("/board/{item}/move", board.move),
+    _admin_all.post("/board/{item}/post", board.post),
     _read_all.get("/grants", actions.grants),
     _admin_all.post("/grants", actions.set_grant),
     _read.get("/memory", memory.listing),

@@ -20,6 +20,8 @@ from ampere.ui.api.site import Count, Position, Site
 _CLIPPED_BYTES = 16_000
 _CLIPPED_CHARACTERS = 2000
 _CLIPPED_ITEMS = 50
+_WINDOW = 1000
+_MOST_SCANNED = 50_000  # positions, for one request
 
 
 def as_json(record: Record, clip: bool) -> dict[str, Any]:
@@ -52,6 +54,31 @@ async def page(
 
     log = site.engine.bus.log
     return {"events": await asyncio.to_thread(read)}
+
+
+async def latest(
+    site: Site,
+    before: Position | None = None,
+    type: Sequence[str] = (),
+    agent: str | None = None,
+    limit: Count = 100,
+    clip: bool = False,
+    tenant: str | None = None,
+) -> object:
+    """Newest first. It gives up after a while, and `before` then says where to go on."""
+
+    def read(end: int) -> dict[str, Any]:
+        found: list[Record] = []
+        floor = max(0, end - _MOST_SCANNED)
+        while end > floor and len(found) <= limit:
+            page = log.read(start := max(floor, end - _WINDOW), end, wire_names(type), _WINDOW)
+            wanted = (r for r in page if agent in (None, r.agent) and tenant in (None, r.tenant))
+            found, end = found + [*wanted][::-1], start
+        onward = found[limit - 1].position if len(found) > limit else end + 1 if end else None
+        return {"events": [as_json(record, clip) for record in found[:limit]], "before": onward}
+
+    log, head = site.engine.bus.log, site.engine.bus.position
+    return await asyncio.to_thread(read, head if before is None else min(head, max(0, before - 1)))
 
 
 async def of_run(site: Site, run: str, clip: bool = False) -> object:

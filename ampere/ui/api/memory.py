@@ -1,9 +1,11 @@
 """What agents have learned, where they learned it, and amending it."""
 
-from ampere.memory.knowledge import Knowledge, entries, is_current
+from typing import Literal
+
+from ampere.memory.knowledge import Knowledge, entries
 from ampere.memory.search import as_memory
 from ampere.ui.api.events import as_json
-from ampere.ui.api.site import Count, Site, Words
+from ampere.ui.api.site import Count, Position, Site, Words
 
 
 async def listing(
@@ -12,15 +14,21 @@ async def listing(
     agent: str | None = None,
     limit: Count = 50,
     tenant: str | None = None,
+    status: Literal["current", "corrected", "retracted"] = "current",
+    before: Position | None = None,
 ) -> object:
-    if q.strip():
+    if q.strip() and status == "current":
         found = await site.runtime.memory.search(q, agent=agent, limit=limit, tenant=tenant)
         return {"memories": found}
-    latest = entries.select().where(is_current).order_by(entries.c.position.desc()).limit(limit)
-    query = latest.where(entries.c.agent == agent) if agent else latest
+    text = entries.c.situation + " " + entries.c.lesson  # only current entries are indexed
+    query = entries.select().where(*(text.icontains(word, autoescape=True) for word in q.split()))
+    query = query.filter_by(status=status).order_by(entries.c.position.desc()).limit(limit + 1)
+    query = query if before is None else query.where(entries.c.position < before)
+    query = query.where(entries.c.agent == agent) if agent else query
     query = query.where(entries.c.tenant == tenant) if tenant else query
     rows = await site.engine.projector.read(lambda db: db.execute(query).all(), Knowledge)
-    return {"memories": [*map(as_memory, rows)]}
+    onward = rows[limit - 1].position if len(rows) > limit else None
+    return {"memories": [*map(as_memory, rows[:limit])], "before": onward}
 
 
 async def why(site: Site, entry: str) -> object:

@@ -53,6 +53,7 @@ async def info(site: Site, caller: Caller) -> object:
     waiting = waiting.where(questions.c.tenant == caller.tenant) if caller.tenant else waiting
     return {
         "log": _name_of(log.location),
+        "instance": site.instance,
         "position": engine.bus.position,
         "questions": await engine.projector.read(lambda db: db.scalar(waiting), Questions),
         "has_tenants": await engine.projector.read(lambda db: db.scalar(_any_tenant), Runs)
@@ -84,12 +85,14 @@ async def graph(site: Site) -> object:
 async def spend(
     site: Site,
     caller: Caller,
-    by: Literal["hour", "day"] = "day",
+    by: Literal["hour", "day", "month"] = "day",
     since: date | None = None,
     tenant: str | None = None,
     by_tenant: bool = False,
 ) -> object:
-    period = sa.func.substr(hours.c.hour, 1, {"hour": 13, "day": 10}[by]).label("period")
+    period = sa.func.substr(hours.c.hour, 1, {"hour": 13, "day": 10, "month": 7}[by]).label(
+        "period"
+    )
     keys = (period, hours.c.tenant) if by_tenant else (period, hours.c.agent, hours.c.model)
     sums: list[Any] = [sa.func.sum(hours.c[name]).label(name) for name in SUMS]
     query = sa.select(*keys, *sums).where(hours.c.hour >= str(since or ""))

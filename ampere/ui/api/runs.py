@@ -1,6 +1,7 @@
 """Finding runs, and reading them whole."""
 
 import asyncio
+from types import SimpleNamespace
 
 import sqlalchemy as sa
 
@@ -60,11 +61,17 @@ async def listing(
     limit: Count = 50,
     tenant: str | None = None,
     feedback: FeedbackFilter | None = None,
+    source: str | None = None,
+    outside: bool = False,
+    forks: bool = True,
 ) -> object:
     exactly = {"agent": agent, "key": key, "trigger": trigger, "code": code}
     exactly |= {"caused_by": caused_by, "fork_of": fork_of, "tenant": tenant}
     query = _LISTED.where(
-        *_matching(q, exactly), sa.true() if before is None else runs.c.position < before
+        *_matching(q, exactly),
+        _woken_by(source, outside=outside),
+        sa.true() if forks else runs.c.fork_of.is_(None),
+        sa.true() if before is None else runs.c.position < before,
     )
     query = (
         query.where(with_feedback(feedback), with_status(status))
@@ -75,6 +82,8 @@ async def listing(
     rows = await site.engine.projector.read(
         lambda db: [*map(dict, db.execute(query).mappings())], Runs, RunSummaries, Spending
     )
+    alone = await site.engine.unattended([SimpleNamespace(**row) for row in rows])
+    rows = [row | {"unattended": row["id"] in alone} for row in rows]
     return {"runs": rows[:limit], "more": len(rows) > limit, "position": position}
 
 
@@ -83,6 +92,15 @@ def _matching(words: str, exactly: dict[str, str | None]) -> list[sa.ColumnEleme
         *(runs.c[name] == value for name, value in exactly.items() if value is not None),
         *(summaries.c.words.contains(word, autoescape=True) for word in words.casefold().split()),
     ]
+
+
+def _woken_by(source: str | None, *, outside: bool) -> sa.ColumnElement[bool]:
+    """As the graph counts them."""
+    waker = runs.alias("waker")
+    its_waker = sa.exists().where(waker.c.id == runs.c.caused_by).correlate(runs)
+    return (
+        its_waker.where(waker.c.agent == source) if source else ~its_waker if outside else sa.true()
+    )
 
 
 async def retry_failed(
@@ -95,9 +113,12 @@ async def retry_failed(
     code: str | None = None,
     dry_run: bool = False,
     tenant: str | None = None,
+    source: str | None = None,
+    outside: bool = False,
 ) -> object:
     exactly = {"agent": agent, "key": key, "trigger": trigger, "caused_by": caused_by, "code": code}
-    found, skipped = await failed_runs(site.engine, *_matching(q, exactly | {"tenant": tenant})), {}
+    chosen = *_matching(q, exactly | {"tenant": tenant}), _woken_by(source, outside=outside)
+    found, skipped = await failed_runs(site.engine, *chosen), {}
     for run in () if dry_run else found:
         try:
             await start_retry(site.engine, run)

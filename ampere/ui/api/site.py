@@ -2,8 +2,9 @@
 
 import asyncio
 import inspect
+import secrets
 from collections.abc import Awaitable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -16,7 +17,7 @@ from ampere.runtime.engine import Engine
 from ampere.runtime.runtime import Runtime, engine_of
 from ampere.runtime.tokens import Scope
 from ampere.serving.access import Access
-from ampere.serving.callers import Caller, caller_of, require
+from ampere.serving.callers import OWNER, Caller, caller_of, require
 from ampere.serving.chats import Chats
 from ampere.ui.api.tenancy import limited_to
 from ampere.ui.json_routes import Handler, JsonRoutes
@@ -33,10 +34,16 @@ class Site:
     chats: Chats
     access: Access
     closing: bool = False
+    instance: str = field(default_factory=lambda: secrets.token_hex(8))  # new at each start
 
     @property
     def engine(self) -> Engine:
         return engine_of(self.runtime)
+
+
+def name_of(caller: Caller, claimed: str | None) -> str | None:
+    """Only the server's own token, which has no name, may say who it acts for."""
+    return claimed if caller is OWNER else caller.name
 
 
 class ApiRoutes(JsonRoutes):

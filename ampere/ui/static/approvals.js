@@ -1,9 +1,35 @@
-// Who answers a question, and the arguments that an approver may change.
+// What an approver reads and may change, and who answers.
 import { parse } from "./kit/api.js";
 import { h } from "./kit/dom.js";
 import { field } from "./kit/forms.js";
 
 const REMEMBERED = "ampere.name";
+const SHORT = 200;
+
+// An approval from before arguments were stored has them as its details.
+function argumentsOf({ arguments: given, surface }) {
+  const isObject = surface.kind === "confirmation" && surface.details.startsWith("{");
+  try {
+    return given ?? (isObject ? parse(surface.details) : null);
+  } catch {
+    return null;
+  }
+}
+
+// Each is shown whole. The long ones come first, so that the rest stand beside the buttons.
+export function argumentRows(question) {
+  const given = argumentsOf(question);
+  if (!given) return null;
+  const rows = Object.entries(given).map(([name, value]) => {
+    const isText = typeof value === "string" && value.trim() !== "";
+    const text = isText ? value : JSON.stringify(value, null, 2);
+    const row = [h("dt", name), h(`dd.prose.${isText ? "" : "id"}`, text)];
+    return { row, isShort: text.length <= SHORT && text.split("\n").length <= 4 };
+  });
+  rows.sort((a, b) => a.isShort - b.isShort);
+  const drawn = rows.map(({ row }) => row);
+  return rows.length ? h("dl.facts.arguments", drawn) : h("p.muted", "It takes no arguments.");
+}
 
 export function nameField({ approvers }, caller) {
   if (caller) return null; // the server knows who answers

@@ -43,7 +43,9 @@ export function listenForKeys(pageKeys) {
       event.metaKey || (event.ctrlKey !== event.altKey && event.key !== "[" && event.key !== "]");
     if (isShortcut || document.querySelector("dialog")) return;
     if (event.target.matches("textarea, select, input:not([type=range], [type=checkbox])")) {
-      if (event.key === "Escape") document.querySelector("main").focus();
+      if (event.key !== "Escape") return;
+      event.preventDefault(); // or a search box would be emptied, and its list left filtered
+      document.querySelector("main").focus();
       return;
     }
     const link = /^[1-9]$/.test(event.key) && document.querySelectorAll("nav a")[event.key - 1];

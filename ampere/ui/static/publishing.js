@@ -6,9 +6,23 @@ import { runAddress } from "./kit/widgets.js";
 
 const BLANKS = { string: "", integer: 0, number: 0, boolean: false, array: [], object: {} };
 
-function blankOf(spec) {
+// `within` has the definitions that are being filled in, since one may contain itself.
+function blankOf(spec, definitions, within = []) {
   if ("default" in spec) return spec.default;
-  return spec.const ?? spec.enum?.[0] ?? BLANKS[spec.type] ?? (spec.$ref ? {} : null);
+  const name = spec.$ref?.split("/").at(-1);
+  if (name)
+    return within.includes(name)
+      ? null
+      : blankOf(definitions[name], definitions, [...within, name]);
+  const inner = (each) => blankOf(each, definitions, within);
+  const [first] = spec.anyOf ?? spec.oneOf ?? [];
+  if (first) return inner(first);
+  if (spec.items?.$ref) return [inner(spec.items)].filter((item) => item !== null);
+  if (!spec.properties) return spec.const ?? spec.enum?.[0] ?? BLANKS[spec.type] ?? null;
+  const shown = Object.entries(spec.properties).filter(
+    ([field, its]) => spec.required?.includes(field) || "default" in its,
+  );
+  return Object.fromEntries(shown.map(([field, its]) => [field, inner(its)]));
 }
 
 const kindOf = (spec) =>
@@ -26,14 +40,10 @@ export function startRun(view) {
   ];
   let type;
   function choose(chosen) {
-    const { properties = {}, required = [] } = triggers[(type = chosen)];
-    const specs = Object.entries(properties);
-    const shown = specs.filter(([name, spec]) => required.includes(name) || "default" in spec);
-    fields.value = JSON.stringify(
-      Object.fromEntries(shown.map(([name, spec]) => [name, blankOf(spec)])),
-      null,
-      2,
-    );
+    type = chosen;
+    const schema = triggers[type];
+    const specs = Object.entries(schema.properties ?? {});
+    fields.value = JSON.stringify(blankOf(schema, schema.$defs) ?? {}, null, 2);
     fill(hint, specs.map(([name, spec]) => `${name}: ${kindOf(spec)}`).join("; "));
   }
   const names = Object.keys(triggers);
@@ -49,7 +59,11 @@ export function startRun(view) {
     [field("Event", types), field("Its fields, as JSON", fields, hint)],
     "Publish",
     async () => {
-      const { runs } = await view.post("events", { type, data: parse(fields.value) });
+      const { runs, declined } = await view.post("events", { type, data: parse(fields.value) });
+      if (runs.length === 0)
+        throw new Error(
+          `It was published, but ${declined.join(" and ")} declined it, so no run starts.`,
+        );
       location.hash =
         runs.length === 1 ? runAddress(runs[0], { new: 1 }) : `#/runs${search({ trigger: type })}`;
     },

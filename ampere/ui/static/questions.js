@@ -1,78 +1,26 @@
 // The four surfaces as forms. The server checks every answer, and has the last word.
-import { argumentEditor, nameField } from "./approvals.js";
-import { h } from "./kit/dom.js";
+import { argumentEditor, argumentRows, nameField } from "./approvals.js";
+import { asOption, formField, options } from "./fields.js";
+import { fill, h } from "./kit/dom.js";
+import { keepDraft } from "./kit/drafts.js";
 import { time } from "./kit/format.js";
 import { field, form } from "./kit/forms.js";
 import { badge, block, facts, runLink } from "./kit/widgets.js";
 
 const TONES = { warning: "warn", destructive: "bad" };
+const ENDINGS = {
+  dismissed: "Dismissed",
+  timed_out: "Timed out",
+  superseded: "Overtaken by a new message",
+  cancelled: "Its run was cancelled",
+  abandoned: "Its run has moved on",
+};
 
-const asOption = (option) => (typeof option === "string" ? { id: option, enabled: true } : option);
+// What a person gave for an option that needs text, in case the run refuses it and asks again.
+const lastTexts = new Map();
+
 const action = (label, value, classes = "", more = {}) =>
   Object.assign(h(`button.${classes}`, more, label), { answer: value });
-
-// As a datetime-local input takes it.
-function localTime(moment) {
-  const date = new Date(moment);
-  return new Date(date - 60e3 * date.getTimezoneOffset()).toISOString().slice(0, 16);
-}
-
-// Each of these returns its elements, and a function that reads its value.
-
-function options(name, given, least, most, legend, chosen = []) {
-  const type = most > 1 || least === 0 ? "checkbox" : "radio";
-  const all = given.map(asOption);
-  const inputs = all.map(({ id, enabled }) =>
-    h("input", { type, name, disabled: !enabled, checked: chosen.includes(id) }),
-  );
-  const hint =
-    type === "checkbox" &&
-    h("small", least === most ? `Choose ${least}` : `Choose ${least} to ${most}`);
-  const labels = all.map((option, index) =>
-    h("label.option", inputs[index], option.label || option.id),
-  );
-  const read = () => all.filter((_, index) => inputs[index].checked).map((option) => option.id);
-  return [h("fieldset.field", legend && h("legend", legend), labels, hint), read];
-}
-
-function formField(spec) {
-  const label =
-    (spec.label || spec.name) + (spec.required || spec.kind === "toggle" ? "" : " (optional)");
-  if (spec.kind === "selection") {
-    const [element, read] = options(
-      spec.name,
-      spec.options,
-      spec.required ? spec.min : 0,
-      spec.max,
-      label,
-      [spec.default].flat(),
-    );
-    return [element, () => (read().length || spec.required ? read() : null)];
-  }
-  const input = h("input", {
-    required: spec.required,
-    ...{
-      text: { minlength: spec.min_length, maxlength: spec.max_length },
-      secret: { type: "password", autocomplete: "new-password" },
-      number: { type: "number", min: spec.min, max: spec.max, step: spec.integer ? 1 : "any" },
-      toggle: { type: "checkbox", checked: spec.default === true },
-      datetime: { type: "datetime-local" },
-    }[spec.kind],
-  });
-  if (spec.default != null && spec.kind !== "toggle")
-    input.value = spec.kind === "datetime" ? localTime(spec.default) : spec.default;
-  if (spec.kind === "toggle") return [h("label.option", input, label), () => input.checked];
-  const hint = [
-    spec.pattern && `Must match ${spec.pattern}`,
-    spec.earliest && `From ${time(spec.earliest)}`,
-    spec.latest && `Until ${time(spec.latest)}`,
-    spec.kind === "secret" &&
-      "It is never stored. If another process runs the agent, give env:NAME.",
-  ];
-  const read = () =>
-    spec.kind === "datetime" && input.value ? new Date(input.value).toISOString() : input.value;
-  return [field(label, input, hint.filter(Boolean).join(". ")), read];
-}
 
 function slot({ kind, text, label }) {
   if (kind === "heading") return h("h3", text);
@@ -95,21 +43,20 @@ const SURFACES = {
     ],
   }),
   choice(surface) {
-    const [body, read] = options("choice", surface.options, surface.min, surface.max);
+    const { element, read } = options("choice", surface.options, surface.min, surface.max);
     return {
-      body,
+      body: element,
       read,
       note: noteFor(surface.options),
       buttons: action("Answer", null, "primary.accent"),
     };
   },
   form(surface) {
-    const fields = surface.fields.map(formField);
-    const read = () =>
-      Object.fromEntries(surface.fields.map(({ name }, index) => [name, fields[index][1]()]));
+    const fields = surface.fields.map((spec) => ({ ...formField(spec), name: spec.name }));
     return {
-      body: fields.map(([element]) => element),
-      read,
+      body: fields.map(({ element }) => element),
+      fields,
+      read: () => Object.fromEntries(fields.map(({ name, read }) => [name, read()])),
       buttons: action("Answer", null, "primary.accent"),
     };
   },
@@ -130,70 +77,131 @@ function noteFor(given) {
   );
 }
 
+// How a question closed, as a badge. It `isOwn` if this tab closed it.
+function verdictBadge(surface, { status, value, by }, isOwn) {
+  const labels = (surface.options ?? surface.actions ?? []).map(asOption);
+  const chosen = labels.filter(({ id }) => [value].flat().includes(id));
+  const isYesOrNo = surface.kind === "confirmation" && status === "answered";
+  const verb = isYesOrNo ? (value ? "Yes: approved" : "No: refused") : "Answered";
+  const isPersons = ["answered", "dismissed"].includes(status);
+  const words = [
+    status === "answered" ? verb : ENDINGS[status],
+    isPersons && (isOwn ? " by you" : " elsewhere"),
+    by && (isOwn ? `, as ${by}` : `, by ${by}`),
+    chosen.length > 0 && `: ${chosen.map((option) => option.label || option.id).join(", ")}`,
+  ];
+  return badge(words, isYesOrNo ? (value ? "good" : "bad") : "plain");
+}
+
+function background({ agent, run, tenant, deadline, asked, trigger, given }) {
+  return [
+    h(
+      "p.muted",
+      `${agent} asks, in run `,
+      runLink(run),
+      tenant && `, for ${tenant}`,
+      asked && `, since ${time(asked)}`,
+      deadline && `, until ${time(deadline)}`,
+    ),
+    trigger && h("p.muted", `Woken by ${trigger.replace("ampere.", "")}`, given && `: ${given}`),
+  ];
+}
+
 function questionCard(view, question) {
-  const { id, run, agent, surface, deadline, tenant, description } = question;
+  const { id, run, surface, description } = question;
   const name = question.tool && nameField(question, view.info.caller);
   const editor = question.tool && argumentEditor(question);
-  const { body, read, note, buttons } = SURFACES[surface.kind](surface);
+  const { body, fields = [], read, note, buttons } = SURFACES[surface.kind](surface);
   // Enter would press the first button, and so turn a reason for saying no into a yes.
   const onkeydown = (event) =>
     event.key === "Enter" && !read && event.target.matches("input") && event.preventDefault();
-  const text = h("input");
-  const dismiss = h("button.quiet", { formnovalidate: true }, "Dismiss");
-  const heading = h(".actions", h("h2", surface.title));
+  const isReason = surface.kind === "confirmation";
+  const text = isReason ? h("input") : h("textarea", { rows: 2 });
+  const about = `${run} ${surface.title}`;
+  text.value = isReason ? "" : (lastTexts.get(about) ?? "");
+  const dismiss = h("button.quiet", "Dismiss");
+  const outcome = h(".stack.tight.verdict", { role: "status" });
+  const controls = h(
+    "fieldset",
+    body,
+    editor?.element,
+    note && field(note, text),
+    name?.element,
+    h(".actions", buttons, dismiss),
+  );
+  let sending = null;
+
   async function submit(pressed) {
     const said = { text: text.value, by: name?.read() };
-    if (pressed === dismiss) await view.post(`inbox/${id}/dismiss`, said);
-    else {
-      const value = read ? read() : pressed.answer;
-      const changes = value === true ? editor?.read() : undefined;
-      await view.post(`inbox/${id}/answer`, { ...said, value, arguments: changes });
+    const value = read ? read() : pressed.answer;
+    const changes = value === true ? editor?.read() : undefined;
+    const sent =
+      pressed === dismiss
+        ? view.post(`inbox/${id}/dismiss`, said)
+        : view.post(`inbox/${id}/answer`, { ...said, value, arguments: changes });
+    sending = sent.then(
+      () => null,
+      (error) => error,
+    );
+    const failure = await sending;
+    for (const each of fields) each.mark(failure?.fields?.[each.name]);
+    if (failure?.fields) {
+      card.querySelector("[aria-invalid]")?.focus();
+      throw new Error("Nothing was sent. Correct what is marked above.");
     }
-    close(pressed === dismiss ? "dismissed" : "answered");
+    if (failure) throw failure;
+    lastTexts.set(about, text.value);
+    await close();
   }
+
   // It keeps its place, so that a second click cannot land on the next question.
-  function close(how) {
-    if (!card.inert) heading.append(badge(how, "plain"));
-    card.inert = true;
+  async function close() {
+    if (controls.disabled) return;
+    if (controls.contains(document.activeElement)) card.focus({ preventScroll: true });
+    controls.disabled = true;
     for (const secret of card.querySelectorAll("[type=password]")) secret.value = "";
+    dropDraft();
+    const isOwn = sending !== null && (await sending) === null;
+    const verdict = await view.get(`inbox/${id}`).catch(() => null);
+    const wasTyped = !isOwn && (isEdited || sending !== null);
+    fill(
+      outcome,
+      h("p", verdict ? verdictBadge(surface, verdict, isOwn) : badge("Closed", "plain")),
+      !isOwn && verdict?.text && h("p.prose", `They wrote: ${verdict.text}`),
+      wasTyped && h("p.toned.warn", "What you entered here was not sent."),
+    );
   }
-  const card = h(
-    `article.card.asked.${TONES[surface.severity] ?? "accent"}`,
-    { "aria-label": surface.title, onkeydown },
-    form(
-      submit,
-      h(
-        "div",
-        heading,
-        h(
-          "p.muted",
-          `${agent} asks, in run `,
-          runLink(run),
-          tenant && `, for ${tenant}`,
-          deadline && `, until ${time(deadline)}`,
-        ),
-      ),
-      description && h("p.prose", description),
-      surface.details &&
-        (/^[[{]/.test(surface.details) ? block(surface.details) : h("p.prose", surface.details)),
-      body,
-      editor?.element,
-      note && field(note, text),
-      name?.element,
-      h(".actions", buttons, dismiss),
-    ),
+
+  const whole = form(
+    submit,
+    h("div", h("h2", surface.title), background(question)),
+    description && h("p.prose", description),
+    argumentRows(question) ?? details(surface.details),
+    controls,
+    outcome,
   );
+  whole.noValidate = true; // so that every fault is shown at once, in one way
+  let isEdited = false;
+  whole.addEventListener("input", () => {
+    isEdited = true;
+  });
+  const dropDraft = keepDraft(whole, id);
+  const tone = TONES[surface.severity] ?? "accent";
+  const attributes = { "aria-label": surface.title, tabindex: -1, onkeydown };
+  const card = h(`article.card.asked.${tone}`, attributes, whole);
   return { card, close };
 }
 
+const details = (text) => text && (/^[[{]/.test(text) ? block(text) : h("p.prose", text));
+
+export const forgetAnswers = () => lastTexts.clear();
+
 // Shows the open questions in `element`, and leaves alone whatever is being typed into them.
-export function questionList(view, element, { keepClosed }) {
+export function questionList(view, element) {
   const shown = new Map();
   return (questions) => {
     const open = new Set(questions.map(({ id }) => id));
-    for (const [id, { card, close }] of shown) {
-      if (!open.has(id)) keepClosed || open.size ? close("closed") : card.remove();
-    }
+    for (const [id, { close }] of shown) if (!open.has(id)) close();
     for (const question of questions.filter(({ id }) => !shown.has(id))) {
       shown.set(question.id, questionCard(view, question));
       element.append(shown.get(question.id).card);

@@ -2,7 +2,9 @@
 import { listenForKeys, showKeys } from "./keys.js";
 import { get } from "./kit/api.js";
 import { fill, h } from "./kit/dom.js";
+import { dropDrafts } from "./kit/drafts.js";
 import { badge } from "./kit/widgets.js";
+import { forgetAnswers } from "./questions.js";
 import { View, trouble } from "./view.js";
 
 const PAGES = {
@@ -24,6 +26,7 @@ const [main, nav, offline] = ["main", "nav", "#offline"].map((selector) =>
 );
 let info = { pages: {} };
 let view;
+let wasOffline = false;
 
 // Chat comes first where there is an agent to talk to. An app's own page of that name stays its own.
 function titles() {
@@ -49,16 +52,23 @@ function drawNav() {
 }
 
 async function readInfo() {
-  const wasOffline = !offline.hidden;
   try {
-    const { erasures } = info;
-    info = await get("info");
-    if (erasures < info.erasures) navigate(); // so that no tab keeps what was forgotten
+    const fresh = await get("info");
+    const { erasures, instance } = info;
+    info = fresh;
+    if (erasures < info.erasures) {
+      dropDrafts(); // so that no tab keeps what was forgotten
+      forgetAnswers();
+    }
+    // A server that has started again may have other agents, pages or another log.
+    if (erasures < info.erasures || (instance && instance !== info.instance)) navigate();
     offline.hidden = true;
     fill(document.querySelector("#log"), info.log);
     drawNav();
     if (wasOffline) dispatchEvent(new Event("ampere-online"));
+    wasOffline = false;
   } catch (error) {
+    wasOffline = true;
     fill(offline, error.message, " This page keeps trying.").hidden = false;
   }
 }
@@ -104,5 +114,8 @@ document.querySelector("#keys").onclick = showKeys;
 listenForKeys(() => ({ t: switchTheme, ...view?.keys }));
 addEventListener("hashchange", navigate);
 addEventListener("ampere-acted", readInfo);
+addEventListener("ampere-offline", () => {
+  wasOffline = true;
+});
 setInterval(() => document.hidden || readInfo(), INFO_EVERY_MS);
 navigate();

@@ -4,6 +4,7 @@ import { fill, h } from "./kit/dom.js";
 import { empty } from "./kit/widgets.js";
 
 const SHORTEST_PAUSE_MS = 100;
+const POLL_MS = 2000;
 
 // What is replaced between pressing and letting go is never clicked.
 let released = null;
@@ -13,6 +14,21 @@ addEventListener("pointerdown", () => {
       addEventListener(end, () => setTimeout(done, 50), { once: true });
   });
 });
+
+// The second half of a double click is for what the first half pressed, not for what replaced it.
+let pressed = null;
+addEventListener(
+  "click",
+  (event) => {
+    const control = event.target.closest("button, a");
+    if (event.detail < 2) pressed = control;
+    else if (control && control !== pressed) {
+      event.preventDefault();
+      event.stopPropagation();
+    }
+  },
+  { capture: true },
+);
 
 export class View {
   #life = new AbortController();
@@ -49,13 +65,20 @@ export class View {
       history.replaceState(null, "", `#/${this.#place}${search(this.query)}`);
   }
 
+  // For what no event announces, such as a process that has died.
+  poll(look, ms = POLL_MS) {
+    const timer = setInterval(() => document.hidden || look(), ms);
+    this.signal.addEventListener("abort", () => clearInterval(timer));
+  }
+
   // Fill `element` with what `load` returns: now, and after events of these types.
   // Returns a function that takes changes to the query, and loads again.
-  keepFresh(element, types, load) {
+  keepFresh(element, types, load, until = this.signal) {
+    const signal = AbortSignal.any([this.signal, until]);
     let running = null;
     let stale = false;
     const reload = async () => {
-      while (stale && !this.signal.aborted) {
+      while (stale && !signal.aborted) {
         stale = false;
         const began = performance.now();
         const content = await load().catch(trouble);
@@ -72,9 +95,9 @@ export class View {
       stale = true;
       running ??= reload();
     };
-    this.follow({ type: types }, () => refresh());
-    addEventListener("ampere-online", () => refresh(), { signal: this.signal });
-    refresh();
+    this.follow({ type: types }, () => refresh(), null, signal);
+    addEventListener("ampere-online", () => refresh(), { signal });
+    queueMicrotask(refresh); // by when `load` can use what this returns
     return refresh;
   }
 }

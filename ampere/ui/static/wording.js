@@ -121,14 +121,21 @@ const WORDS = {
     `${d.subject} is ${brief(d.present)}, but memory has ${brief(d.remembered)}`,
     "warn",
   ],
-  KnowledgeStored: (d) => ["learns", d.lesson, "memory"],
+  KnowledgeStored: (d, { fork }) =>
+    fork
+      ? ["would learn", `(a fork stores nothing) ${d.lesson}`, "plain"]
+      : ["learns", d.lesson, "memory"],
   OutcomeRecorded: (d) => ["outcome", d.succeeded ? "success" : "failure", "memory"],
   HistoryRecalled: (d) => [
     "recalls",
     `${count(d.size ?? d.messages.length, "message")} of history`,
     "memory",
   ],
-  HistoryExtended: (d) => ["keeps", `${count(d.messages.length, "message")} of history`, "memory"],
+  HistoryExtended: (d, { fork }) => [
+    fork ? "would keep" : "keeps",
+    `${fork ? "(a fork stores nothing) " : ""}${count(d.messages.length, "message")} of history`,
+    fork ? "plain" : "memory",
+  ],
   TimerSet: (d) => ["schedules", `${d.type} at ${d.due}`],
 };
 

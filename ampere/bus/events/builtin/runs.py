@@ -97,6 +97,8 @@ class RunCompleted(RunEnded):
 class RunFailed(RunEnded):
     reason: str
     code: str = "unknown"  # as it is for a run that failed before codes were stored
+    where: str | None = None  # the file, line and function that raised an error not of Ampere's
+    message: str | None = None  # that error's, if `reason` has lost its line breaks
 
 
 class RunCancelled(RunEnded):

@@ -22,7 +22,7 @@ function readable(text) {
 // Resolves when the reply first ends or waits. It is read anew whenever its run goes on.
 export function showReply(view, agent, message, root) {
   const [body, asked, footer] = [h(".stack"), h(".stack"), h(".actions.muted")];
-  const showQuestions = questionList(view, asked, { keepClosed: false });
+  const showQuestions = questionList(view, asked);
   const parts = new Map();
   fill(root, body, asked, footer);
 

@@ -23,16 +23,15 @@ export function parse(text) {
 
 async function request(url, options) {
   const response = await fetch(url, options).catch((error) => {
-    throw error.name === "AbortError"
-      ? error
-      : new Error("The server does not answer. Is it still running?");
+    if (error.name === "AbortError") throw error;
+    dispatchEvent(new Event("ampere-offline"));
+    throw new Error("The server does not answer. Is it still running?");
   });
   const body = await response.text();
   if (response.ok) return parse(body);
   const isJson = response.headers.get("content-type") === "application/json";
-  throw Object.assign(new Error(isJson ? JSON.parse(body).error : body), {
-    status: response.status,
-  });
+  const { error, detail, fields } = isJson ? JSON.parse(body) : { error: body };
+  throw Object.assign(new Error(error ?? detail), { status: response.status, fields });
 }
 
 export const get = (path, params, signal) => request(`api/${path}${search(params)}`, { signal });

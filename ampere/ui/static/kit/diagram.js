@@ -1,6 +1,6 @@
 // Boxes and arrows, from left to right.
 import { h, svg } from "./dom.js";
-import { brief, number } from "./format.js";
+import { number } from "./format.js";
 
 const [WIDTH, HEIGHT, ACROSS, DOWN, MARGIN] = [148, 48, 204, 84, 24];
 
@@ -28,7 +28,16 @@ function place(nodes) {
   }
 }
 
-function drawEdge(from, to, runs) {
+// Long names often differ only at their ends.
+function shortened(name) {
+  const letters = [...name];
+  return letters.length > 16
+    ? `${letters.slice(0, 7).join("")}…${letters.slice(-8).join("")}`
+    : name;
+}
+
+// `taken` has the places of the counts so far, and a new one moves clear of them.
+function drawEdge(from, to, runs, taken) {
   const [x1, y1, x2, y2] = [from.x + WIDTH, from.y + HEIGHT / 2, to.x, to.y + HEIGHT / 2];
   const [middle, lane] = [(x1 + x2) / 2, from.y + HEIGHT + 12 + 6 * (from.column % 3)];
   const isNeighbour = to.column === from.column + 1;
@@ -39,6 +48,9 @@ function drawEdge(from, to, runs) {
   const label = isNeighbour
     ? { x: middle - 3, y: (y1 + y2) / 2 - 5 }
     : { x: x2 + (to.column > from.column ? -40 : 20), y: lane + 4 };
+  const collides = ({ x, y }) => Math.abs(x - label.x) < 30 && Math.abs(y - label.y) < 13;
+  while (runs && taken.some(collides)) label.y += 13;
+  if (runs) taken.push(label);
   return [
     svg(`path.edge.${isNeighbour ? "" : "far"}`, { d, "marker-end": "url(#arrow)" }),
     runs && svg("text.note.count", label, number(runs)),
@@ -51,7 +63,7 @@ function drawNode({ kind, name, note, href, tone, x, y }) {
     { href, "data-key": `${kind} ${name}` },
     svg("title", name),
     svg("rect", { x, y, width: WIDTH, height: HEIGHT, rx: kind === "event" ? HEIGHT / 2 : 7 }),
-    svg("text.name", { x: x + WIDTH / 2, y: y + 21 }, brief(name, 17)),
+    svg("text.name", { x: x + WIDTH / 2, y: y + 21 }, shortened(name)),
     svg("text.note", { x: x + WIDTH / 2, y: y + 37 }, note),
   );
 }
@@ -72,6 +84,7 @@ export function diagram(nodes) {
     markerHeight: 6,
     orient: "auto",
   };
+  const taken = [];
   const picture = svg(
     "svg",
     {
@@ -79,7 +92,7 @@ export function diagram(nodes) {
       style: { width: "100%", minWidth: `${0.85 * width}px`, maxWidth: `${width}px` },
     },
     svg("marker", arrow, svg("path", { d: "M0 0 8 4 0 8z" })),
-    nodes.map((from) => [...from.next].map(([to, runs]) => drawEdge(from, to, runs))),
+    nodes.map((from) => [...from.next].map(([to, runs]) => drawEdge(from, to, runs, taken))),
     nodes.map(drawNode),
   );
   return h(".card.graph", picture);

@@ -41,11 +41,27 @@ function nodes(children) {
     .map((child) => (child instanceof Node ? child : visible(child)));
 }
 
-// Replace an element's children. The focus stays with whatever has the same `data-key`.
+const FOCUSABLE = "a[href], button, input, select, textarea, summary, [tabindex]";
+const nameOf = (control) =>
+  control.dataset.key ?? `${control.tagName} ${control.ariaLabel ?? control.textContent}`;
+const alike = (name, within) =>
+  [...within.querySelectorAll(FOCUSABLE)].filter((control) => nameOf(control) === name);
+
+// Returns a function that gives the focus to whatever then stands for the control that has it now:
+// the one with the same `data-key`, or else with the same words.
+export function holdFocus(within) {
+  const held = document.activeElement;
+  if (held === within || !within.contains(held)) return () => {};
+  const [name, options] = [nameOf(held), { preventScroll: true }];
+  const index = alike(name, within).indexOf(held);
+  return () => (alike(name, within)[index] ?? within.closest("main"))?.focus(options);
+}
+
+// Replace an element's children, and keep the focus.
 export function fill(element, ...children) {
-  const key = element.contains(document.activeElement) && document.activeElement.dataset.key;
+  const restore = holdFocus(element);
   element.replaceChildren(...nodes(children));
-  if (key) element.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
+  restore();
   return element;
 }
 

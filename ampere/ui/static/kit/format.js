@@ -22,6 +22,18 @@ export function cost(sum) {
   return sum.unpriced === sum.calls ? "unknown" : `${dollars(sum.dollars)} + unknown`;
 }
 
+// The shares of a trace's team, as one such sum.
+export function teamTotal(team) {
+  const sum = (part) => team.reduce((total, share) => total + part(share), 0);
+  return {
+    calls: sum(({ calls }) => calls),
+    input_tokens: sum(({ usage }) => usage.input_tokens),
+    output_tokens: sum(({ usage }) => usage.output_tokens),
+    dollars: sum(({ usage }) => usage.cost ?? 0),
+    unpriced: sum(({ calls, usage }) => (usage.cost == null ? calls : 0)),
+  };
+}
+
 export const tokens = (usage) => `${number(usage.input_tokens)} → ${number(usage.output_tokens)}`;
 
 // The share of the input that came from the provider's cache.
@@ -37,9 +49,11 @@ const DATE = new Intl.DateTimeFormat([], {
 
 export const clock = (iso) => CLOCK.format(new Date(iso));
 
+export const moment = (iso) => DATE.format(new Date(iso));
+
+// With its date, unless that is today.
 export function time(iso) {
-  const moment = new Date(iso);
-  return (moment.toDateString() === new Date().toDateString() ? CLOCK : DATE).format(moment);
+  return new Date(iso).toDateString() === new Date().toDateString() ? clock(iso) : moment(iso);
 }
 
 export function brief(value, length = 160) {

@@ -1,5 +1,6 @@
 // Controls. Whatever an action throws is shown beside it, and what was typed stays.
-import { fill, h } from "./dom.js";
+import { fill, h, holdFocus } from "./dom.js";
+import { keepDraft } from "./drafts.js";
 
 export function field(label, control, hint) {
   return h("label.field", h("span", label), control, hint && h("small", hint));
@@ -77,8 +78,23 @@ export function dialog(title, content, action, submit) {
     action && h("button.primary", action),
     button("Close", () => box.close()),
   );
-  const body = form(async () => (await submit(), box.close()), h("h2", title), content, buttons);
-  const box = h("dialog", { "aria-label": title, onclose: () => box.remove() }, body);
+  async function send() {
+    await submit();
+    dropDraft();
+    box.close();
+  }
+  const body = form(send, h("h2", title), content, buttons);
+  const dropDraft = keepDraft(body, `${location.hash.split("?")[0]} ${title}`);
+  // The page may have been drawn again meanwhile, without the button that opened this.
+  const [opener, restoreFocus] = [
+    document.activeElement,
+    holdFocus(document.querySelector("main")),
+  ];
+  function onclose() {
+    box.remove();
+    if (!opener.isConnected) restoreFocus();
+  }
+  const box = h("dialog", { "aria-label": title, onclose }, body);
   document.body.append(box);
   box.showModal();
 }

@@ -44,7 +44,12 @@ export function figures(pairs) {
 // A column is its heading, with any classes after a bar: "Cost|number".
 export function table(columns, rows) {
   const parts = columns.map((column) => column.split("|"));
-  const cell = (tag, index, content) => h(`${tag}.${parts[index][1] ?? ""}`, content);
+  // Where it is too narrow for columns, each cell shows its own heading.
+  function cell(tag, index, content) {
+    const [heading, classes = ""] = parts[index];
+    const label = { "data-label": (tag === "td" && heading) || null };
+    return h(`${heading ? tag : "td"}.${classes}`, label, content);
+  }
   const head = h(
     "thead",
     h(
@@ -61,7 +66,7 @@ export function table(columns, rows) {
       ),
     ),
   );
-  return h(".card.flush", h("table", head, body));
+  return h(`.card.flush.table.${columns.length > 5 ? "many" : ""}`, h("table", head, body));
 }
 
 // The images and documents that some data mentions.

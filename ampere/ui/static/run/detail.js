@@ -1,4 +1,5 @@
 // All there is to know about one row.
+import { argumentRows } from "../approvals.js";
 import { fill, h } from "../kit/dom.js";
 import * as format from "../kit/format.js";
 import { button } from "../kit/forms.js";
@@ -66,7 +67,9 @@ function model(view, { start, end, notes, call }, { timeline, texts }) {
         reserved &&
         `${format.count(reserved.tokens, "token")}, ${format.dollars(reserved.dollars)}`,
       Trimmed: trim && "to fit the model's context",
-      Purpose: call.includes(".summary") ? "a summary of earlier messages" : start.data.side && "a side call",
+      Purpose: call.includes(".summary")
+        ? "a summary of earlier messages"
+        : start.data.side && "a side call",
       Streamed: start.data.private && "no",
       Retried: notes.map((note) => note.data?.error).join("; "),
     }),
@@ -105,10 +108,19 @@ function tool(_, { start, end, notes }) {
   ];
 }
 
-function question(_, { start, end }) {
+function question(_, { start, end: closed, notes }) {
   const { surface, deadline, approval } = start.data;
+  // An answer is on the log before the run takes it up.
+  const given = notes.find((note) => builtin(note) === "QuestionAnswered");
+  const early = given?.data && { data: { ...given.data, status: "answered", at: given.time } };
+  const end = closed ?? early;
+  const shown = argumentRows({ surface, arguments: approval?.arguments });
   return [
-    section("Question", h("p.prose", surface.title), surface.details && block(surface.details)),
+    section(
+      "Question",
+      h("p.prose", surface.title),
+      shown ?? (surface.details && block(surface.details)),
+    ),
     facts({
       Deadline: deadline && format.time(deadline),
       "Who may answer": approval?.approvers?.join(", "),
@@ -177,7 +189,7 @@ export function detail(view, row, state, fork) {
   }
   const about = [
     row.start.call,
-    format.clock(row.start.time),
+    format.time(row.start.time),
     took !== null && format.duration(took),
   ]
     .filter(Boolean)

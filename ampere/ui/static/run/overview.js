@@ -1,12 +1,21 @@
 // A run at a glance: what woke it, what it knew and was denied, and what came of it.
 import { h } from "../kit/dom.js";
-import { brief } from "../kit/format.js";
 import { badge, runLink, section } from "../kit/widgets.js";
 import { builtin } from "../wording.js";
 import { payload, recalled, stored, withheld } from "./detail.js";
 import { passage } from "./passages.js";
 
 const MOST_LISTED = 10;
+
+const folded = (rows) => [
+  rows.slice(0, MOST_LISTED),
+  rows.length > MOST_LISTED &&
+    h(
+      "details",
+      h("summary", `${rows.length - MOST_LISTED} more`),
+      h(".stack", rows.slice(MOST_LISTED)),
+    ),
+];
 
 // A reason may name the run that this one waits behind, or gave way to.
 const linked = (reason) =>
@@ -17,17 +26,15 @@ const linked = (reason) =>
 export function overview(view, { timeline, trigger, texts, relatives, stepped }) {
   const [first] = timeline.events;
   const all = (name) => timeline.events.filter((event) => builtin(event) === name && event.data);
-  const once = (items, key) =>
-    [...new Map(items.map((item) => [key(item), item])).values()].slice(0, MOST_LISTED);
+  const once = (items, key) => [...new Map(items.map((item) => [key(item), item])).values()];
   const denials = once(all("PermissionDenied"), ({ data }) => `${data.target} ${data.permission}`);
   const memories = once(
     all("KnowledgeRecalled").flatMap(({ data }) => data.memories),
     ({ id }) => id,
   );
   const thinking = timeline.open.filter((row) => row.kind === "model");
-  const reason =
-    timeline.status !== "running" &&
-    timeline.events.findLast((event) => builtin(event)?.startsWith("Run")).data?.reason;
+  const last = timeline.events.findLast((event) => builtin(event)?.startsWith("Run"));
+  const { reason, message, where } = (timeline.shownStatus !== "running" && last.data) || {};
   const compareWith = (a, b) => h("a", { href: `#/compare/${a}/${b}` }, "compare");
   const cited = all("RunCompleted").at(-1)?.data.citations;
   const host = timeline.ended && timeline.events.at(-1).data?.joined;
@@ -63,6 +70,7 @@ export function overview(view, { timeline, trigger, texts, relatives, stepped })
           ` at ${origin.at} · `,
           compareWith(origin.run, first.run),
         ),
+        h("p.muted", "A fork stores no memory or history, and wakes no agent."),
       ),
     section(
       "Woken by",
@@ -88,16 +96,14 @@ export function overview(view, { timeline, trigger, texts, relatives, stepped })
     reason &&
       section(
         timeline.status,
-        h(`p.prose.${timeline.status === "failed" ? "error" : ""}`, linked(brief(reason, 2000))),
+        h(`p.prose.${timeline.status === "failed" ? "error" : ""}`, linked(message ?? reason)),
+        where && h("p.muted", "Raised at ", h("code", where)),
       ),
     ticket &&
       section("Its team", h("a", { href: `#/board/${ticket}` }, `Tasks and cost, on ${ticket}`)),
     denials.length > 0 &&
-      section(
-        "Withheld by the gate",
-        denials.map((event) => withheld(view, event)),
-      ),
-    memories.length > 0 && section("Recalled", h(".stack", memories.map(recalled))),
+      section("Withheld by the gate", folded(denials.map((event) => withheld(view, event)))),
+    memories.length > 0 && section("Recalled", h(".stack", folded(memories.map(recalled)))),
     relatives &&
       !stepped && [
         listed("It woke", relatives.woken, "caused_by"),

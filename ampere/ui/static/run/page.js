@@ -15,8 +15,8 @@ import { Timeline } from "./timeline.js";
 import { Waterfall } from "./waterfall.js";
 
 const TICK_MS = 100;
-const RELATIVES_EVERY_MS = 2000;
-const IN_OVERVIEW = /^(Run|Model|PermissionDenied|KnowledgeRecalled|TextOutput|TasksPlanned)/;
+const IN_OVERVIEW =
+  /^(Run|Model|PermissionDenied|KnowledgeRecalled|TextOutput|TasksPlanned|Question)/;
 
 export default async function (view) {
   const run = await read(view);
@@ -45,7 +45,7 @@ async function read(view) {
           "ampere ui APP --model MODEL",
         ),
       );
-      await new Promise((resume) => setTimeout(resume, TICK_MS));
+      await new Promise((resume) => setTimeout(resume, 3 * TICK_MS));
     }
   }
 }
@@ -60,12 +60,8 @@ class RunPage {
   texts = new Map();
   relatives = null;
   unattended = false; // it is running, but its process is gone
-  notice = h(
-    "p.card.toned.warn",
-    { hidden: true },
-    "No process is executing this run. To carry it on: ",
-    h("code", "ampere resume APP"),
-  );
+  team = null;
+  notice = h("p.card.toned.warn", { hidden: true });
   version = 0; // of what the overview shows
   header = h("header");
   totals = h("div");
@@ -82,7 +78,7 @@ class RunPage {
       ...own,
     ]);
     const questions = h(".stack");
-    this.showQuestions = questionList(view, questions, { keepClosed: false });
+    this.showQuestions = questionList(view, questions);
     const steps = h(".card.flush", this.waterfall.elements, this.stepper.element);
     fill(
       view.root,
@@ -102,11 +98,15 @@ class RunPage {
     this.openAt(view.query);
     this.readQuestions();
     this.readRelatives();
-    const ticking = [
-      setInterval(() => this.whole.status === "running" && this.drawSoon(), TICK_MS),
-      setInterval(() => document.hidden || this.readRelatives(), RELATIVES_EVERY_MS),
-    ];
-    view.signal.addEventListener("abort", () => ticking.forEach(clearInterval));
+    view.poll(() => this.whole.status === "running" && this.drawSoon(), TICK_MS);
+    view.poll(() => this.readRelatives());
+    addEventListener("ampere-online", () => this.readAgain(), { signal: view.signal });
+  }
+
+  readAgain() {
+    this.panel.facts = this.header.facts = null;
+    this.readQuestions();
+    this.drawSoon();
   }
 
   openAt({ step, event, call }) {
@@ -156,8 +156,9 @@ class RunPage {
     if (name === "ModelRetried" || name === "ModelFailed" || name === "ModelReplied")
       this.texts.delete(event.call);
     if (IN_OVERVIEW.test(name)) this.version += 1;
-    if (/^(Question|Cancel|RunWaiting|RunRetried)/.test(name) || this.whole.ended) this.readQuestions();
-    if (this.whole.ended) setTimeout(() => this.readRelatives(), TICK_MS);
+    if (/^(Question|Cancel|RunWaiting|RunRetried)/.test(name) || this.whole.ended)
+      this.readQuestions();
+    if (this.whole.ended || this.whole.woken) setTimeout(() => this.readRelatives(), TICK_MS);
     this.drawSoon();
   }
 
@@ -177,15 +178,26 @@ class RunPage {
   }
 
   async readExecutor() {
-    const { status, events } = this.whole;
+    const { status, events, woken } = this.whole;
     const count = events.length;
-    if (status !== "running") return;
+    if (status !== "running" && !woken) return;
     const found = await this.view.get(`runs/${this.first.run}/executor`).catch(() => null);
     this.unattended = found?.present === false && count === events.length;
+    this.drawSoon();
+  }
+
+  // Once more after it has ended, and then no more.
+  async readTeam() {
+    const { ended, rows } = this.whole;
+    if ((ended && this.team?.isFinal) || !rows.some((row) => row.kind === "agent")) return;
+    const found = await this.view.get(`runs/${this.first.run}/team`).catch(() => null);
+    if (found) this.team = { cost: format.cost(format.teamTotal(found.team)), isFinal: ended };
+    this.drawSoon();
   }
 
   async readRelatives() {
     this.readExecutor();
+    this.readTeam();
     const list = (filter) => this.view.get("runs", { [filter]: this.first.run, limit: 10 });
     const [woken, forks] = await Promise.all([list("caused_by"), list("fork_of")]).catch(() => []);
     const standing = JSON.stringify([woken?.runs, forks?.runs]);
@@ -200,13 +212,20 @@ class RunPage {
     const span = whole.clock + (isWorking ? Math.max(0, Date.now() - whole.lastMoment) : 0);
     const now = step ? timeline.clock : span;
     this.notice.hidden = !this.unattended;
+    this.ifChanged(this.notice, [whole.woken], () => [
+      whole.woken ? `${whole.woken}, but no` : "No",
+      " process is executing this run. To carry it on: ",
+      h("code", "ampere resume APP"),
+    ]);
     this.waterfall.show({ timeline, chosen, texts, span, now }, { keepUp });
     this.stepper.show(step, whole.events.length);
     this.ifChanged(this.header, [timeline.shownStatus, whole.ended, whole.canRetry], () =>
       this.heading(),
     );
-    this.ifChanged(this.totals, [timeline.events.length, Math.floor(now / 1000)], () =>
-      this.figures(now),
+    this.ifChanged(
+      this.totals,
+      [timeline.events.length, Math.floor(now / 1000), this.team?.cost],
+      () => this.figures(now),
     );
     const state = { ...this, stepped: step && timeline.events.at(-1) };
     this.ifChanged(
@@ -276,6 +295,7 @@ class RunPage {
       [own("agent") === "0" ? "Cost" : "Cost, without its team"]: erased
         ? "erased"
         : format.cost(usage),
+      "Cost, with its team": !erased && !this.step && this.team?.cost,
       Tenant: tenant && h("a", { href: `#/runs${search({ tenant })}` }, format.brief(tenant, 40)),
       Key: key && h("a", { href: `#/runs${search({ key, tenant })}` }, format.brief(key, 40)),
     });

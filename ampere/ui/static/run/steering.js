@@ -1,18 +1,7 @@
 // Retrying, forking and cancelling.
-import { parse } from "../kit/api.js";
 import { h } from "../kit/dom.js";
 import { dialog, field } from "../kit/forms.js";
 import { runAddress } from "../kit/widgets.js";
-
-const MOST_REASONS = 10;
-
-const asJsonOrText = (text) => {
-  try {
-    return parse(text);
-  } catch {
-    return text;
-  }
-};
 
 const outside = ({ parent }) => (parent?.kind === "hook" ? outside(parent) : parent);
 
@@ -37,13 +26,17 @@ export function fork(view, { run, agent }, row) {
     ),
     field("Model (optional)", model),
     ["model", "tool"].includes(row?.kind) &&
-      field("Replace this step's result (optional)", result, "JSON, or plain text."),
+      field(
+        "Replace this step's result (optional)",
+        result,
+        "Text where the step gives text, and otherwise JSON.",
+      ),
   ];
   dialog(row ? `Fork at ${row.call}` : "Fork from the first call", content, "Fork", async () => {
     const changes = {
       at: row?.call,
       model: model.value.trim() || undefined,
-      result: result.value ? asJsonOrText(result.value) : undefined,
+      result_text: result.value || undefined,
     };
     location.hash = runAddress((await view.post(`runs/${run}/fork`, changes)).id);
   });
@@ -69,7 +62,7 @@ export async function retryFailed(view, filters) {
   );
   dialog(title, content, runs.length > 0 && "Retry", async () => {
     const reasons = Object.values((await view.post("runs/retry", filters)).skipped);
-    const shown = reasons.slice(0, MOST_REASONS).map((reason) => h("p", reason));
+    const shown = reasons.map((reason) => h("p", reason));
     if (reasons.length > 0) dialog(`${reasons.length} could not be retried`, shown);
   });
 }

@@ -27,7 +27,7 @@ export class Stepper {
       on,
       this.#slider,
       this.#label,
-      button("Latest", "Show every event", () => onStep(null)),
+      button("Latest", "Latest: show every event", () => onStep(null)),
     );
   }
 

@@ -35,6 +35,17 @@ const STATUSES = {
   RunFailed: "failed",
   RunCancelled: "cancelled",
 };
+// What reaches a run from outside, and ends its wait, with how to say so.
+const CONTROLS = {
+  QuestionAnswered: "It is answered",
+  QuestionDismissed: "Its question is dismissed",
+  QuestionTimedOut: "Its question has timed out",
+  QuestionSuperseded: "Its question is superseded",
+  CancelRequested: "It is asked to stop",
+  MessageQueued: "A message has come",
+  AskedRunWoke: "A run that it asked goes on",
+  WaitEnded: "Its wait is over",
+};
 const WAIT = Symbol("the call id of a wait");
 
 // In milliseconds, with the microseconds that Date drops.
@@ -46,13 +57,21 @@ export class Timeline {
   events = [];
   touched = []; // the row of each event
   status = "running";
-  usage = { calls: 0, input_tokens: 0, cached_tokens: 0, output_tokens: 0, dollars: 0, unpriced: 0 };
+  usage = {
+    calls: 0,
+    input_tokens: 0,
+    cached_tokens: 0,
+    output_tokens: 0,
+    dollars: 0,
+    unpriced: 0,
+  };
   output = null;
   erased = false;
   // Working time, without waits for a person or a process, beside which all else is a sliver.
   clock = 0;
   lastMoment = null;
   #open = new Map();
+  #controls = [];
 
   add(event) {
     const name = builtin(event);
@@ -64,6 +83,7 @@ export class Timeline {
     if (open && (ENDS.has(name) || name === "RunResumed")) this.#end(open, event);
     else if (open && NOTES.has(name)) this.#note(open, event, name);
     else row = this.#begin(event, name);
+    if (CONTROLS[name]) this.#controls.push(CONTROLS[name]);
     this.events.push(event);
     this.touched.push(row);
     this.status = STATUSES[name] ?? this.status;
@@ -74,8 +94,14 @@ export class Timeline {
     if (this.ended && this.#open.has(WAIT)) this.#end(this.#open.get(WAIT), event);
   }
 
+  // Why it need wait no longer, though no process has taken it up yet.
+  get woken() {
+    const seen = this.#open.get(WAIT)?.start.data?.controls;
+    return this.status === "waiting" && this.#controls.length > seen && this.#controls.at(-1);
+  }
+
   get shownStatus() {
-    return this.events.length === 1 ? "queued" : this.status;
+    return this.events.length === 1 ? "queued" : this.woken ? "running" : this.status;
   }
 
   get ended() {

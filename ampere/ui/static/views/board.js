@@ -1,6 +1,8 @@
 // Tickets in a lane for each status, and the meetings under them.
 import { fill, h } from "../kit/dom.js";
 import { brief, number, time } from "../kit/format.js";
+import { button, dialog, field, select } from "../kit/forms.js";
+import { unfolding } from "../kit/paging.js";
 import { badge, empty, table } from "../kit/widgets.js";
 
 export const NEWS = `TicketOpened TicketAssigned TicketMoved TasksPlanned TaskMoved MessagePosted
@@ -33,14 +35,15 @@ const card = ({ id, title, assignee, priority, thread }) =>
     thread === "waiting_for_human" && h("span", badge("waits for you", "warn")),
   );
 
-function lane(status, all) {
+function lane(status, all, fold) {
   const tickets = all.filter((ticket) => ticket.status === status).reverse();
+  const [shown, more] = fold(status, tickets.length);
   return h(
     "section.stack",
     { "aria-label": spoken(status) },
-    h("h3", spoken(status), " ", number(tickets.length)),
-    tickets.slice(0, AT_ONCE).map(card),
-    tickets.length > AT_ONCE && h("p.muted", `The latest ${AT_ONCE} are shown.`),
+    h("h2.label", spoken(status), " ", number(tickets.length)),
+    tickets.slice(0, shown).map(card),
+    more,
   );
 }
 
@@ -52,10 +55,30 @@ const meeting = ({ id, title, status, created, summary }) => [
   brief(summary, 200),
 ];
 
+function openTicket(view) {
+  const [title, description] = [
+    h("input", { required: true, maxlength: 200 }),
+    h("textarea", { rows: 4 }),
+  ];
+  const levels = ["low", "medium", "high", "critical"].map((level) => [level, level]);
+  const priority = select("Priority", levels, "medium", () => {});
+  const fields = [
+    field("Title", title),
+    field("Description (optional)", description),
+    field("Priority", priority),
+  ];
+  dialog("New ticket", fields, "Open", async () => {
+    const said = { title: title.value, description: description.value, priority: priority.value };
+    location.hash = `#/board/${(await view.post("board", said)).id}`;
+  });
+}
+
 export default function (view) {
   const content = h(".stack");
-  fill(view.root, h("header", h("h1", "Board")), content);
-  view.keepFresh(content, NEWS, async () => {
+  const opening = button("New ticket", () => openTicket(view), "primary");
+  fill(view.root, h("header", h("h1", "Board"), h(".actions", opening)), content);
+  const fold = (name, total) => unfolding(view, refresh, name, total, AT_ONCE);
+  const refresh = view.keepFresh(content, NEWS, async () => {
     const { tickets, meetings } = await view.get("board");
     if (tickets.length + meetings.length === 0)
       return empty(
@@ -64,12 +87,14 @@ export default function (view) {
         'ampere arc run research-paper --goal "Why is the sky blue?"',
       );
     const columns = ["Meeting|snug", "Status|snug", "Began|snug", "Title", "Summary|wide"];
+    const [shown, more] = fold("meetings", meetings.length);
     return [
       h(
         ".lanes",
-        LANES.map((status) => lane(status, tickets)),
+        LANES.map((status) => lane(status, tickets, fold)),
       ),
-      meetings.length > 0 && table(columns, meetings.slice(-AT_ONCE).reverse().map(meeting)),
+      meetings.length > 0 && table(columns, meetings.slice(-shown).reverse().map(meeting)),
+      more,
     ];
   });
 }

@@ -14,10 +14,17 @@ function open(query) {
 }
 
 async function threadPicker(view, agent, thread) {
-  const { messages } = await view.get("chat", { agent, limit: RECENT_MESSAGES });
-  const titles = new Map([[thread, "New thread"]]);
-  for (const message of messages) titles.set(message.thread, brief(message.text, 40));
-  return select("Thread", titles, thread, (chosen) => open({ agent, thread: chosen }));
+  const [titles, picker] = [new Map([[thread, "New thread"]]), h("span.actions")];
+  async function load(before) {
+    const { messages, more } = await view.get("chat", { agent, before, limit: RECENT_MESSAGES });
+    for (const message of messages) titles.set(message.thread, brief(message.text, 40));
+    return fill(
+      picker,
+      select("Thread", titles, thread, (chosen) => open({ agent, thread: chosen })),
+      more && button("Older threads", () => load(messages.at(-1).position), "quiet"),
+    );
+  }
+  return load();
 }
 
 // What is typed is kept until it has been sent, also across pages.

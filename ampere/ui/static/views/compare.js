@@ -1,26 +1,44 @@
 // Two runs side by side.
+import { difference } from "../kit/difference.js";
 import { fill, h } from "../kit/dom.js";
 import * as format from "../kit/format.js";
 import { badge, block, empty, runLink, table } from "../kit/widgets.js";
 
 const LONGEST = 400;
 
+const textOf = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+const differs = ([, a, b]) => JSON.stringify(a ?? null) !== JSON.stringify(b ?? null);
+
+function cells(row) {
+  const [, a, b] = row;
+  if (a != null && b != null && differs(row)) return difference(textOf(a), textOf(b));
+  const alone = (text) => (text.length > LONGEST ? block(text) : h(".prose", text));
+  return [a, b].map((value) => (value == null ? h("span.muted", "nothing") : alone(textOf(value))));
+}
+
 function sideBySide(headings, rows) {
-  const cell = (value) =>
-    value == null
-      ? h("span.muted", "nothing")
-      : format.brief(value, LONGEST + 1).length > LONGEST
-        ? block(value)
-        : format.brief(value, LONGEST);
   const drawn = table(
     ["|snug.muted", ...headings.map((heading) => `${heading}|wide`)],
-    rows.map(([label, a, b]) => [label, cell(a), cell(b)]),
+    rows.map((row) => [row[0], ...cells(row)]),
   );
-  drawn.querySelectorAll("tbody tr").forEach((row, index) => {
-    const [, a, b] = rows[index];
-    row.classList.toggle("differs", JSON.stringify(a) !== JSON.stringify(b));
-  });
+  for (const [index, row] of drawn.querySelectorAll("tbody tr").entries())
+    row.classList.toggle("differs", differs(rows[index]));
   return drawn;
+}
+
+// Green is kept for runs that were given the same, did the same, and ended the same.
+function verdict(decisions, outcome) {
+  const differing = decisions.filter(({ same }) => !same).length;
+  const [some, all] = [
+    format.count(differing, "difference"),
+    format.count(decisions.length, "decision"),
+  ];
+  if (differing) return badge(`${some} in ${all}`, "warn");
+  const others = outcome.filter(differs).map(([label]) => label.toLowerCase());
+  if (others.length) return badge(`they differ in ${others.join(", ")}`, "warn");
+  return decisions.length
+    ? badge("the same decisions", "good")
+    : badge("neither made a call", "plain");
 }
 
 export default function (view) {
@@ -40,13 +58,15 @@ export default function (view) {
     const headings = evaluation
       ? ["Recorded", "Variant"]
       : [first, second].map((run) => `${run.id.slice(0, 8)}${run.fork_of ? ", a fork" : ""}`);
-    const differing = decisions.filter(({ same }) => !same).length;
-    const verdict = differing
-      ? badge(
-          `${format.count(differing, "difference")} in ${format.count(decisions.length, "decision")}`,
-          "warn",
-        )
-      : badge("the same decisions", "good");
+    const outcome = [
+      both(
+        "Trigger",
+        ({ trigger }) => trigger && `${trigger.type} ${textOf(trigger.data ?? "(erased)")}`,
+      ),
+      both("Status", (run) => run.status),
+      both("Reason", (run) => run.reason),
+      both("Output", (run) => run.output),
+    ].filter(([, a, b]) => a != null || b != null);
     return [
       h(
         ".actions",
@@ -57,12 +77,11 @@ export default function (view) {
         evaluation
           ? ["its variant in ", h("a.id", { href: `#/evals/${evaluation}` }, evaluation)]
           : [second.agent, runLink(second.id)],
-        verdict,
+        verdict(decisions, outcome),
       ),
       sideBySide(headings, [
-        both("Status", (run) => run.status),
-        both("Output", (run) => run.output),
-        both("Models", (run) => run.models.join(", ")),
+        ...outcome,
+        both("Models", (run) => run.models.join(", ") || null),
         both("Tokens", (run) => format.tokens(run.usage)),
         both("Cost", (run) => format.dollars(run.usage.cost)),
         ...(first.fork_of || second.fork_of
@@ -72,7 +91,7 @@ export default function (view) {
       decisions.length > 0 &&
         sideBySide(
           headings,
-          decisions.map((pair, index) => [`Decision ${index + 1}`, pair.first, pair.second]),
+          decisions.map((pair, at) => [`Decision ${at + 1}`, pair.first, pair.second]),
         ),
     ];
   });

@@ -5,7 +5,7 @@ import { fill, h } from "../kit/dom.js";
 import { count, number } from "../kit/format.js";
 import { empty, table } from "../kit/widgets.js";
 
-const runsOf = (filter) => `#/runs${search(filter)}`;
+const runsOf = (filter) => `#/runs${search({ ...filter, forks: false })}`;
 const short = (type) => type.replace("ampere.", "") || "(erased)";
 
 function build(edges) {
@@ -40,7 +40,7 @@ export default function (view) {
   const content = h(".stack");
   fill(
     view.root,
-    h("header", h("h1", "Graph"), h("span.muted", "Which event woke which agent")),
+    h("header", h("h1", "Graph"), h("span.muted", "Which event woke which agent, forks aside")),
     content,
   );
   view.keepFresh(content, ["RunStarted", "RunFailed"], async () => {
@@ -54,7 +54,11 @@ export default function (view) {
     const row = ({ source, trigger, agent, runs, failed }) => [
       source ?? h("span.muted", "outside, or a timer"),
       short(trigger),
-      h("a.whole", { href: runsOf({ agent, trigger }) }, agent),
+      h(
+        "a.whole",
+        { href: runsOf({ agent, trigger, source, outside: source === null || null }) },
+        agent,
+      ),
       number(runs),
       number(failed),
     ];

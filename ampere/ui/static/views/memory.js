@@ -1,12 +1,23 @@
 // What agents have learned, and for one entry, where it came from.
 import { fill, h } from "../kit/dom.js";
 import { brief, time } from "../kit/format.js";
-import { agentFilter, button, dialog, field, searchBox, tenantFilter } from "../kit/forms.js";
+import {
+  agentFilter,
+  button,
+  dialog,
+  field,
+  searchBox,
+  select,
+  tenantFilter,
+} from "../kit/forms.js";
+import { pager } from "../kit/paging.js";
 import { badge, empty, facts, runAddress, runLink, section, table } from "../kit/widgets.js";
 import { inWords } from "../wording.js";
 
 const NEWS = ["KnowledgeStored", "KnowledgeRetracted", "RunFailed", "KeyForgotten"];
 const MOST = 100;
+const MOST_SOURCES = 10;
+const STATUSES = { "": "Current", corrected: "Corrected", retracted: "Retracted" };
 
 const scopeOf = ({ scope, key, tenant }) =>
   (scope === "key" ? `key ${key}` : scope) + (tenant ? ` of ${tenant}` : "");
@@ -20,7 +31,7 @@ export default function (view) {
       provenance(view, await view.get(`memory/${view.path[0]}`)),
     );
   }
-  const filter = (changes) => refresh(changes);
+  const filter = (changes) => refresh({ before: null, ...changes });
   fill(
     view.root,
     h("header", h("h1", "Memory")),
@@ -29,19 +40,23 @@ export default function (view) {
       searchBox(view, "Search as Recall does", filter),
       agentFilter(view, filter),
       tenantFilter(view, filter),
+      select("Status", Object.entries(STATUSES), view.query.status, (status) => filter({ status })),
     ),
     content,
   );
   const refresh = view.keepFresh(content, NEWS, async () => {
-    const { q, agent, tenant } = view.query;
-    const { memories } = await view.get("memory", { q, agent, tenant, limit: MOST });
+    const { q, agent, tenant, status, before } = view.query;
+    const page = await view.get("memory", { q, agent, tenant, status, before, limit: MOST });
+    const { memories } = page;
     if (memories.length > 0)
       return [
         listing(memories),
+        pager(view, refresh, page.before),
         memories.length === MOST &&
-          h("p.muted", `These are the first ${MOST}. Search to find others.`),
+          !("before" in page) &&
+          h("p.muted", `These are the best ${MOST} matches. Add a word to narrow them.`),
       ];
-    if (q || agent || tenant)
+    if (q || agent || tenant || status)
       return empty("No memory matches", "Search matches whole words. Try others, or all agents.");
     return empty(
       "Nothing is learned yet",
@@ -61,13 +76,13 @@ function listing(memories) {
         brief(memory.lesson, 200),
       ),
     ],
-    brief(memory.agent, 28),
+    memory.agent,
     brief(scopeOf(memory), 28),
     memory.times,
     memory.run && runLink(memory.run),
   ];
   return table(
-    ["When|wide", "Then|wide", "Agent|snug", "Scope|snug", "Times|number", "Learned in|snug"],
+    ["When|wide", "Then|wide", "Agent|name", "Scope|snug", "Times|number", "Learned in|snug"],
     memories.map(row),
   );
 }
@@ -117,6 +132,8 @@ function provenance(view, entry) {
         Facts: Object.keys(memory.facts).length > 0 && JSON.stringify(memory.facts),
         Corrects: corrects.length > 0 && corrects.map((id) => [entryLink(id), " "]),
         "Corrected by": status === "corrected" && note && entryLink(note),
+        [isCurrent ? "Has the same lesson" : "Still recalled, with this lesson"]:
+          twins.length > 0 && twins.map((id) => [entryLink(id), " "]),
         "Retracted because": status === "retracted" && note,
       }),
       isCurrent &&
@@ -127,11 +144,11 @@ function provenance(view, entry) {
         ),
     ),
     section(
-      "Learned from",
+      memory.times > MOST_SOURCES ? `Learned from, the last ${MOST_SOURCES} times` : "Learned from",
       table(["Time|snug", "Event|snug", "|wide", "Run|snug.id"], sources.map(source)),
     ),
     section(
-      "Recalled by",
+      recalled_by.length === MOST ? `Recalled by, the latest ${MOST}` : "Recalled by",
       recalled_by.length
         ? table(["Agent", "Run", "Status", "Started|number"], recalled_by.map(reader))
         : h("p.muted", "No run yet."),
@@ -151,9 +168,15 @@ function retract(view, memory, twins) {
   const [reason, all] = [h("input"), h("input", { type: "checkbox" })];
   const others = twins.length === 1 ? "the other entry" : `the ${twins.length} other entries`;
   const content = [
-    field("Reason (optional)", reason, "It is never recalled again, and its history stays."),
-    twins.length > 0 &&
+    field("Reason (optional)", reason, "This entry is not recalled again. Its history stays."),
+    twins.length > 0 && [
+      h(
+        "p.toned.warn",
+        "The same lesson will still be recalled from ",
+        twins.map((id) => [entryLink(id), " "]),
+      ),
       h("label.option", all, h("span", `Also retract ${others} with the same lesson`)),
+    ],
   ];
   dialog("Retract this memory", content, "Retract", () =>
     view.post(`memory/${memory.id}/retract`, { reason: reason.value, twins: all.checked }),

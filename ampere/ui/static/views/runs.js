@@ -3,6 +3,7 @@ import { feedbackTone } from "../feedback.js";
 import { fill, h } from "../kit/dom.js";
 import * as format from "../kit/format.js";
 import { agentFilter, button, searchBox, select, tenantFilter } from "../kit/forms.js";
+import { pager } from "../kit/paging.js";
 import { badge, empty, runAddress, table } from "../kit/widgets.js";
 import { startRun } from "../publishing.js";
 import { retryFailed } from "../run/steering.js";
@@ -10,6 +11,7 @@ import { retryFailed } from "../run/steering.js";
 const NEWS = [
   "RunStarted",
   "PhaseEntered", // a queued run has begun
+  ...["QuestionAnswered", "QuestionDismissed", "QuestionTimedOut", "CancelRequested"],
   "RunResumed",
   "RunRetried",
   "RunWaiting",
@@ -29,11 +31,23 @@ const FEEDBACK = Object.entries({
   any: "any given",
   none: "none given",
 });
-const RETRY_FILTERS = ["q", "agent", "key", "tenant", "trigger", "caused_by", "code"];
-const FILTERS = [...RETRY_FILTERS, "status", "feedback", "fork_of", "before"];
+const RETRY_FILTERS = [
+  "q",
+  "agent",
+  "key",
+  "tenant",
+  "trigger",
+  "caused_by",
+  "code",
+  "source",
+  "outside",
+];
+const FILTERS = [...RETRY_FILTERS, "status", "feedback", "fork_of", "forks", "before"];
+const CHIPS = ["key", "trigger", "source", "outside", "caused_by", "fork_of", "forks", "code"];
+const FLAGS = { outside: "woken from outside", forks: "without forks" };
 const COLUMNS = [
   "|snug",
-  "Agent|snug",
+  "Agent|name",
   "Status|snug",
   "Given|wide",
   "Result|wide",
@@ -46,7 +60,8 @@ const COLUMNS = [
 const verdict = (score) => h(`small.toned.${feedbackTone(score)}`, `feedback ${score}`);
 
 export default function (view) {
-  const [list, chips] = [h(".stack"), h(".actions")];
+  const [list, chips, ticked] = [h(".stack"), h(".actions"), h(".actions")];
+  let hasRunning = false;
   const picked = new Set();
   const compare = button(
     "Compare",
@@ -66,6 +81,13 @@ export default function (view) {
     picked[isPicked ? "add" : "delete"](id);
     compare.disabled = picked.size !== 2;
     compare.title = compare.disabled ? "Tick two runs to compare them" : "";
+    // A filter or another page may hide a ticked run, which must still be in reach.
+    function untick(run) {
+      pick(run, false);
+      refresh();
+    }
+    const chip = (run) => button(`ticked: ${run.slice(0, 8)} ✕`, () => untick(run), "small");
+    fill(ticked, [...picked].map(chip));
   }
 
   function row(run) {
@@ -80,11 +102,12 @@ export default function (view) {
         onchange,
       }),
       [
-        h("a.whole", { href: runAddress(run.id), "data-key": run.id }, format.brief(run.agent, 28)),
+        h("a.whole", { href: runAddress(run.id), "data-key": run.id }, run.agent),
         under(run.id.slice(0, 8), run.fork_of && "fork", run.joined && "joined"),
       ],
       [
         badge(run.queued ? "queued" : run.status),
+        run.unattended && h("div", h("small.toned.warn", "no process")),
         run.feedback !== null && h("div", verdict(run.feedback)),
       ],
       [
@@ -102,27 +125,19 @@ export default function (view) {
   async function load() {
     const filters = chosen(FILTERS);
     const { runs, more } = await view.get("runs", filters);
+    hasRunning = runs.some((run) => run.status === "running");
     retry.hidden =
       Boolean(filters.feedback) || !runs.some((run) => run.status === "failed" && !run.fork_of);
     const chip = (name) =>
       filters[name] &&
       button(
-        `${name.replace("_", " ")}: ${filters[name]} ✕`,
+        `${FLAGS[name] ?? `${name.replace("_", " ")}: ${filters[name]}`} ✕`,
         () => filter({ [name]: null }),
         "small",
       );
-    fill(chips, ["key", "trigger", "caused_by", "fork_of", "code"].map(chip));
+    fill(chips, CHIPS.map(chip));
     if (runs.length === 0) return nothing(Object.keys(filters).length > 0, canStart);
-    const page = (label, before) =>
-      button(label, () => (refresh({ before }), view.root.scrollIntoView()));
-    return [
-      table(COLUMNS, runs.map(row)),
-      h(
-        ".actions",
-        filters.before && page("Newest", null),
-        more && page("Older", runs.at(-1).position),
-      ),
-    ];
+    return [table(COLUMNS, runs.map(row)), pager(view, refresh, more && runs.at(-1).position)];
   }
 
   pick(null, false);
@@ -132,7 +147,7 @@ export default function (view) {
     h(
       "header",
       h("h1", "Runs"),
-      h(".actions", retry, compare, canStart && button("New run", view.keys.n, "primary")),
+      h(".actions", ticked, retry, compare, canStart && button("New run", view.keys.n, "primary")),
     ),
     h(
       ".actions",
@@ -146,6 +161,7 @@ export default function (view) {
     list,
   );
   const refresh = view.keepFresh(list, NEWS, load);
+  view.poll(() => hasRunning && refresh());
 }
 
 function nothing(isFiltered, canStart) {

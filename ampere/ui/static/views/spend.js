@@ -3,6 +3,7 @@ import { barChart } from "../kit/charts.js";
 import { fill, h } from "../kit/dom.js";
 import * as format from "../kit/format.js";
 import { select, tenantFilter } from "../kit/forms.js";
+import { unfolding } from "../kit/paging.js";
 import { empty, figures, section, table } from "../kit/widgets.js";
 
 const [HOUR, DAY] = [3600e3, 86400e3];
@@ -10,6 +11,7 @@ const RANGES = {
   hours: { title: "Last 48 hours", by: "hour", step: HOUR, steps: 48 },
   month: { title: "Last 30 days", by: "day", step: DAY, steps: 30 },
   year: { title: "Last 365 days", by: "day", step: DAY, steps: 365 },
+  all: { title: "All time", by: "month" },
 };
 const MEASURES = {
   dollars: { title: "Cost", of: (sum) => sum.dollars, format: format.dollars },
@@ -32,6 +34,17 @@ function total(rows) {
   );
 }
 
+function monthsSince(first) {
+  const [months, now] = [[], new Date().toISOString().slice(0, 7)];
+  for (
+    const day = new Date(first ?? now);
+    !(months.at(-1) >= now);
+    day.setUTCMonth(day.getUTCMonth() + 1)
+  )
+    months.push(day.toISOString().slice(0, 7));
+  return months;
+}
+
 function periodsOf({ by, step, steps }) {
   const period = (back) =>
     new Date(Date.now() - back * step).toISOString().slice(0, by === "hour" ? 13 : 10);
@@ -49,7 +62,9 @@ function chart(groups, periods, measure) {
       };
     },
   );
-  const labels = periods.map((period) => period.slice(5).replace(/T(\d\d)/, " $1:00"));
+  const labels = periods.map((period) =>
+    period.length === 7 ? period : period.slice(5).replace(/T(\d\d)/, " $1:00"),
+  );
   return barChart({ title: `${measure.title}, in UTC`, labels, series, format: measure.format });
 }
 
@@ -78,14 +93,15 @@ export default function (view) {
     const chosen = (name, among, otherwise) =>
       Object.hasOwn(among, view.query[name]) ? view.query[name] : otherwise;
     const range = chosen("range", RANGES, "hours");
-    const periods = periodsOf(RANGES[range]);
+    const recent = range === "all" ? null : periodsOf(RANGES[range]);
     const by = chosen("by", groupings, "agent");
     const spent = await view.get("spend", {
       by: RANGES[range].by,
-      since: periods[0].slice(0, 10),
+      since: recent?.[0].slice(0, 10),
       tenant: view.query.tenant,
       by_tenant: by === "tenant",
     });
+    const periods = recent ?? monthsSince(spent.rows[0]?.period);
     const rows = spent.rows.filter((row) => row.period >= periods[0]);
     const sum = total(rows);
     const measure = chosen("measure", MEASURES, sum.dollars ? "dollars" : "tokens");
@@ -127,6 +143,7 @@ export default function (view) {
         format.cost(own),
       ];
     };
+    const [shown, more] = unfolding(view, refresh, "shown", groups.length, MOST_ROWS);
     return [
       h(
         ".card",
@@ -148,13 +165,9 @@ export default function (view) {
           "Tokens out|number",
           "Cost|number",
         ],
-        groups.slice(0, MOST_ROWS).map(line),
+        groups.slice(0, shown).map(line),
       ),
-      groups.length > MOST_ROWS &&
-        h(
-          "p.muted",
-          `These are the ${MOST_ROWS} largest of ${format.number(groups.length)}. For all, run: ampere spend --by ${by}`,
-        ),
+      more,
       budgets,
     ];
   });

@@ -1,27 +1,18 @@
 // What every agent is thinking and doing, newest first.
 import { search } from "../kit/api.js";
 import { fill, h } from "../kit/dom.js";
-import { clock } from "../kit/format.js";
+import { Feed } from "../kit/feed.js";
+import { time } from "../kit/format.js";
 import { agentFilter, button } from "../kit/forms.js";
-import { empty, runAddress } from "../kit/widgets.js";
+import { empty, runAddress, runLink } from "../kit/widgets.js";
 import { builtin, inWords } from "../wording.js";
 
-const TYPES = [
-  ...[
-    "RunStarted",
-    "RunCompleted",
-    "RunFailed",
-    "RunCancelled",
-    "ModelReplied",
-    "ModelFailed",
-    "ModelRetried",
-  ],
-  ...["ToolCalled", "ToolFinished", "PermissionDenied", "QuestionAsked", "QuestionClosed"],
-  ...["KnowledgeRecalled", "KnowledgeStored", "KnowledgeContradicted"],
-];
-const LOOK_BACK = 1500;
-const KEPT = 300;
+const TYPES = `RunStarted RunCompleted RunFailed RunCancelled ModelReplied ModelFailed ModelRetried
+  ToolCalled ToolFinished PermissionDenied QuestionAsked QuestionClosed KnowledgeRecalled
+  KnowledgeStored KnowledgeContradicted`.split(/\s+/);
+const REMEMBERED = 300;
 const LONGEST = 1200;
+const MOST_NAMED = 10;
 
 function line(about, { title, text, tone }, typing) {
   const href =
@@ -29,20 +20,45 @@ function line(about, { title, text, tone }, typing) {
     runAddress(about.run, about.position ? { event: about.position } : { call: about.call });
   return h(
     "a.thought",
-    { href, "data-key": about.position ?? about.run },
-    h("time", clock(about.time ?? Date.now())),
+    { href, "data-key": about.position ?? about.run, draggable: "false" },
+    h("time", time(about.time ?? Date.now())),
     h(
       "span.clipped",
       { title: `Run ${about.run}, ${about.call ?? "as a whole"}` },
       about.agent,
-      h("span.id.muted", ` ${about.run?.slice(0, 4) ?? ""}`),
+      h("span.id.muted", ` ${about.run?.slice(0, 4) ?? ""}`, about.fork && " fork"),
     ),
     h(`span.prose.${typing ? "typing" : ""}`, h(`b.toned.${tone}`, title), " ", text),
   );
 }
 
-export default function (view) {
-  const list = h(".card.flush", { role: "log", "aria-live": "off", hidden: true });
+const isWorthShowing = (event) =>
+  builtin(event) !== "KnowledgeRecalled" || event.data?.memories.length > 0;
+const numbered = (event) => ({ ...event, number: event.position });
+
+async function unattended(view) {
+  const { runs, more } = await view.get("runs", { status: "running", agent: view.query.agent });
+  const alone = runs.filter((run) => run.unattended);
+  const named = alone.slice(0, MOST_NAMED).map((run) => [runLink(run.id), " "]);
+  const rest =
+    (more || alone.length > MOST_NAMED) && h("a", { href: "#/runs?status=running" }, "and others");
+  const advice = h("p", "To carry them on: ", h("code", "ampere resume APP"));
+  return (
+    alone.length > 0 &&
+    h(".card.toned.warn", h("p", "No process is executing these runs: ", named, rest), advice)
+  );
+}
+
+export default async function (view) {
+  const { agent } = view.query;
+  const feed = new Feed({
+    label: "Thoughts",
+    async load(before) {
+      const page = await view.get("events/latest", { type: TYPES, agent, before, clip: true });
+      return { items: page.events.filter(isWorthShowing).map(numbered), before: page.before };
+    },
+    draw: (event) => line(event, inWords(event, LONGEST)),
+  });
   const quiet = empty(
     "All is quiet",
     "Thoughts appear here as agents work. They come word by word when the agent runs in the process that serves this page:",
@@ -50,55 +66,62 @@ export default function (view) {
   );
   const forming = new Map();
   const ended = new Set();
-  let held = null;
+  let isPaused = false;
 
-  function show(element, instead) {
-    quiet.hidden = true;
-    list.hidden = false;
-    if (instead?.isConnected) instead.replaceWith(element);
-    else list.prepend(element);
-    if (list.childElementCount > KEPT) list.lastChild.remove();
+  function settle() {
+    feed.element.hidden = feed.isEmpty;
+    quiet.hidden = !feed.isEmpty;
   }
 
   function onEvent(event) {
-    if (held) return held.push(event) > KEPT && held.shift();
     const [name, call] = [builtin(event), `${event.run} ${event.call}`];
-    if (name === "KnowledgeRecalled" && !event.data?.memories.length) return;
-    const endsText = name.startsWith("Model");
-    show(line(event, inWords(event, LONGEST)), endsText && forming.get(call));
-    if (endsText) forming.delete(call);
+    const typed = name.startsWith("Model") && forming.get(call);
+    if (typed) forming.delete(call);
     if (name === "ModelReplied") ended.add(call);
-    if (ended.size > KEPT) ended.delete(ended.values().next().value);
+    if (ended.size > REMEMBERED) ended.delete(ended.values().next().value);
+    if (isWorthShowing(event)) feed.add(numbered(event), typed || null);
+    settle();
   }
 
   function onText(piece) {
     const call = `${piece.run} ${piece.call}`;
-    if (held || ended.has(call)) return;
-    const element = line(
-      piece,
-      { title: "thinks", text: piece.text.slice(-LONGEST), tone: "model" },
-      true,
-    );
-    show(element, forming.get(call));
+    if (ended.has(call)) return;
+    const words = { title: "thinks", text: piece.text.slice(-LONGEST), tone: "model" };
+    const element = line(piece, words, true);
+    feed.hold(element, forming.get(call));
     forming.set(call, element);
+    settle();
   }
 
+  // Pausing ends the stream, and resuming reads what has come meanwhile.
+  let listening;
+  async function listen() {
+    const life = new AbortController();
+    listening = life;
+    const { position } = await view.get("info");
+    await feed.refresh();
+    settle();
+    view.follow({ type: TYPES, agent, after: position }, onEvent, onText, life.signal);
+  }
   const pause = button("Pause", () => {
-    const waiting = held;
-    held = waiting ? null : [];
-    waiting?.forEach(onEvent);
-    fill(pause, held ? "Resume" : "Pause");
+    isPaused = !isPaused;
+    fill(pause, isPaused ? "Resume" : "Pause");
+    for (const row of forming.values()) row.remove();
+    if (isPaused) listening.abort();
+    else listen();
   });
-  const choose = ({ agent }) => (location.hash = `#/thoughts${search({ agent })}`);
+  const choose = (changes) => {
+    location.hash = `#/thoughts${search(changes)}`;
+  };
+  const notice = h(".stack");
+  quiet.hidden = feed.element.hidden = true;
   fill(
     view.root,
     h("header", h("h1", "Thoughts"), h(".actions", agentFilter(view, choose), pause)),
+    notice,
     quiet,
-    list,
+    feed.element,
   );
-  view.follow(
-    { type: TYPES, agent: view.query.agent, after: Math.max(0, view.info.position - LOOK_BACK) },
-    onEvent,
-    onText,
-  );
+  view.poll(view.keepFresh(notice, ["RunResumed"], () => unattended(view)));
+  await listen();
 }

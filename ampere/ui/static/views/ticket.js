@@ -3,10 +3,14 @@ import { search } from "../kit/api.js";
 import { diagram } from "../kit/diagram.js";
 import { fill, h } from "../kit/dom.js";
 import * as format from "../kit/format.js";
+import { keepDraft } from "../kit/drafts.js";
+import { button, dialog, field, form } from "../kit/forms.js";
+import { unfolding } from "../kit/paging.js";
 import { facts, runLink, section, table } from "../kit/widgets.js";
 import { NEWS, spoken, standing, toneOf } from "./board.js";
 
 const AT_ONCE = 200;
+const BILLED = ["ModelReplied", "ModelFailed", "ModelRetried", "ModelCharged"];
 
 const itemLink = (id) => [h("a", { href: `#/board/${id}` }, id), " "];
 
@@ -33,7 +37,7 @@ function about(item) {
   const texts = [title, description !== title && description, summary, ...(decisions ?? [])];
   return h(
     ".card.stack",
-    texts.filter(Boolean).map((text) => h("p.prose", format.brief(text, 4000))),
+    texts.filter(Boolean).map((text) => h("p.prose", text)),
     facts({
       Why: reason,
       "Opened by": item.creator ?? "a person",
@@ -51,7 +55,7 @@ function about(item) {
 const task = ({ id, status, description, note }) => [
   h("b", id),
   standing(status),
-  format.brief(description, 200),
+  h(".prose", description),
   note,
 ];
 const share = ({ agent, phase, calls, usage }) => [
@@ -64,30 +68,75 @@ const share = ({ agent, phase, calls, usage }) => [
 const post = ({ author, text, change, time }) =>
   h(
     ".thought",
-    h("time", format.clock(time)),
+    h("time", format.time(time)),
     h("b.clipped", { title: author }, author?.split(".").at(-1) ?? "a person"),
     h(`span.prose.${change ? "muted" : ""}`, text),
   );
 
+function costs(team) {
+  const sum = format.teamTotal(team);
+  const total = [
+    h("b", "Total"),
+    "",
+    format.number(sum.calls),
+    format.tokens(sum),
+    h("b", format.cost(sum)),
+  ];
+  const columns = ["Agent", "Phase", "Calls|number", "Tokens|number", "Cost|number"];
+  return table(columns, [...team.map(share), total]);
+}
+
+function move(view, id, status) {
+  const isNeeded = status === "blocked";
+  const reason = h("input", { required: isNeeded });
+  const content = field(isNeeded ? "Why" : "Why (optional)", reason);
+  dialog(`Move ${id} to ${spoken(status)}`, content, "Move", () =>
+    view.post(`board/${id}/move`, { status, reason: reason.value }),
+  );
+}
+
+function composer(view, id) {
+  const text = h("textarea", { rows: 2, required: true, "aria-label": "Message" });
+  async function send() {
+    await view.post(`board/${id}/post`, { text: text.value });
+    text.value = "";
+    dropDraft();
+  }
+  const box = form(send, h(".composer", text, h("button.primary", "Post")));
+  const dropDraft = keepDraft(box, `thread ${id}`);
+  return box;
+}
+
 export default function (view) {
-  const content = h(".stack");
-  fill(view.root, content);
-  view.keepFresh(content, NEWS, async () => {
-    const { item, tasks, thread } = await view.get(`board/${view.path[0]}`);
+  const [id] = view.path;
+  const [content, posting] = [h(".stack"), composer(view, id)];
+  posting.hidden = true;
+  fill(view.root, content, posting);
+  const fold = (name, total) => unfolding(view, refresh, name, total, AT_ONCE);
+  const refresh = view.keepFresh(content, [...NEWS, ...BILLED], async () => {
+    const { item, tasks, thread, moves } = await view.get(`board/${id}`);
     const isArc = item.run && !item.participants;
-    const { team = [] } = isArc ? await view.get(`runs/${item.run}/team`) : {};
-    const costs = ["Agent", "Phase", "Calls|number", "Tokens|number", "Cost|number"];
+    // Its run may have been pruned.
+    const { team = [] } = isArc ? await view.get(`runs/${item.run}/team`).catch(() => ({})) : {};
+    const [[someTasks, moreTasks], [somePosts, earlier]] = [
+      fold("tasks", tasks.length),
+      fold("posts", thread.length),
+    ];
+    const moving = (status) =>
+      button(`Move to ${spoken(status)}…`, () => move(view, id, status), "small");
+    const columns = ["Task|snug", "Status|snug", "What|wide", "Note|wide"];
+    posting.hidden = item.thread === "resolved";
     return [
-      h(".actions", h("h1", item.id), standing(item.status)),
+      h(".actions", h("h1", item.id), standing(item.status), moves.map(moving)),
       isArc && tasks.length > 0 && graph(item.run, tasks),
-      h(".columns", about(item), team.length > 0 && table(costs, team.map(share))),
-      tasks.length > 0 &&
-        table(["Task|snug", "Status|snug", "What", "Note|wide"], tasks.slice(0, AT_ONCE).map(task)),
-      tasks.length > AT_ONCE && h("p.muted", `And ${format.number(tasks.length - AT_ONCE)} more.`),
+      h(".columns", about(item), team.length > 0 && costs(team)),
+      tasks.length > 0 && table(columns, tasks.slice(0, someTasks).map(task)),
+      moreTasks,
       section(
         `Thread, ${spoken(item.thread)}`,
         item.thread === "waiting_for_human" && h("a", { href: "#/inbox" }, "Answer in the inbox"),
-        h(".card.flush", { role: "log" }, thread.slice(-AT_ONCE).map(post)),
+        earlier,
+        h(".card.flush", { role: "log" }, thread.slice(-somePosts).map(post)),
       ),
     ];
   });
