@@ -16,10 +16,10 @@ from ampere.testing import ManualClock
 from ampere_amplifier import Amplifier
 from ampere_gamebrain import GameBrain
 from tests.amplifier.helpers import GOOD, saying, thoughts
-from tests.formats import desk, edition_3, pruned, recovery, restored
+from tests.formats import desk, edition_3, pruned, recovery, restored, sparse
 from tests.formats.program import AGENTS, MODEL, Settled
 from tests.formats.signatures import signatures
-from tests.meditator.helpers import lived, mind
+from tests.meditator.helpers import awake, lived, mind
 from tests.serving.support import ag_ui_input, served, text_in
 from tests.support.shop import ROOT, ampere
 
@@ -175,10 +175,29 @@ async def test_a_pruned_and_salvaged_log_has_its_digest_and_its_conversation(db)
     assert ampere("verify", "--digest", digest, cwd=db.parent).returncode == 0
 
 
+async def replay_each(runtime, *agents):
+    for agent in agents:
+        runs = await runtime.runs(agent=agent, status="completed")
+        assert runs, agent
+        for run in runs:
+            assert (await runtime.replay(run.id)).whole
+
+
+async def test_a_minds_sparse_runs_replay_and_its_timer_outlasts_its_sleep(db, monkeypatch):
+    monkeypatch.chdir(db.parent)
+    shutil.copy(LOGS / "sparse.db", db)
+    async with awake(sparse.architecture(), dry_run=True, pace=60) as watch:
+        await replay_each(watch.meditator.runtime, "dry-ada")
+        timers = await watch.meditator.runtime.timers()
+    assert f"{max(timers.values()):%Y-%m-%d %H:%M}" == "2049-10-25 04:05"
+
+
 async def test_the_apps_go_on_from_where_they_were(statuses, db):
     async with Amplifier(db, model=saying([GOOD])) as amplifier:
+        await replay_each(amplifier.runtime, "amplifier.Thinker", "amplifier.Supervisor")
         assert (await thoughts(amplifier, 1, "tides"))[0].metadata["thought_number"] == 4
     async with GameBrain(db) as brain:
+        await replay_each(brain.runtime, "gamebrain.Decider", "gamebrain.Archivist")
         assert (await brain.coverage())["decisions"] == 2
     watch = await lived(mind(), dry_run=True)
     assert watch.events("stream/boundary")[0]["burstIndex"] > 6

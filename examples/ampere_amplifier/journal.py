@@ -106,9 +106,10 @@ def _of_review(review: events.Reviewed) -> Iterator[tuple[str, str, dict[str, An
     if review.changes:
         kind = review.standing.changed[0]
         changes = ", ".join(f"{name} → {_shown(value)}" for name, value in review.changes.items())
+        why = ". " if review.by_model else ", since "  # a model's reason is a sentence
         yield (
             "directive",
-            f"{'Rolled back: ' * (kind == 'rollback')}{changes}, since {review.reason}",
+            f"{'Rolled back: ' * (kind == 'rollback')}{changes}{why}{review.reason}",
             {"kind": kind, "changes": review.changes}
             | {"quality_before": quality, "trust_score": trust}
             | ({"by_model": True} if review.by_model else {}),
@@ -116,4 +117,4 @@ def _of_review(review: events.Reviewed) -> Iterator[tuple[str, str, dict[str, An
 
 
 def _shown(value: object) -> object:
-    return f"{len(value)} leads" if isinstance(value, list) else value
+    return f"{len(value)} lead{'s' * (len(value) != 1)}" if isinstance(value, list) else value

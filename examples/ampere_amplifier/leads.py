@@ -34,12 +34,16 @@ class Leads:
         )
 
 
-# A lead that says how to begin makes a small model repeat it, and costs coherence.
+# A lead that says how to begin costs coherence, and few forms cost novelty: a small model
+# repeats their words.
 LEADS = Leads(
     (
         "What if {it} met {thing}? What would happen instead, and why?",
         "What is surprising about {it} and {thing}, and why?",
         "Why is {it} unlike {thing}? What if it were not?",
+        "Suppose {it} had to depend on {thing}. What might go wrong, and why?",
+        "How is {it} like {thing}, but how is it unlike? Why?",
+        "What could {it} learn from {thing}, although they differ?",
     ),
     cooler=0.1,
 )

@@ -1,7 +1,6 @@
 """From a file to the seats of its minds and agents, with every component checked."""
 
 import importlib.util
-import logging
 import re
 import sys
 import traceback
@@ -22,8 +21,6 @@ from ampere_meditator.parts.agency import Delegate
 from ampere_meditator.parts.base import Component, Hand, Seat, components_in
 from ampere_meditator.parts.structure import Commons
 from ampere_meditator.setting import Setting
-
-logger = logging.getLogger("ampere")
 
 DRY = "dry-"
 
@@ -94,9 +91,7 @@ def read(file: Path, kinds: Kinds, overrides: Mapping[str, str | None]) -> Eleme
         element.text = element.text.replace("{{interlocutor}}", person)
         element.attrs = {k: v.replace("{{interlocutor}}", person) for k, v in element.attrs.items()}
         for word in re.findall(r"\{\{\s*\w+\s*\}\}", element.prompt)[:1]:
-            logger.warning(
-                element.about(f"{word} stays as it is; only {{{{interlocutor}}}} expands")
-            )
+            element.warn(f"{word} stays as it is; only {{{{interlocutor}}}} expands")
     return root
 
 
@@ -173,7 +168,7 @@ def _build(kind: type[Component], element: Element, seat: Seat) -> Component:
     for name in element.attrs.keys() - spellings.keys() - {*_LABELS}:
         if not name.endswith("src") and not name.startswith("data-"):
             advice = suggestion(name, spellings.values())
-            logger.warning(element.about(f"the attribute {name} is ignored; {advice}"))
+            element.warn(f"the attribute {name} is ignored; {advice}")
     title = element.name or element.tag.removeprefix("m-")
     taken = {part.id for part in seat.parts}
     id = next(
@@ -188,7 +183,7 @@ def _build(kind: type[Component], element: Element, seat: Seat) -> Component:
     except UsageError as error:
         raise element.fault(str(error)) from None
     if element.attrs.get("network", "off").lower() in ("", "on", "true"):
-        logger.warning(element.about("the sandbox has no network, whatever the file says"))
+        element.warn("the sandbox has no network, whatever the file says")
     return part
 
 

@@ -81,6 +81,8 @@ class State(BaseModel):
     parent: str | None = None
     forked_at: int = 0
     identity: str | None = None
+    file: str | None = None
+    name: str | None = None
     awake: bool = False
     retired: bool = False
     seen: datetime | None = None
@@ -103,6 +105,10 @@ class State(BaseModel):
     reading: int = 0
     cut_read: int = 0
     cut_written: int = 0
+
+    @property
+    def has_past(self) -> bool:
+        return bool(self.length > self.floor or self.story or self.recent)
 
 
 class Chronicle(Projection):
@@ -148,6 +154,7 @@ class _Change:
                 self._inherit(event)
             case events.Woke():
                 state.awake, state.identity, state.seen = True, event.identity, time
+                state.file, state.name = event.file, event.name
                 state.pending = {at: b for at, b in state.pending.items() if b.type != "Sleep"}
                 self._write("session", "woke")
             case events.Slept():

@@ -57,9 +57,14 @@ class Inherited(OfMind, name="meditator.Inherited"):
 
 
 class Woke(OfMind, name="meditator.Woke"):
-    """`identity` is a digest of the text that says who the mind is."""
+    """`identity` is a digest of the text that says who the mind is.
+
+    It was woken from the architecture in `file`, and perhaps under another `name` than that gives.
+    """
 
     identity: str
+    file: str | None = None
+    name: str | None = None
 
 
 class Slept(OfMind, name="meditator.Slept"):
@@ -148,6 +153,12 @@ class Stirred(OfMind, name="meditator.Stirred"):
     first: int = 0
     last: int = 0
     cue: dict[str, Any] = {}
+
+
+class ClockDue(OfMind, name="meditator.ClockDue"):
+    """The timer of a component that goes by the clock has run out."""
+
+    part: str
 
 
 class Worked(OfMind, name="meditator.Worked"):

@@ -6,17 +6,18 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from math import inf
 from typing import Any
 
 from ampere_meditator.archml.elements import Element
 from ampere_meditator.archml.references import OFF, resolve
 from ampere_meditator.chronicle import State
-from ampere_meditator.events import Bid, Spoke, Stirred, Worked
+from ampere_meditator.events import Bid, ClockDue, Spoke, Stirred, Worked
 from ampere_meditator.frame import tail_length
 from ampere_meditator.member import Member
 from ampere_meditator.parts.attention import Ear, Timeout
 from ampere_meditator.parts.base import Component, Glimpse, Observer, Seat, Sense
-from ampere_meditator.parts.jobs import UNFINISHED
 from ampere_meditator.parts.memory import Memory
 from ampere_meditator.parts.observers import Breaker, LoopDetector
 from ampere_meditator.parts.speech import Speech
@@ -24,6 +25,7 @@ from ampere_meditator.parts.structure import Commons
 from ampere_meditator.recollection import Passage, Recollection
 
 _SHORTEST_TIMER = 0.5
+_LONGEST_TIMER = 1e9
 _LONGEST_BLOCK = 12_000
 
 
@@ -31,7 +33,7 @@ _LONGEST_BLOCK = 12_000
 class _Habit:
     """What a component carries from one turn to the next. It starts afresh at each waking."""
 
-    fired: float = -float("inf")
+    fired: float = -inf
     offset: int = 0  # how long the stream was then
     boundaries: int = 0
     memo: dict[str, Any] = field(default_factory=dict)
@@ -44,6 +46,10 @@ class _Habit:
     @property
     def is_busy(self) -> bool:
         return self.turn is not None and not self.turn.done()
+
+
+def _span(part: Timeout | Sense) -> float:
+    return min(_LONGEST_TIMER, max(_SHORTEST_TIMER, random.gauss(part.timeout, part.sigma)))
 
 
 class Faculties:
@@ -60,28 +66,45 @@ class Faculties:
         self._seat = mind.seat
         self._society = society
         self._habits: dict[str, _Habit] = defaultdict(_Habit)
-        self._timers: list[asyncio.Task[None]] = []
+        self._clocked: dict[str, Timeout | Sense] = {}
 
-    def start(self) -> None:
-        clocked: list[Timeout | Sense] = [*self._seat.all(Timeout), *self._seat.all(Sense)]
-        self._timers = [self._mind.in_background(self._keep_time(part)) for part in clocked]
+    async def start(self) -> None:
+        """The runtime keeps the timers, so one that was running goes on through a sleep."""
         self._take_turn(self._seat.the(Memory), self._consolidate())
+        parts: list[Timeout | Sense] = [*self._seat.all(Timeout), *self._seat.all(Sense)]
+        self._clocked = {part.id: part for part in parts}
+        pending, now = await self._seat.runtime.timers(), datetime.now(UTC)
+        has_lived = (await self._mind.kept.state()).bursts > 0
+        for part in parts:
+            due = pending.get(self._timer_of(part))
+            if due is None and has_lived and isinstance(part, Sense):  # it ran out meanwhile
+                await self._set_timer(part, _SHORTEST_TIMER)
+            elif due is None or (due - now).total_seconds() > part.timeout + 3 * part.sigma:
+                await self._set_timer(part, _span(part))
 
     async def stop(self, patience: float) -> None:
-        for timer in self._timers:
-            timer.cancel()
+        self._clocked = {}
         if turns := [habit.turn for habit in self._habits.values() if habit.turn]:
             await asyncio.wait(turns, timeout=patience)
 
     # By the clock
 
+    def on_clock(self, part_id: str) -> None:
+        if part := self._clocked.get(part_id):
+            self._mind.in_background(self._keep_time(part))
+
     async def _keep_time(self, part: Timeout | Sense) -> None:
-        while True:
-            span = max(_SHORTEST_TIMER, random.gauss(part.timeout, part.sigma))
-            began = time.monotonic()
-            while (left := max(began, self._last_reset(part)) + span - time.monotonic()) > 0:
-                await asyncio.sleep(left)
+        left = self._last_reset(part) + _span(part) - time.monotonic()
+        if left <= 0:
             await self._mind.carrying_on(self._tick(part), part.id, f"{part.title} failed")
+        await self._set_timer(part, left if left > 0 else _span(part))
+
+    def _timer_of(self, part: Component) -> str:
+        return f"meditator {self._seat.mind} {part.id}"
+
+    async def _set_timer(self, part: Component, seconds: float) -> None:
+        due = ClockDue(mind=self._seat.mind, part=part.id)
+        await self._seat.runtime.schedule(due, after=seconds, name=self._timer_of(part))
 
     async def _tick(self, part: Timeout | Sense) -> None:
         if isinstance(part, Timeout):
@@ -91,7 +114,7 @@ class Faculties:
 
     def _last_reset(self, part: Timeout | Sense) -> float:
         if not isinstance(part, Timeout) or part.reset.strip() in ("", OFF):
-            return 0
+            return -inf
         target, topic = resolve(part.element, "reset")
         return max(self._mind.wire.last_active(seat.name, topic) for seat in self._behind(target))
 
@@ -194,8 +217,7 @@ class Faculties:
         run = await self._seat.runtime.run(stirred)
         if run.status == "waiting":
             await self._mind.notice(part.id, f"{part.title} waits for you; see `ampere inbox`")
-            while (run := await self._seat.runtime.get(run.id)).status in UNFINISHED:
-                await asyncio.sleep(_SHORTEST_TIMER)
+            run = await self._seat.runtime.wait(run.id, until_ended=True)
         await self._mind.notice(part.id, run.reason and f"{part.title} failed: {run.reason}")
         if not isinstance(worked := run.output, Worked):
             return None

@@ -20,7 +20,7 @@ from ampere_meditator import architecture, git, lineage
 from ampere_meditator.archml.elements import suggestion
 from ampere_meditator.chronicle import Chronicle
 from ampere_meditator.dry import dry_model
-from ampere_meditator.events import Offered, Pictured, Reported, Spoke, Thought
+from ampere_meditator.events import ClockDue, Offered, Pictured, Reported, Spoke, Thought
 from ampere_meditator.member import Member
 from ampere_meditator.mind import Awake
 from ampere_meditator.models import Models, Role, Voice
@@ -43,7 +43,8 @@ Place = str | PathLike[str]
 
 EXAMPLES = Path(__file__).parent / "minds"
 
-_HEARD = (Offered, Reported, Pictured, Spoke, Thought, PermissionGranted, PermissionRevoked)
+_HEARD = (ClockDue, Offered, Reported, Pictured, Spoke, Thought)
+_GRANTS = (PermissionGranted, PermissionRevoked)
 _STANDARD_PORTS = range(7627, 7727)
 _DRY_PAUSE = 0.01  # seconds between the pieces of a dry burst
 
@@ -110,9 +111,9 @@ class Meditator:
         )
         kinds = architecture.kinds_of(components)
         given = {"name": name, "origin": origin, "objective": objective}
-        self._root = architecture.read(
-            _found(architecture_file), kinds, given | {"interlocutor": interlocutor}
-        )
+        file = _found(architecture_file)
+        self._woken_from = file.absolute(), name
+        self._root = architecture.read(file, kinds, given | {"interlocutor": interlocutor})
         self._seats = architecture.seats_of(self._root, kinds, setting)
         self.runtime = _runtime(self._seats, db, [*map(Permission.parse, grants)], config)
         self._wire = Wire()
@@ -139,11 +140,11 @@ class Meditator:
             await self._open_sockets(stack)
             stack.callback(self._wire.close)
             await stack.enter_async_context(self.runtime)
-            news = stack.enter_context(self.runtime.subscribe(*_HEARD, buffer=100_000))
+            news = stack.enter_context(self.runtime.subscribe(*_HEARD, *_GRANTS, buffer=100_000))
             stack.callback(asyncio.create_task(self._pass_on(news)).cancel)
             for member in self.members.values():
                 stack.push_async_callback(member.settle)
-                await member.wake(self._root.as_markup())
+                await member.wake(self._root.as_markup(), *self._woken_from)
             self._opened = stack.pop_all()
         self._life = asyncio.create_task(self._live())
         self._awake.set()

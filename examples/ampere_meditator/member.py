@@ -5,6 +5,7 @@ import hashlib
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from ampere import AmpereError, LimitError, Record, Run, UsageError
@@ -41,7 +42,7 @@ class Member:
 
     # Its day
 
-    async def wake(self, architecture: str) -> None:
+    async def wake(self, architecture: str, file: Path, name: str | None) -> None:
         if (state := await self.kept.state()).retired:
             raise retired(self.seat.mind)
         for seat in self._seats.values():
@@ -54,7 +55,7 @@ class Member:
         await self.weigh_spending()
         identity = hashlib.sha256(" ".join(self.seat.parts[0].prompt.split()).encode()).hexdigest()
         await self.come_to(state := await self.kept.state(), identity)
-        await self.runtime.publish(Woke(mind=self.seat.mind, identity=identity))
+        await self.publish(Woke, identity=identity, file=str(file), name=name)
         await self.vault.open(state, architecture)
         self.commit_meanwhile("wake")
         self.state = "awake"
@@ -118,6 +119,11 @@ class Member:
                 )
 
     # Means
+
+    @property
+    def trouble(self) -> str | None:
+        """Why its latest burst or task failed, if it did."""
+        return self._said.get("stream") or self._said.get("task") or None
 
     def show(self, topic: str, /, **data: Any) -> None:
         self.wire.event(self.name, topic, **data)

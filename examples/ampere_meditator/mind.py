@@ -9,7 +9,16 @@ from ampere import LimitError, Record
 from ampere_meditator import frame, waking
 from ampere_meditator.arbiter import Arbiter
 from ampere_meditator.chronicle import State
-from ampere_meditator.events import Bid, BurstDue, Offered, SpeechDue, Spoke, Stirred, Thought
+from ampere_meditator.events import (
+    Bid,
+    BurstDue,
+    ClockDue,
+    Offered,
+    SpeechDue,
+    Spoke,
+    Stirred,
+    Thought,
+)
 from ampere_meditator.faculties import Faculties
 from ampere_meditator.member import Member
 from ampere_meditator.parts.base import Component, Seat
@@ -67,7 +76,7 @@ class Awake(Member):
             await self.offer(told, self._mind)
 
     async def go_on(self) -> None:
-        self._faculties.start()
+        await self._faculties.start()
         if speech := await self.kept.unfinished(SpeechDue):
             self.in_background(self._speak(*speech))
         if burst := await self.kept.unfinished(BurstDue):
@@ -129,6 +138,8 @@ class Awake(Member):
                 offer.add_done_callback(self._offers.discard)
             case _ if self.drowsy.is_set():
                 pass
+            case ClockDue() if event.mind == self.seat.mind:
+                self._faculties.on_clock(event.part)
             case Spoke():
                 self._faculties.overhear(event)
             case Thought(ending="completed") if event.mind in self._peers:

@@ -12,8 +12,6 @@ from ampere_meditator.parts.base import Hand, Seat
 from ampere_meditator.parts.structure import Console, Socket
 from ampere_meditator.wire import Wire
 
-_POLL_SECONDS = 0.5
-
 
 class Service(Member):
     def __init__(self, seat: Seat, wire: Wire) -> None:
@@ -79,10 +77,9 @@ class Service(Member):
 
     async def _carry_out(self, task: Assigned, id: str | None) -> None:
         run: Run[Any] = await self.runtime.run(task, id=id)
-        while run.status == "waiting":
+        if run.status == "waiting":
             await self.notice("task", f"waits: {run.reason}; see `ampere inbox`")
-            await asyncio.sleep(_POLL_SECONDS)
-            run = await self.runtime.wait(run.id)
+            run = await self.runtime.wait(run.id, until_ended=True)
         answered = run.output or Answered(
             mind=task.mind, answer=run.reason or "", reason="error", steps=0
         )

@@ -14,7 +14,7 @@ from ampere_meditator.words import in_words
 
 def on_waking(seat: Seat, state: State, identity: str) -> Bid | None:
     """How long it slept, and what became of it; or for a mind with no past, its origin."""
-    if not (state.length > state.floor or state.story or state.recent):
+    if not state.has_past:
         origin = seat.the(Mind).wired("originsrc", seat.first(Origin))
         is_owed = all(bid.type != "Origin" for bid in state.pending.values())
         if origin and origin.prompt and is_owed:

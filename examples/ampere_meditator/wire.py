@@ -1,6 +1,7 @@
 """What minds show of themselves as they think, as frames of the WebSocket protocol."""
 
 import asyncio
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -61,7 +62,7 @@ class Wire:
         self._active[member, topic] = time.monotonic()
 
     def last_active(self, member: str, topic: str) -> float:
-        return self._active.get((member, topic), 0)
+        return self._active.get((member, topic), -math.inf)
 
     @contextmanager
     def listen(self) -> Iterator[Listener]:

@@ -153,10 +153,7 @@ class _Task:
             return
 
         async def ended_jobs() -> dict[str, str]:
-            ids = [
-                row["run"] for row in await jobs.begun() if row["run"] not in (self._known or ())
-            ]
-            runs = [await seat.runtime.get(id) for id in ids]
+            runs = [run for run, _ in await jobs.begun() if run.id not in (self._known or ())]
             return {run.id: outcome(run) for run in runs if run.status not in UNFINISHED}
 
         ended = await ctx.step(ended_jobs, read_only=True)

@@ -50,3 +50,8 @@ def journalled(folder, kind=None):
 
 def failures(folder):
     return [e["content"] for e in journalled(folder, "system") if e["metadata"].get("failed")]
+
+
+def directing(directive):
+    """A model that thinks nonsense, and answers the supervisor with this."""
+    return ScriptedModel(lambda it: json.dumps(directive) if it.output.schema else NONSENSE)

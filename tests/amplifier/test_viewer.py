@@ -1,8 +1,15 @@
+import asyncio
+import json
+import re
+from contextlib import aclosing
+
 import pytest
 from playwright.async_api import expect
+from websockets.asyncio.client import connect
+from websockets.exceptions import InvalidStatus
 
-from tests.amplifier.helpers import LOOPBACK, NONSENSE, PROSE, opened, saying, thoughts
-from tests.support.browser import client_of
+from tests.amplifier.helpers import LOOPBACK, NONSENSE, PROSE, directing, opened, saying, thoughts
+from tests.support.browser import PHONE, button, client_of, faults_of_access
 from tests.support.shop import start
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
@@ -43,3 +50,78 @@ async def test_the_command_serves_it_behind_the_uis_guard(tmp_path, provider):
             process.kill()
     assert PROSE[0] in [entry["content"] for entry in shown["entries"]]
     assert foreign.status_code == 403
+
+
+@pytest.mark.slow
+async def test_every_thought_is_scored_dated_and_in_reach_and_the_list_stays_still(tmp_path, page):
+    model = saying([*[NONSENSE] * 3, *PROSE])
+    async with opened(tmp_path, model) as amplifier, amplifier.viewer(port=0) as url:
+        await thoughts(amplifier, 3, "tides")
+        await amplifier.review(seed=0)
+        await thoughts(amplifier, 70, "tides")
+        await page.goto(url)
+        log = page.get_by_role("log")
+        await expect(log.locator(".thought")).to_have_count(60)
+        assert await faults_of_access(page) == []
+        await button(page, "Older").click()
+        rows = log.locator(".thought").filter(has=page.get_by_text(re.compile(r"^thought \d+$")))
+        await expect(rows).to_have_count(73)
+        await expect(rows.locator(".badge")).to_have_count(73)
+
+        reading = log.get_by_text("thought 30", exact=True)
+        await reading.scroll_into_view_if_needed()
+        before = await reading.bounding_box()
+        await thoughts(amplifier, 3, "tides")
+        await expect(rows).to_have_count(76)
+        assert abs((await reading.bounding_box())["y"] - before["y"]) < 2
+
+        await page.set_viewport_size(PHONE)
+        assert (await rows.first.locator(".prose").bounding_box())["width"] > 280
+
+
+@pytest.mark.slow
+async def test_the_page_says_that_the_supervisor_is_on_and_shows_a_directives_leads(tmp_path, page):
+    said = {"reason": "It repeats.", "action": "context", "leads": ["Why two a day?"]}
+    async with opened(tmp_path, directing(said)) as amplifier, amplifier.viewer(port=0) as url:
+        async with aclosing(amplifier.think("tides", interval=60, supervise=True)) as entries:
+            await anext(entries)
+            await page.goto(url)
+            await expect(page.get_by_text("The supervisor looks every")).to_be_visible()
+        await thoughts(amplifier, 3, "tides")
+        await amplifier.review(by_model=True)
+        await page.get_by_label("Entries").select_option("Directives")
+        await expect(page.get_by_role("log").locator(".thought")).to_have_count(1)
+        await page.get_by_text("Its leads").click()
+        await expect(page.get_by_role("listitem")).to_have_text(["Why two a day?"])
+        assert await faults_of_access(page) == []
+
+
+async def test_an_original_client_gets_the_past_then_what_is_new_and_its_routes(tmp_path):
+    async with opened(tmp_path, saying(PROSE)) as amplifier, amplifier.viewer(port=0) as url:
+        await thoughts(amplifier, 22, "tides")
+        address = f"{url.replace('http', 'ws')}stream"
+        async with connect(address, proxy=None) as socket, asyncio.timeout(60):
+            numbers = []
+
+            async def read_through(last):
+                while last not in numbers:
+                    frame = json.loads(await socket.recv())
+                    if frame["type"] == "thought":
+                        numbers.append(frame["data"]["metadata"]["thought_number"])
+
+            await read_through(22)
+            await thoughts(amplifier, 1, "tides")
+            await read_through(23)
+            assert numbers == [*range(3, 24)]
+            await socket.send("not JSON")
+            await socket.send('{"type": "ping"}')
+            while json.loads(await socket.recv()) != {"type": "pong"}:
+                pass
+        with pytest.raises(InvalidStatus):
+            await connect(address, proxy=None, origin="http://other.test")
+        async with client_of(f"{url}api/") as client:
+            names = "thoughts", "directives", "system", "state"
+            found, directives, system, state = [(await client.get(it)).json() for it in names]
+    assert [it["content"] for it in found[::-1][:3]] == PROSE[:3]
+    assert (directives, {it["type"] for it in system}) == ([], {"system"})
+    assert (state["thought_count"], state["latest_thought"]) == (23, found[0])

@@ -1,9 +1,12 @@
 """The dashboard and the copilot's inbox, in Chromium."""
 
+import re
+
 import pytest
 from playwright.async_api import expect
 
 from tests.gamebrain.helpers import chosen, engine, model, says, view
+from tests.support.browser import faults_of_access
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -45,3 +48,34 @@ async def test_a_person_changes_the_advice_in_the_inbox(page):
         await page.get_by_text("Granary").click()
         await page.get_by_role("button", name="Answer").click()
         assert chosen(await asking) == ["facility:3"]
+
+
+@pytest.mark.slow
+async def test_each_game_has_its_own_totals_and_every_decision_is_in_reach(page, db):
+    async with engine(db) as first:
+        for turn in range(1, 104):
+            await first.decide(view(turn=turn))
+        await first.decide(view(surface_id=None, native_choice="unit:9"))
+    async with engine(db, model=model(says("unit:0"))) as game:
+        await game.decide(view(turn=1))
+        await page.goto(f"{game.url}dashboard")
+        totals = page.locator("main .card").first
+        await expect(totals).to_contain_text(re.compile("Brainmodel.*Decisions1.*Fallbacks0"))
+        await expect(totals).to_contain_text("Decisions in all 2 games105")
+        assert (await game.get("coverage"))["decisions"] == 105
+
+        games = page.get_by_label("Game", exact=True)
+        await expect(games).to_contain_text(re.compile(r"game\d\d:\d\d:\d\d, 1 decision"))
+        await games.select_option(first.brain.game_id)
+        await expect(totals).to_contain_text(re.compile("Brainscripted.*Decisions104.*Fallbacks1"))
+        assert await faults_of_access(page) == []
+        rows = page.get_by_role("row").filter(has=page.locator("a[href^='#/game/']"))
+        await page.get_by_role("button", name="Older").click()
+        await expect(rows.last.get_by_role("cell").first).to_have_text("1")
+
+        await page.get_by_label("Which").select_option("Fallbacks")
+        await expect(rows).to_have_count(1)
+        await expect(rows).to_contain_text("not offered")
+        await rows.get_by_role("link", name="(no surface)").click()
+        await expect(page.get_by_text("World view")).to_be_visible()
+        assert await faults_of_access(page) == []

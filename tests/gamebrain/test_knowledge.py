@@ -216,3 +216,20 @@ async def test_a_server_learns_when_the_next_game_begins_but_not_from_what_diver
         await grounding(game, turn=1)
         (line,) = await grounding(game, turn=2)
     assert line.startswith("tactic:base-production/settlers ")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("games", "choice"), [(4, "unit:1"), (5, "facility:3")])
+async def test_a_tactic_that_beat_the_native_one_in_five_games_is_followed(db, games, choice):
+    for _ in range(games):
+        async with engine(db, doctrine=[]) as game:
+            size = 0
+            for turn, native in enumerate(["unit:1", "facility:3", "unit:1"] * 2):
+                metrics = {"pop_total": size}
+                await game.decide(view(turn=1 + 10 * turn, metrics=metrics, native_choice=native))
+                size += 9 if native == "facility:3" else 1
+            await game.brain.learn()
+    async with engine(db, doctrine=[]) as game:
+        assert await game.decide(view()) == ["unit:1"]
+    async with engine(db, doctrine=[], follow_tactics=True) as game:
+        assert await game.decide(view()) == [choice]

@@ -184,3 +184,20 @@ async def test_a_misspelt_surface_cannot_be_planned_for():
     plan = {"faction_id": 1, "turn": 1, "entries": [GRANARY | {"surface_id": "base.prodution"}]}
     async with engine() as game:
         assert "is it base.production" in (await game.post("agent/plan", plan, 422))["detail"]
+
+
+async def test_a_turns_policy_answers_all_but_the_bases_that_the_brain_wants_to_see():
+    rule = {"surface_id": "base.production", "prefer": ["Bunker", "Granary"]}
+    policy = {"rules": [rule], "bases": [7], "units": []}
+    brain = model(says("unit:0", policy=policy))
+    async with engine(model=brain, turn_policy=True) as game:
+        assert await game.decide(view(base_id=1)) == ["unit:0"]
+        for base in 2, 3, 4:
+            assert await game.decide(view(base_id=base)) == ["facility:3"]
+        assert (await game.last())[0]["tier"] == "policy"
+        assert await game.decide(hurry()) == ["hurry:none"]
+        assert len(brain.requests) == 1
+        for other in view(base_id=7), view(faction_id=2, faction="Reds"), view(turn=71):
+            assert await game.decide(other) == ["unit:0"]
+    offers = ["policy" in request.output.schema["properties"] for request in brain.requests]
+    assert offers == [True, False, True, True]

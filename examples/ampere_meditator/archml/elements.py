@@ -1,7 +1,10 @@
 """An element of an architecture, and where it was written."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from html import escape
@@ -9,6 +12,18 @@ from pathlib import Path
 from typing import Any
 
 from ampere import UsageError
+
+_gathered: ContextVar[list[str] | None] = ContextVar("archml_warnings", default=None)
+
+
+@contextmanager
+def gathering_warnings() -> Iterator[list[str]]:
+    """Inside it, they go to this list and not to the logger."""
+    token = _gathered.set(found := list[str]())
+    try:
+        yield found
+    finally:
+        _gathered.reset(token)
 
 
 @dataclass(eq=False)
@@ -53,6 +68,12 @@ class Element:
     def about(self, what: str) -> str:
         named = f' name="{self.name}"' if self.name else ""
         return f"{self.file}, line {self.line}, <{self.tag}{named}>: {what}"
+
+    def warn(self, what: str) -> None:
+        gathered = _gathered.get()
+        (logging.getLogger("ampere").warning if gathered is None else gathered.append)(
+            self.about(what)
+        )
 
     def fault(self, what: str) -> UsageError:
         return UsageError(self.about(what))

@@ -1,7 +1,6 @@
 """Lenient HTML to elements. A tag with no hyphen in its name is only prose."""
 
 import inspect
-import logging
 import re
 from collections.abc import Collection
 from html.parser import HTMLParser
@@ -11,19 +10,23 @@ from ampere import LimitError, UsageError
 from ampere_meditator.archml.elements import Element, suggestion
 from ampere_meditator.files import read_text
 
-logger = logging.getLogger("ampere")
-
 MOST_ELEMENTS = 2000
 DEEPEST = 50
+
+_CDATA = re.compile(r"<!\[CDATA\[(.*?)\]\]>", re.DOTALL | re.IGNORECASE)
+_CONDITION = re.compile(r"<!\[(if\s[^\]>]*|else|endif)\]>", re.IGNORECASE)  # as Word saves them
 
 
 def parse(file: Path, tags: Collection[str]) -> list[Element]:
     """The file's outermost elements. Any but `tags` is an error."""
     parser = _Parser(file, tags)
-    parser.feed(read_text(file))
-    parser.close()
+    try:
+        parser.feed(read_text(file))
+        parser.close()
+    except ValueError:  # such as a character reference of thousands of digits
+        raise UsageError(f"{file}, line {parser.getpos()[0]}: this is not markup") from None
     if parser.open[1:]:
-        logger.warning(parser.open[-1].about("it is never closed, so the file may be cut short"))
+        parser.open[-1].warn("it is never closed, so the file may be cut short")
     for element in parser.document.walk():
         element.text = re.sub(r"\n\s*\n", "\n\n", inspect.cleandoc(element.text)).strip()
     for element in parser.document.children:
@@ -42,6 +45,18 @@ class _Parser(HTMLParser):
     def set_cdata_mode(self, *_: object, **__: object) -> None:
         """A `<script>` or `<title>` in prose must not swallow the rest of the file."""
 
+    def parse_html_declaration(self, i: int) -> int:
+        """Versions of Python differ over `<![`: one drops a CDATA section, and one crashes."""
+        if not self.rawdata.startswith("<![", i) or _CONDITION.match(self.rawdata, i):
+            return super().parse_html_declaration(i)
+        if section := _CDATA.match(self.rawdata, i):
+            self.handle_data(section[1])
+            return section.end()
+        raise UsageError(
+            f"{self.document.file}, line {self.getpos()[0]}: <![ begins no whole "
+            "<![CDATA[ … ]]>; in prose, write &lt;"
+        )
+
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         if element := self._start(tag, attrs):
             self.open.append(element)
@@ -54,7 +69,7 @@ class _Parser(HTMLParser):
             self.handle_data("" if tag in self._tags else f"</{tag}>")
             return
         while (element := self.open.pop()).tag != tag:
-            logger.warning(element.about(f"it is never closed; add </{element.tag}>"))
+            element.warn(f"it is never closed; add </{element.tag}>")
 
     def handle_data(self, data: str) -> None:
         self.open[-1].text += data

@@ -1,5 +1,7 @@
 """Archetypes and imports, expanded into one plain tree."""
 
+import glob
+import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -37,11 +39,11 @@ class _Templates:
         self._copies = 0
 
     def read(self, file: Path, importers: Sequence[Path]) -> list[Element]:
-        self._read.add(file.resolve())
+        self._read.add(_real(file))
         found = parse(file, self._tags)
         for element in (inner for outer in found for inner in outer.walk()):
             if element.tag == "m-import":
-                self._import(element, [*importers, file.resolve()])
+                self._import(element, [*importers, _real(file)])
             elif element.tag == "m-archetype":
                 if not element.name or element.name in self._archetypes:
                     raise element.fault("an archetype needs a name of its own")
@@ -50,12 +52,13 @@ class _Templates:
 
     def _import(self, element: Element, importers: Sequence[Path]) -> None:
         file = element.file.parent / element.attrs.get("src", "").strip()
-        if not file.is_file():
-            beside = (near.name for near in file.parent.glob("*.archml"))
+        # Unlike pathlib, these two raise nothing for a name that is too long.
+        if not os.path.isfile(file):  # noqa: PTH113
+            beside = glob.glob("*.archml", root_dir=file.parent)  # noqa: PTH207
             raise element.fault(f"src names no file; {suggestion(file.name, beside)}")
-        if file.resolve() in importers or len(importers) > DEEPEST:
+        if _real(file) in importers or len(importers) > DEEPEST:
             raise element.fault(f"{file.name} is imported in a cycle")
-        if file.resolve() not in self._read:
+        if _real(file) not in self._read:
             self.read(file, importers)
 
     def expanded(self, element: Element, default: str, path: Sequence[str] = ()) -> Element:
@@ -118,3 +121,7 @@ def _slots(element: Element) -> dict[str, Element]:
         if child.name:
             slots[child.name] = child
     return slots
+
+
+def _real(file: Path) -> Path:
+    return Path(os.path.realpath(file))  # `resolve` raises at a loop of links

@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal, cast
 
 from pydantic import Field, PrivateAttr
 
-from ampere import Context, Run, ToolError
+from ampere import Context, NotFoundError, Run, ToolError
 from ampere_meditator.archml.values import Duration
 from ampere_meditator.chronicle import lines
 from ampere_meditator.events import Answered, Assigned, JobBegan, JobDue, OfMind, Told, Worked
 from ampere_meditator.parts.base import Grip
 from ampere_meditator.parts.workshop import Language, Sandboxed
-from ampere_meditator.recollection import Recollection, Row
+from ampere_meditator.recollection import Recollection
 from ampere_meditator.words import clipped
 
 UNFINISHED: tuple[Literal["running", "waiting"], ...] = ("running", "waiting")
@@ -95,21 +95,22 @@ class Jobs(Sandboxed):
 
     async def list_jobs(self) -> str:
         """List the latest jobs."""
-        listed = [
-            f"{row['run'][:_ID_LENGTH]} {(await self.seat.runtime.get(row['run'])).status} "
-            + row["text"]
-            for row in await self.begun()
-        ]
+        listed = [f"{run.id[:_ID_LENGTH]} {run.status} {what}" for run, what in await self.begun()]
         return "\n".join(listed) or "There are no jobs."
 
     async def kill(self, id: str) -> str:
         """Stop a job."""
         return outcome(await self.seat.runtime.cancel((await self._find(id)).id, "killed"))
 
-    async def begun(self) -> list[Row]:
+    async def begun(self) -> list[tuple[Run[Any], str]]:
+        """The latest, each with what it is for, but for those that have been pruned."""
         kept = Recollection(self.seat.runtime, self.seat.mind)
         jobs = kept.lines("job").order_by(lines.c.position.desc())
-        return (await kept.rows(jobs.limit(_LISTED)))[::-1]
+        found = []
+        for row in reversed(await kept.rows(jobs.limit(_LISTED))):
+            with suppress(NotFoundError):
+                found.append((await self.seat.runtime.get(row["run"]), row["text"]))
+        return found
 
     async def perform(self, ctx: Context[JobDue]) -> Worked:
         async def run_script() -> str:
@@ -135,7 +136,7 @@ class Jobs(Sandboxed):
     async def _find(self, id: str) -> Run[Any]:
         kept = Recollection(self.seat.runtime, self.seat.mind)
         own = kept.lines("job").where(lines.c.run.startswith(id.strip(), autoescape=True))
-        with suppress(ValueError):
+        with suppress(ValueError, NotFoundError):
             (row,) = await kept.rows(own.limit(2))
             return await self.seat.runtime.get(row["run"])
         raise ToolError(f"there is no job {id}; list_jobs has their ids")

@@ -1,11 +1,12 @@
 """The minds that the Studio has woken, and the routes that its page uses."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 from starlette.routing import BaseRoute, WebSocketRoute
@@ -13,21 +14,29 @@ from starlette.websockets import WebSocket
 
 from ampere import Runtime, UsageError
 from ampere.ui import JsonRoutes, Page, serve
+from ampere_meditator.architecture import DRY
+from ampere_meditator.archml.elements import gathering_warnings
 from ampere_meditator.chronicle import Chronicle, lines
+from ampere_meditator.lineage import known
 from ampere_meditator.meditator import Meditator
 from ampere_meditator.member import Member
 from ampere_meditator.recollection import Recollection
 from ampere_meditator.sockets import converse
-from ampere_meditator.studio.catalogue import catalogue, files_in
+from ampere_meditator.studio.catalogue import catalogue, files_in, homes_of
+from ampere_meditator.studio.roster import roster
 
 PAGE = Page("studio", "Studio", Path(__file__).parent / "static")
 
 _ROUTES = JsonRoutes()
 _LINES_SHOWN = 200
+_Number = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class _Waking(BaseModel):
-    architecture: str
+    """With `mind`, one that has lived is woken as it was last time."""
+
+    architecture: str = ""
+    mind: str = ""
     name: str = Field("", max_length=200)
     origin: str = Field("", max_length=100_000)
     dry_run: bool = False
@@ -44,6 +53,7 @@ class _Session:
     """One waking. It is over once its `task` is."""
 
     meditator: Meditator
+    warnings: list[str]
     awake: asyncio.Event = field(default_factory=asyncio.Event)
     task: asyncio.Task[None] = field(init=False)
 
@@ -71,6 +81,7 @@ class Studio:
             _ROUTES.get("/api/studio/architectures", self._architectures),
             _ROUTES.get("/api/studio/roster", self._roster),
             _ROUTES.get("/api/studio/journal", self._journal),
+            _ROUTES.get("/api/studio/homes", self._homes),
             _ROUTES.post("/api/studio/wake", self._wake),
             _ROUTES.post("/api/studio/say", self._say),
             _ROUTES.post("/api/studio/sleep", self._sleep),
@@ -91,27 +102,52 @@ class Studio:
         return {"architectures": found, "only_dry": self._dry_run}
 
     async def _roster(self) -> object:
-        return {"minds": [_standing(mind, *pair) for mind, pair in self._sessions.items()]}
+        woken = {mind: _standing(*pair) for mind, pair in self._sessions.items()}
+        return {"minds": await roster(self._runtime, woken)}
 
-    async def _journal(self, mind: str = "") -> object:
+    async def _journal(self, mind: str = "", before: _Number = 2**31 - 1) -> object:
         kept = Recollection(self._runtime, mind)
         latest = kept.lines().order_by(lines.c.position.desc(), lines.c.number.desc())
-        return {"lines": (await kept.rows(latest.limit(_LINES_SHOWN)))[::-1]}
+        rows = await kept.rows(latest.where(lines.c.number < before).limit(_LINES_SHOWN + 1))
+        return {"lines": rows[:_LINES_SHOWN][::-1], "more": len(rows) > _LINES_SHOWN}
+
+    async def _homes(self, asked: _Waking) -> object:
+        """Who would wake, and whether with a past."""
+        file, name, dry = await self._source(asked)
+        found = []
+        for home in await asyncio.to_thread(homes_of, file, self._options, name, dry=dry):
+            state = await Recollection(self._runtime, home).state()
+            is_imported = not state.life and (self._options["vault"] / home / "memory.md").exists()
+            found.append({"mind": home, "has_past": state.has_past or is_imported})
+        return {"homes": found}
+
+    async def _source(self, asked: _Waking) -> tuple[Path, str | None, bool]:
+        """The file to wake, the name to wake it under, and whether dry."""
+        files = await asyncio.to_thread(files_in, self._folder)
+        if not asked.mind:
+            if asked.architecture not in files:
+                raise UsageError(f"the Studio has no architecture {asked.architecture[:100]}")
+            dry = asked.dry_run or self._dry_run
+            return files[asked.architecture], asked.name.strip() or None, dry
+        _, state = await known(self._runtime, asked.mind)
+        dry, home = asked.mind.startswith(DRY), self._options["vault"] / asked.mind
+        if self._dry_run and not dry:
+            raise UsageError(f"a Studio with --dry-run cannot wake {asked.mind}")
+        offered = [file for file in files.values() if str(file.absolute()) == state.file]
+        # Its home keeps the architecture as it was, for one that came from elsewhere.
+        file = offered[0] if offered else home / "architecture.archml"
+        if not file.is_file():
+            raise UsageError(f"wake an architecture below, under the name {asked.mind}")
+        return file, state.name, dry
 
     async def _wake(self, asked: _Waking) -> object:
-        files = await asyncio.to_thread(files_in, self._folder)
-        if asked.architecture not in files:
-            raise UsageError(f"the Studio has no architecture {asked.architecture[:100]}")
-        session = _Session(
-            Meditator(
-                files[asked.architecture],
-                name=asked.name.strip() or None,
-                origin=asked.origin,
-                dry_run=asked.dry_run or self._dry_run,
-                ws_port="next",
-                **self._options,
-            )
-        )
+        file, name, dry = await self._source(asked)
+        given: dict[str, Any] = {"name": name, "origin": asked.origin, "dry_run": dry}
+        with gathering_warnings() as warnings:
+            meditator = Meditator(file, ws_port="next", **given, **self._options)
+        for warning in warnings:
+            logging.getLogger("ampere").warning("%s", warning)
+        session = _Session(meditator, warnings)
         session.task = asyncio.create_task(session.go_on())
         waking = asyncio.create_task(session.awake.wait())
         await asyncio.wait([session.task, waking], return_when=asyncio.FIRST_COMPLETED)
@@ -143,7 +179,7 @@ class Studio:
         return self._sessions[mind]
 
 
-def _standing(mind: str, session: _Session, member: Member) -> dict[str, Any]:
+def _standing(session: _Session, member: Member) -> dict[str, Any]:
     task, state = session.task, member.state
     error = None
     if task.done():
@@ -152,10 +188,13 @@ def _standing(mind: str, session: _Session, member: Member) -> dict[str, Any]:
     elif state == "asleep" and all(m.state == state for m in session.meditator.members.values()):
         state = "sleeping"  # until its home is free for another waking
     return {
-        "mind": mind,
         "state": state,
         "energy": member.spending.energy,
         "spent": member.spending.spent,
         "address": None if task.done() else session.meditator.addresses.get(member.name),
-        "error": error and str(error),
+        "error": str(error) if error else member.trouble,
+        "warnings": session.warnings,
+        "company": [other.seat.mind for other in session.meditator.members.values()],
+        "is_estimated": member.spending.economy is not None,
+        "is_ours": not task.done(),
     }

@@ -1,6 +1,18 @@
 // The game as the brain sees it, and each decision beside the engine's own choice.
-import { badge, block, empty, facts, figures, fill } from "../../static/kit.js";
-import { format, h, runLink, table } from "../../static/kit.js";
+import {
+  badge,
+  block,
+  empty,
+  facts,
+  figures,
+  fill,
+  format,
+  h,
+  pager,
+  runLink,
+  select,
+  table,
+} from "../../static/kit.js";
 
 const NEWS = ["Decided", "Overtaken", "OutcomeReported", "Studied"].map((n) => `gamebrain.${n}`);
 const FATES = { applied: "good", diverged: "bad", unknown: "plain" };
@@ -9,6 +21,14 @@ const GROUNDING = {
   failed: "The facts could not be fetched in time.",
   empty: "No fact matched this decision.",
 };
+
+const ONLY = {
+  "": "All decisions",
+  differing: "Unlike native",
+  fallbacks: "Fallbacks",
+  diverged: "Diverged",
+};
+const UNNAMED = "(no surface)";
 
 const section = (title, ...content) => h("section.stack.tight", h("h3", title), content);
 const listing = (title, columns, rows) => rows.length > 0 && section(title, table(columns, rows));
@@ -26,18 +46,71 @@ function seat(fairness) {
   return [fairness.slot, fairness.difficulty, handicaps].filter(Boolean).join(", ");
 }
 
-async function overview(get) {
-  const [live, { decisions }, strategy, { surfaces }] = await Promise.all(
-    ["live", "decisions", "strategy", "evals"].map(get),
+const decision = (it) => [
+  it.turn,
+  [[it.faction, it.base].filter(Boolean).join(", "), h(".muted", format.time(it.time))],
+  h("a", { href: `#/game/${it.position}`, "data-key": it.position }, it.surface_id || UNNAMED),
+  h(it.differs ? "b" : "span", it.chosen.join(", ") || "left to the engine"),
+  it.native,
+  [tier(it), " ", fate(it)],
+  format.brief(it.reason ?? "", 200),
+  format.duration(it.latency_ms),
+];
+
+function decisionList(view, refresh, { decisions, more }, surfaces) {
+  const filter = (label, name, choices) =>
+    select(label, choices, view.query[name], (value) => refresh({ [name]: value, before: null }));
+  const named = surfaces.map(({ surface_id: id }) => [id, id]).filter(([id]) => id);
+  const columns = [
+    "Turn|number",
+    "Faction",
+    "Surface",
+    "Chosen",
+    "Native",
+    "By",
+    "Reason",
+    "Took|number",
+  ];
+  return section(
+    "Decisions",
+    h(
+      ".actions",
+      filter("Surface", "surface_id", [["", "All surfaces"], ...named]),
+      filter("Which", "only", Object.entries(ONLY)),
+    ),
+    decisions.length ? table(columns, decisions.map(decision)) : h("p.muted", "None matches."),
+    pager(view, refresh, more && decisions.at(-1).position),
   );
-  if (decisions.length === 0)
+}
+
+function gameChoice(view, refresh, games) {
+  const name = ({ game_id: id, began, decisions }) => [
+    id,
+    `${format.time(1000 * began)}, ${format.count(decisions, "decision")}`,
+  ];
+  const choices = [["", "The latest game"], ...games.map(name)];
+  const choose = (game) => refresh({ game, before: null, surface_id: null });
+  return games.length > 1 && h(".actions", select("Game", choices, view.query.game, choose));
+}
+
+async function overview(view, get, refresh) {
+  const { games } = await get("games");
+  if (games.length === 0)
     return empty(
       "No decisions yet",
       "They appear here as an engine asks. To play a game of Freeciv:",
       "ampere gamebrain play --seed 1 --turns 50",
     );
+  const { before, surface_id, only } = view.query;
+  const game = { game_id: view.query.game || games[0].game_id };
+  const [live, strategy, { surfaces }, page] = await Promise.all([
+    ...["live", "strategy", "evals"].map((path) => get(path, game)),
+    get("decisions", { ...game, before, surface_id, only }),
+  ]);
   const { coverage } = live;
+  const ofAll = games.reduce((sum, { decisions }) => sum + decisions, 0);
   return [
+    gameChoice(view, refresh, games),
     h(
       ".card",
       figures({
@@ -48,12 +121,13 @@ async function overview(get) {
         "By the brain": format.number(coverage.llm_decisions),
         Fallbacks: format.number(coverage.degraded_decisions),
         Cost: format.dollars(live.spend.cost_usd),
-        Seats: coverage.fair_play ? "no handicaps" : "handicapped",
+        Seats: coverage.fair_play ? "no handicap declared" : "handicapped",
+        [`Decisions in all ${games.length} games`]: games.length > 1 && format.number(ofAll),
       }),
     ),
     listing(
       "Factions",
-      ["Faction", "Turn|number", "Seat", "Last reported"],
+      ["Faction", "Turn|number", "Seat", "Last reported|wide"],
       live.factions.map((it) => [it.faction, it.turn, seat(it.fairness), metrics(it.metrics)]),
     ),
     listing(
@@ -67,7 +141,7 @@ async function overview(get) {
         "Applied",
         "Diverged",
       ].map((name, at) => (at ? `${name}|number` : name)),
-      surfaces.map(Object.values),
+      surfaces.map(({ surface_id: id, ...counts }) => [id || UNNAMED, ...Object.values(counts)]),
     ),
     listing(
       "Directives",
@@ -80,23 +154,10 @@ async function overview(get) {
         it.horizon_turn,
       ]),
     ),
-    listing(
-      "Latest decisions",
-      ["Turn|number", "Faction", "Surface", "Chosen", "Native", "By", "Outcome", "Took|number"],
-      decisions.map((it) => [
-        it.turn,
-        [it.faction, it.base].filter(Boolean).join(", "),
-        h("a", { href: `#/game/${it.position}` }, it.surface_id ?? "unnamed"),
-        h(it.differs ? "b" : "span", it.chosen.join(", ") || "left to the engine"),
-        it.native,
-        tier(it),
-        fate(it),
-        format.duration(it.latency_ms),
-      ]),
-    ),
+    decisionList(view, refresh, page, surfaces),
     listing(
       "Learned from earlier games",
-      ["Faction", "What it found"],
+      ["Faction", "What it found|wide"],
       strategy.learned.map((it) => [it.owner, it.text]),
     ),
     live.game_state && section("The game's last result file", block(live.game_state)),
@@ -115,7 +176,8 @@ async function detail(get, position) {
     h(
       ".card",
       facts({
-        Decision: `${it.faction}, turn ${it.turn}: ${it.surface_id ?? "unnamed"}`,
+        Decision: `${it.faction}, turn ${it.turn}: ${it.surface_id || UNNAMED}`,
+        When: `${format.time(it.time)}, in ${it.game_id}`,
         Base: it.base,
         Chosen: it.chosen.join(", ") || "left to the engine",
         Native: it.native,
@@ -143,13 +205,12 @@ async function detail(get, position) {
 
 export default function (view) {
   const [content, [position]] = [h(".stack"), view.path];
-  const get = (path) => view.get(`../dashboard/api/${path}`);
+  const get = (path, params) => view.get(`../dashboard/api/${path}`, params);
   const back = position && h("a", { href: "#/game" }, "All decisions");
   fill(view.root, h("header", h("h1", "Game"), back), content);
   const refresh = view.keepFresh(content, position ? ["gamebrain.OutcomeReported"] : NEWS, () =>
-    position ? detail(get, position) : overview(get),
+    position ? detail(get, position) : overview(view, get, refresh),
   );
   // No event says that the engine has gone quiet.
-  const timer = !position && setInterval(refresh, 15_000);
-  view.signal.addEventListener("abort", () => clearInterval(timer));
+  if (!position) view.poll(refresh, 15_000);
 }

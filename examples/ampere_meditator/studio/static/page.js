@@ -1,16 +1,25 @@
 // The roster, the stream of whichever mind is chosen, and the architectures that can be woken.
-import { badge, button, empty, fill, format, h, table } from "../../static/kit.js";
+import { badge, button, dialog, empty, fill, format, h, table } from "../../static/kit.js";
 import { streamOf } from "./stream.js";
-import { architectures } from "./waking.js";
+import { architectures, wakeAgain } from "./waking.js";
 
 const ROSTER_EVERY_MS = 500;
-const TONES = {
-  waking: "accent",
-  awake: "good",
-  sleeping: "warn",
-  asleep: "plain",
-  crashed: "bad",
-};
+const TONES = { waking: "accent", awake: "good", sleeping: "warn", crashed: "bad" };
+const COLUMNS = ["Mind|name", "State", "Energy|number", "Spent|number", "WebSocket|snug", "|snug"];
+
+function spending({ spent, calls, unpriced, is_estimated: isEstimated }) {
+  if (isEstimated && unpriced) return `${format.dollars(spent)}, estimated`;
+  return format.cost({ dollars: spent, calls, unpriced });
+}
+
+function standing({ state, error, warnings = [] }) {
+  const isFailing = state === "awake" && error;
+  return [
+    isFailing ? badge("awake, but failing", "bad") : badge(state, TONES[state] ?? "plain"),
+    error && h("p.toned.bad", error),
+    warnings.map((warning) => h("p.toned.warn", warning)),
+  ];
+}
 
 export default async function (view) {
   const [roster, stage, shelf] = [h(".stack"), h(".stack"), h(".stack")];
@@ -27,35 +36,39 @@ export default async function (view) {
     drawRoster();
   }
 
-  function row({ mind, state, energy, spent, address, error }) {
-    const sleep = (force) => () => view.post("studio/sleep", { mind, force }).then(readRoster);
-    return [
-      h(
-        `button.small${mind === view.query.mind ? ".primary" : ""}`,
-        { onclick: () => watch(mind), "data-key": mind },
-        mind,
-      ),
-      [badge(state, TONES[state]), error && [" ", error]],
-      `${Math.round(100 * energy)}%`,
-      format.dollars(spent),
-      address && h("code", address),
-      state === "awake"
-        ? button("Sleep", sleep(false), "small")
-        : state === "sleeping" && button("Force", sleep(true), "small"),
-    ];
+  function controls({ mind, state, company = [] }) {
+    const sleep = (force) => view.post("studio/sleep", { mind, force }).then(readRoster);
+    const all = company.length > 1 ? ` all ${company.length}` : "";
+    const warning = `This stops ${company.join(", ")} with no last thought, which counts as a crash.`;
+    const force = () => dialog(`Stop${all} at once?`, h("p", warning), "Force", () => sleep(true));
+    if (state === "awake") return button(`Sleep${all}`, () => sleep(false), "small");
+    if (state === "sleeping") return button("Force…", force, "small");
+    const canWake = ["asleep", "crashed"].includes(state);
+    return canWake && button("Wake…", () => wakeAgain(view, mind, onWoken), "small");
   }
 
+  const row = (each) => [
+    h(
+      `button.small${each.mind === view.query.mind ? ".primary" : ""}`,
+      { onclick: () => watch(each.mind), "data-key": each.mind },
+      each.mind,
+    ),
+    standing(each),
+    each.energy !== null && `${Math.round(100 * each.energy)}%`,
+    spending(each),
+    each.address && h("code", each.address),
+    controls(each),
+  ];
+
   function drawRoster() {
-    const now = JSON.stringify([minds, view.query.mind]);
-    if (now === drawn) return;
-    drawn = now;
-    const columns = ["Mind", "State", "Energy|number", "Spent|number", "WebSocket|wide", ""];
-    fill(
-      roster,
-      minds.length
-        ? table(columns, minds.map(row))
-        : empty("No one is awake", "Choose an architecture below, and wake it."),
-    );
+    watched?.connect(minds.find(({ mind }) => mind === view.query.mind)?.state === "awake");
+    const rows = minds.length
+      ? table(COLUMNS, minds.map(row))
+      : empty("No one is awake", "Choose an architecture below, and wake it.");
+    // What is replaced between pressing and letting go is never clicked.
+    if (rows.isEqualNode(drawn) || roster.matches(":active")) return;
+    drawn = rows;
+    fill(roster, rows);
   }
 
   async function readRoster() {
@@ -70,9 +83,10 @@ export default async function (view) {
     fill(shelf, await architectures(view, onWoken));
   }
 
+  view.signal.addEventListener("abort", () => watched?.close());
   await readRoster();
-  if (view.query.mind || minds.length) watch(view.query.mind ?? minds[0].mind);
+  const first = minds.find(({ state }) => state === "awake") ?? minds[0];
+  if (view.query.mind || first) watch(view.query.mind ?? first.mind);
+  view.poll(() => readRoster().catch(() => {}), ROSTER_EVERY_MS);
   fill(shelf, await architectures(view, onWoken));
-  const timer = setInterval(() => readRoster().catch(() => {}), ROSTER_EVERY_MS);
-  view.signal.addEventListener("abort", () => (clearInterval(timer), watched?.close()));
 }

@@ -1,5 +1,5 @@
 // One mind: its journal from the log, the words that are forming now, and a way to speak to it.
-import { fill, form, format, h, runLink } from "../../static/kit.js";
+import { Feed, fill, form, format, h, keepDraft, runLink } from "../../static/kit.js";
 
 const NEWS = "BurstDue Thought Spoke Reported Pictured Told Closed JobBegan Woke Slept"
   .split(" ")
@@ -18,30 +18,36 @@ const KINDS = {
 };
 const FOLDED_LENGTH = 90;
 
-function entries(lines, folded) {
+// Oldest first. A thought takes the words that led into it, and one with none is left out.
+function entries(lines) {
   let lead = "";
-  return lines.flatMap(({ kind, text, time, burst, run }) => {
+  return lines.flatMap((line) => {
+    const { kind, text } = line;
     if (kind === "opener" || kind === "bridge") lead += text;
-    if (!KINDS[kind]) return [];
-    const [label, tone] = KINDS[kind];
-    let words = text.trim().replace(/^> ⟂ |^\(aloud\) /, "");
-    if (kind === "perceived") words = words.replaceAll("\n> ", "\n");
-    if (kind === "thought") {
-      words = folded
-        ? format.brief(lead + text, FOLDED_LENGTH)
-        : [h("span.muted", lead), lead ? text : words];
-      words = [words, " ", h("span.muted", `#${burst} `), runLink(run)];
-      lead = "";
-    }
-    const picture =
-      kind === "picture" && h("img.picture", { src: `api/attachments/${run}`, alt: "" });
-    return h(
-      ".thought",
-      h("time", format.clock(time)),
-      h(`b.toned.clipped.${tone}`, label),
-      h("span.prose", words, picture),
-    );
+    if (kind !== "thought") return KINDS[kind] ? [line] : [];
+    const thought = { ...line, lead };
+    lead = "";
+    return text.trim() ? [thought] : [];
   });
+}
+
+function entry({ kind, text, time, burst, run, lead }, isFolded) {
+  const [label, tone] = KINDS[kind];
+  let words = text.trim().replace(/^> ⟂ |^\(aloud\) /, "");
+  if (kind === "perceived") words = words.replaceAll("\n> ", "\n");
+  if (kind === "thought") {
+    const whole = [h("span.muted", lead), lead ? text : words];
+    const where = [" ", h("span.muted", `#${burst} `), runLink(run)];
+    words = [isFolded ? format.brief(lead + text, FOLDED_LENGTH) : whole, where];
+  }
+  const picture =
+    kind === "picture" && h("img.picture", { src: `api/attachments/${run}`, alt: "" });
+  return h(
+    ".thought",
+    h("time", format.time(time)),
+    h(`b.toned.clipped.${tone}`, label),
+    h("span.prose", words, picture),
+  );
 }
 
 const outline = ({ tag, name, children }) =>
@@ -52,78 +58,102 @@ const outline = ({ tag, name, children }) =>
     children.length > 0 && h("ul", children.map(outline)),
   );
 
-export function streamOf(view, mind) {
-  const life = new AbortController();
-  const style = { maxHeight: "46vh", overflowY: "auto" };
-  const journal = h("div");
+// The words that are forming now. `connect` opens the socket, if it is not open.
+function liveWords(mind, steadily, onStructure) {
   const [thinking, speaking] = [0, 1].map(() => h("p.prose.typing", { hidden: true }));
-  const forming = h(".stack", { style: { padding: "8px 16px" } }, thinking, speaking);
-  const log = h(".card.flush", { role: "log", "aria-live": "off", tabindex: 0, style });
-  const parts = h("ul");
-  const fold = h("input", { type: "checkbox", onchange: () => load() });
-  const words = h("input", {
-    "aria-label": "Message",
-    placeholder: `Speak to ${mind}`,
-    style: { flex: 1 },
-  });
-
-  // The end stays in view, unless the reader has scrolled away from it.
-  function changing(change) {
-    const follows = log.scrollTop + log.clientHeight > log.scrollHeight - 40;
-    change();
-    if (follows) log.scrollTop = log.scrollHeight;
-  }
-
-  let loading = null;
-  let stale = false;
-  function load() {
-    stale = true;
-    loading ??= (async () => {
-      while (stale && !life.signal.aborted) {
-        stale = false;
-        const { lines } = await view.get("studio/journal", { mind }).catch(() => ({}));
-        if (lines) changing(() => fill(journal, entries(lines, fold.checked)));
-        await new Promise((resume) => setTimeout(resume, 100));
-      }
-      loading = null;
-    })();
-  }
-
-  const texts = new Map();
-  function grow(element, more) {
-    texts.set(element, more === null ? "" : (texts.get(element) ?? "") + more);
-    const text = texts.get(element).trim();
-    changing(() => (fill(element, element === speaking && "🗣 ", text).hidden = !text));
-  }
-
-  const address = new URL(`api/studio/socket?mind=${encodeURIComponent(mind)}`, location);
-  address.protocol = address.protocol.replace("http", "ws");
-  const socket = new WebSocket(address);
+  let socket;
   let prefix = "";
-  socket.onmessage = (message) => {
+
+  // Words are added, and not redrawn, so that a selection in them stays.
+  function grow(element, more) {
+    steadily(() => {
+      if (more === null) fill(element);
+      else
+        element.append(
+          h("span", element.hidden ? [element === speaking && "🗣 ", more.trimStart()] : more),
+        );
+      element.hidden = !element.textContent.trim();
+    });
+  }
+
+  function onmessage(message) {
     const { type, data } = JSON.parse(message.data);
     if (data.member) return;
-    if (type === "structure") fill(parts, outline(data.tree));
+    if (type === "structure") onStructure(data.tree);
     else if (type === "speech_fragment") grow(speaking, data.content);
     else if (type === "thought_fragment" && data.content !== prefix) grow(thinking, data.content);
     else if (type === "status" && data.state === "idle") grow(thinking, null);
     else if (data.kind === "frame") prefix = data.prefix;
     else if (data.kind === "speaking" && !data.speaking) grow(speaking, null);
-  };
-  socket.onclose = () => [thinking, speaking].forEach((element) => grow(element, null));
+  }
 
-  view.follow({ type: NEWS }, ({ data }) => data?.mind === mind && load(), null, life.signal);
-  load();
-  log.append(journal, forming);
-  const speak = form(
-    async () => {
-      await view.post("studio/say", { mind, text: words.value });
-      words.value = "";
-    },
-    h(".actions", words, h("button.primary", "Say"), h("label.option", fold, "Fold thoughts")),
+  function onclose() {
+    grow(thinking, null);
+    grow(speaking, null);
+  }
+
+  function connect() {
+    if (socket && socket.readyState !== WebSocket.CLOSED) return;
+    const address = new URL(`api/studio/socket?mind=${encodeURIComponent(mind)}`, location);
+    address.protocol = address.protocol.replace("http", "ws");
+    socket = Object.assign(new WebSocket(address), { onmessage, onclose });
+  }
+
+  const element = h(".stack.older", thinking, speaking);
+  return { element, connect, close: () => socket?.close() };
+}
+
+export function streamOf(view, mind) {
+  const life = new AbortController();
+  const [holder, trouble, parts] = [h("div"), h(".stack"), h("ul")];
+  let feed;
+  const live = liveWords(
+    mind,
+    (change) => feed.steadily(change),
+    (tree) => fill(parts, outline(tree)),
   );
+  const fold = h("input", { type: "checkbox", onchange: startAgain });
+
+  function startFeed() {
+    feed = new Feed({
+      label: `The stream of ${mind}`,
+      oldestFirst: true,
+      footer: live.element,
+      async load(before) {
+        const { lines, more } = await view.get("studio/journal", { mind, before });
+        return { items: entries(lines).reverse(), before: more && lines[0].number };
+      },
+      draw: (line) => entry(line, fold.checked),
+    });
+    fill(holder, feed.element);
+  }
+
+  function startAgain() {
+    startFeed();
+    refresh();
+  }
+
+  startFeed();
+  const refresh = view.keepFresh(trouble, NEWS, () => feed.refresh().then(() => null), life.signal);
+  const words = h("input", {
+    "aria-label": "Message",
+    placeholder: `Speak to ${mind}`,
+    style: { flex: 1 },
+  });
+  async function say() {
+    await view.post("studio/say", { mind, text: words.value });
+    words.value = "";
+    dropDraft();
+  }
+  const speak = form(say, h(".actions", words, h("button.primary", "Say")));
+  const dropDraft = keepDraft(speak, `speak to ${mind}`);
+  const heading = h(".actions", h("h2", mind), h("label.option", fold, "Fold thoughts"));
   return {
-    element: [h("h2", mind), log, speak, h("details", h("summary", "Components"), parts)],
-    close: () => (life.abort(), socket.close()),
+    element: [heading, holder, trouble, speak, h("details", h("summary", "Components"), parts)],
+    connect: (isAwake) => isAwake && live.connect(),
+    close() {
+      life.abort();
+      live.close();
+    },
   };
 }

@@ -1,0 +1,132 @@
+"""The Studio, in Chromium, with bad files, slips and restarts."""
+
+import asyncio
+import itertools
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import pytest
+from playwright.async_api import expect
+
+from ampere import Message, ModelError
+from ampere.models import ModelReply
+from ampere_meditator.studio.routes import Studio
+from tests.meditator.helpers import journal, lived, mind, thinking, written
+from tests.support.browser import button, faults_of_access, port_of
+from tests.support.shop import ampere
+
+pytestmark = pytest.mark.slow
+
+
+@asynccontextmanager
+async def studio(model=None, port=0):
+    options = {"model": model or thinking(), "vault": Path("memory"), "components": ()}
+    async with Studio(Path(), "ampere.db", dry_run=False, **options).serving(port, None) as url:
+        yield url
+
+
+def row(page, name):
+    return page.get_by_role("row").filter(has=page.get_by_text(name, exact=True))
+
+
+async def wake(page, name="mind.archml"):
+    await button(row(page, name), "Wake…").click()
+    await button(page, "Wake").click()
+    await expect(page.get_by_role("dialog")).to_have_count(0)
+
+
+async def test_each_bad_file_is_one_red_row_and_a_doubtful_one_carries_its_warning(page):
+    written("<m-mind>\n<![CDTA[ x ]]></m-mind>", "slip.archml")
+    Path("loop.archml").symlink_to("loop.archml")
+    written('<m-mind name="bea"><![CDATA[I am <Bea>.]]></m-mind>', "right.archml")
+    written('<m-mind name="cut">I am cut', "cut.archml")
+    mind(attributes='pase="1s"')
+    async with studio() as url:
+        await page.goto(url)
+        await expect(row(page, "slip.archml").locator(".bad")).to_contain_text("line 2")
+        await expect(row(page, "loop.archml").locator(".bad")).to_contain_text("loop.archml")
+        await expect(row(page, "right.archml")).to_contain_text("I am <Bea>.")
+        await expect(row(page, "cut.archml").locator(".warn")).to_contain_text("cut.archml, line 1")
+        await wake(page)
+        await expect(row(page, "ada").locator(".warn")).to_contain_text("pase")
+        await expect(page.get_by_role("log")).to_contain_text("Thought number 1")
+        assert await faults_of_access(page) == []
+    refused = ampere("meditator", "--dry-run", "-a", "slip.archml", cwd=".")
+    assert "slip.archml, line 2" in refused.stderr and "Traceback" not in refused.stderr
+
+
+async def test_a_double_click_on_sleep_puts_a_society_to_sleep_as_it_said(page):
+    members = '<m-mind name="ada">A.</m-mind><m-mind name="bob">B.</m-mind>'
+    written(f'<m-society name="club">{members}</m-society>')
+    async with studio(thinking(pause=0.1)) as url:
+        await page.goto(url)
+        await wake(page)
+        await button(page, "Sleep all 2").first.dblclick(delay=100)
+        await expect(page.get_by_text("asleep", exact=True)).to_have_count(2)
+        await expect(page.get_by_text("crashed")).to_have_count(0)
+
+
+async def test_the_dialog_says_whether_a_mind_remembers_and_whether_its_origin_is_used(page):
+    await lived(mind(), thinking())
+    async with studio() as url:
+        await page.goto(url)
+        await button(row(page, "mind.archml"), "Wake…").click()
+        dialog = page.get_by_role("dialog")
+        await expect(dialog).to_contain_text("ada will wake remembering")
+        await expect(dialog).to_contain_text("it will not perceive this")
+        assert await faults_of_access(page) == []
+        await page.get_by_label("Dry run").check()
+        await expect(dialog).to_contain_text("dry-ada will begin with no past")
+        await expect(dialog).not_to_contain_text("it will not perceive this")
+
+
+async def test_after_a_restart_a_named_mind_is_listed_wakes_and_its_live_words_return(page):
+    mind(attributes='pace="0.1s"')
+    async with studio() as url:
+        await page.goto(url)
+        await button(row(page, "mind.archml"), "Wake…").click()
+        await page.get_by_label("Name").fill("cy")
+        await button(page, "Wake").click()
+        await expect(page.get_by_role("log")).to_contain_text("Thought number 1")
+        await page.get_by_label("Message").fill("Half a sent")
+    async with studio(thinking(lambda _: " Herons stand still. " * 5, pause=0.1), port_of(url)):
+        await wake(page, "cy")
+        await expect(page.locator(".typing:visible")).to_contain_text("Herons")
+        await expect(page.get_by_label("Message")).to_have_value("Half a sent")
+    assert journal("cy").count("going to sleep now") == 2
+
+
+async def test_a_selection_stays_a_failure_shows_and_an_unknown_cost_is_not_zero(page):
+    mind(attributes='pace="0.05s"')
+    failing, numbers = asyncio.Event(), itertools.count(1)
+
+    class Unpriced:
+        name = "ours/unpriced"
+
+        async def complete(self, request, on_text):
+            if failing.is_set():
+                raise ModelError("the key was refused")
+            words = f" Thought number {next(numbers)} is."
+            return ModelReply(Message("assistant", words), 9, 9, cost=None)
+
+    async with studio(Unpriced()) as url:
+        await page.goto(url)
+        await wake(page)
+        await page.get_by_role("log").get_by_text("Thought number 1 is").select_text()
+        await expect(page.get_by_role("log")).to_contain_text("Thought number 6")
+        assert "Thought number 1" in await page.evaluate("String(getSelection())")
+        await expect(row(page, "ada")).to_contain_text("unknown")
+        failing.set()
+        await expect(row(page, "ada")).to_contain_text("awake, but failingthe key was refused")
+
+
+async def test_a_long_stream_pages_back_to_its_first_thought(page):
+    words = (f" Thought {number} is about {number * 7919}." for number in itertools.count(1))
+    await lived(mind(), thinking(lambda _: next(words)), max_bursts=210)
+    async with studio() as url:
+        await page.goto(url)
+        stream = page.get_by_role("log")
+        await expect(stream).to_contain_text("Thought 210 is")
+        await expect(stream).not_to_contain_text("Thought 1 is")
+        await page.get_by_role("button", name="Older").click()
+        await expect(stream).to_contain_text("Thought 1 is")
