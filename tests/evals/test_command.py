@@ -10,7 +10,7 @@ import sys
 import pytest
 from playwright.async_api import expect
 
-from tests.support.browser import served
+from tests.support.browser import faults_of_access, served
 from tests.support.provider import calls
 from tests.support.shop import ROOT, ampere
 
@@ -68,8 +68,10 @@ async def test_the_tutorial_goes_from_recordings_to_a_report_and_its_page(tmp_pa
     async with served(db=tmp_path / "ampere.db") as (_, url):
         await page.goto(f"{url}#/evals")
         await expect(page.locator("tbody .badge")).to_have_text(["failed", "passed", "passed"])
+        assert await faults_of_access(page) == []
         await page.get_by_role("link", name=name).click()
         await expect(page.get_by_role("row", name="brief 4 0.00 1.00")).to_contain_text("better")
+        assert await faults_of_access(page) == []
         await page.locator("a.whole").last.click()
         await expect(page.get_by_role("row", name="Output")).to_contain_text("Cancelled.")
         await expect(page.locator(".differs").filter(has_text="trip")).to_contain_text("skipped")

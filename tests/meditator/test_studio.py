@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import re
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -87,9 +88,12 @@ async def test_after_a_restart_a_named_mind_is_listed_wakes_and_its_live_words_r
         await button(row(page, "mind.archml"), "Wake…").click()
         await page.get_by_label("Name").fill("cy")
         await button(page, "Wake").click()
+        await expect(page.get_by_role("dialog")).to_have_count(0)
         await expect(page.get_by_role("log")).to_contain_text("Thought number 1")
         await page.get_by_label("Message").fill("Half a sent")
+        heading = await page.locator("h1").element_handle()
     async with studio(thinking(lambda _: " Herons stand still. " * 5, pause=0.1), port_of(url)):
+        await heading.wait_for_element_state("hidden")  # the page is drawn anew
         await wake(page, "cy")
         await expect(page.locator(".typing:visible")).to_contain_text("Herons")
         await expect(page.get_by_label("Message")).to_have_value("Half a sent")
@@ -117,7 +121,7 @@ async def test_a_selection_stays_a_failure_shows_and_an_unknown_cost_is_not_zero
         assert "Thought number 1" in await page.evaluate("String(getSelection())")
         await expect(row(page, "ada")).to_contain_text("unknown")
         failing.set()
-        await expect(row(page, "ada")).to_contain_text("awake, but failingthe key was refused")
+        await expect(row(page, "ada")).to_contain_text(re.compile("failing.*the key was refused"))
 
 
 async def test_a_long_stream_pages_back_to_its_first_thought(page):

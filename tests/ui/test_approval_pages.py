@@ -67,7 +67,7 @@ async def test_a_form_opens_with_its_defaults(page):
         await expect(page.get_by_label("paid")).to_be_checked()
         await page.get_by_label("news").uncheck()
         await button(page, "Answer").click()
-        await expect(page.get_by_role("article")).to_contain_text("answered")
+        await expect(page.get_by_role("article")).to_contain_text("Answered by you")
         assert (await runtime.wait(run.id)).output == str(defaults | {"news": False})
 
 

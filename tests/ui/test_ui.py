@@ -58,7 +58,7 @@ async def test_a_run_is_started_watched_approved_forked_and_compared(page, db):
         await button(page, "Publish").click()
 
         await expect(page.locator("header")).to_contain_text("waiting")
-        await expect(page.get_by_role("article")).to_contain_text('"dollars": 140')
+        await expect(page.get_by_role("article")).to_contain_text("orderA17dollars140")
         await button(page, "Yes").click()
         await expect(row(page, "paid $140.00")).to_be_visible()
         await expect(page.locator("header")).to_contain_text("completed")
@@ -75,7 +75,9 @@ async def test_a_run_is_started_watched_approved_forked_and_compared(page, db):
         await expect(page.locator(".inherited").filter(has_text="kettle")).to_have_count(1)
         await page.get_by_role("link", name="compare").click()
         output = page.locator("tr.differs").filter(has_text="Output")
-        await expect(output).to_contain_text(re.compile('"refunded":true.*"refunded":false'))
+        await expect(output).to_contain_text(
+            re.compile('"refunded": true.*"refunded": false', re.S)
+        )
 
 
 @pytest.mark.slow
@@ -218,7 +220,7 @@ async def test_all_four_surfaces_are_answered(page, db):
         await choice.get_by_role("textbox").fill("a slate")
         await button(choice, "Answer").click()
         await button(form, "Answer").click()
-        await expect(form.get_by_role("alert")).to_contain_text("name: must match")
+        await expect(form.get_by_role("alert")).to_contain_text("Nothing was sent")
         await form.get_by_label(re.compile("^name")).fill("Ada")
         await button(form, "Answer").click()
         await expect(page.get_by_text("Nothing waits for you")).to_be_visible()
