@@ -3,9 +3,9 @@ WORKERS ?= 3
 VENV := .venv
 BIN := $(VENV)/bin
 CLIENTS := tests/serving/clients
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
 
-.PHONY: demo test test-slow test-samples test-live compiled lint installs bench bench-wire bench-chats bench-ui bench-amplifier bench-meditator bench-gamebrain bench-teams bench-fleet bench-tenants bench-upkeep chaos supervision recall context banking kills
+.PHONY: demo docs test test-released test-slow test-samples test-live compiled lint installs bench bench-wire bench-chats bench-ui bench-amplifier bench-meditator bench-gamebrain bench-teams bench-fleet bench-tenants bench-upkeep chaos supervision recall context banking kills
 
 demo: $(VENV)/.local
 	$(BIN)/ampere demo
@@ -15,6 +15,14 @@ test: compiled
 
 test-slow: compiled $(CLIENTS)/node_modules
 	$(BIN)/pytest -m "slow and not samples" --numprocesses 2 --dist worksteal
+
+# The last release's tests and manual, against today's code.
+test-released: compiled
+	$(BIN)/python -m tests.released --numprocesses 2 --dist worksteal
+
+docs: $(VENV)/.dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+	@echo "Read it with: python3 -m http.server --bind 127.0.0.1 --directory site"
 
 test-samples: compiled
 	SAMPLES=$(or $(SAMPLES),$(error name the data's folder: SAMPLES=FOLDER)) $(BIN)/pytest -m samples --numprocesses $(WORKERS)
@@ -31,6 +39,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_win32_cache
 	$(BIN)/lint-imports --no-logo
 	npx --yes @biomejs/biome@2.6.12 lint --error-on-warnings --no-errors-on-unmatched
 
@@ -97,11 +106,11 @@ $(BIN)/python:
 
 $(VENV)/.local: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into $(VENV). The first time takes a minute or two."
-	$(INSTALL) --editable ".[local]"
+	$(INSTALL) $(if $(CI),--quiet) --editable ".[local]"
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.local
-	$(INSTALL) --editable ".[a2a,ag-ui,local,embeddings,evals,mcp,otel,postgres,dev]"
+	$(INSTALL) --quiet --editable ".[a2a,ag-ui,local,embeddings,evals,mcp,otel,postgres,docs,dev]"
 	@touch $@
 
 # The protocols' own JavaScript clients. Their tests skip without them.

@@ -116,12 +116,14 @@ def describe(error: BaseException, hide: Callable[[str], str] = str) -> str:
 
 def origin_of(error: BaseException, hide: Callable[[str], str] = str) -> dict[str, str | None]:
     """As `RunFailed` has it. The user's own line says more than one deep in a library."""
-    error = error.__cause__ or error if isinstance(error, AmpereError) else error
-    if isinstance(error, AmpereError) or not (frames := traceback.extract_tb(error.__traceback__)):
+    raised = error.__cause__ or error if isinstance(error, AmpereError) else error
+    frames = traceback.extract_tb(raised.__traceback__)
+    if isinstance(raised, AmpereError) or not frames:
         return {}
     frame = [frames[-1], *(it for it in frames if not it.filename.startswith(_LIBRARIES))][-1]
     message = storable(hide(str(error))[:2000]).strip()
-    has_lines = "\n" in message and not isinstance(error, ValidationError)  # which quotes its input
+    # A ValidationError quotes its input, and one of Ampere's own is whole in the reason.
+    has_lines = "\n" in message and not isinstance(error, ValidationError | AmpereError)
     return {
         "where": storable(f"{frame.filename}, line {frame.lineno}, in {frame.name}"),
         "message": f"{type(error).__name__}: {message}" if has_lines else None,

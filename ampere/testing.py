@@ -57,6 +57,7 @@ class ScriptedModel:
         self._pause = pause
 
     async def complete(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
+        """Keep the request in `requests`, and give the script's next reply."""
         self.requests.append(request)
         reply = await self._next(request)
         if isinstance(reply, Exception):
@@ -102,6 +103,7 @@ class ManualClock:
         return self.now
 
     def advance(self, seconds: float | timedelta) -> None:
+        """Move the time on. Then `await runtime.idle()` fires what has fallen due."""
         self.now += seconds if isinstance(seconds, timedelta) else timedelta(seconds=seconds)
 
 

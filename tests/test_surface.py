@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import inspect
 import subprocess
 import sys
 
@@ -107,3 +108,12 @@ def test_a_type_checker_sees_the_real_types(tmp_path):
     command = [sys.executable, "-m", "mypy", "--strict", tmp_path / "typed.py", *EXAMPLES]
     checked = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout
+
+
+@pytest.mark.parametrize("module", PUBLIC)
+def test_every_public_class_and_function_has_a_docstring_of_its_own(module):
+    members = [getattr(importlib.import_module(module), name) for name in PUBLIC[module].split()]
+    defined = [it for it in members if inspect.isclass(it) or inspect.isfunction(it)]
+    # From the source, since a dataclass is given its signature as one.
+    trees = {it.__name__: ast.parse(inspect.getsource(it)).body[0] for it in defined}
+    assert [name for name, tree in trees.items() if not ast.get_docstring(tree)] == []

@@ -17,6 +17,7 @@ from ampere.cli.commands import (
     history,
     inbox,
     memory,
+    new,
     permissions,
     recovery,
     run,
@@ -75,6 +76,7 @@ app = typer.Typer(
 
 for function in (
     demo.demo,
+    new.new,
     run.run,
     run.resume,
     recovery.retry,

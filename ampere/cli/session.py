@@ -24,6 +24,8 @@ from ampere.runtime.runtime import Runtime
 from ampere.threads import run_past_exits
 
 DEFAULT_DB = "ampere.db"
+"""The log that a command uses unless `--db` or `AMPERE_DB` names another."""
+
 _CONFIG = Path("ampere.toml")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 MOST = 10**9
@@ -32,15 +34,23 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 Db = Annotated[
     str, typer.Option(envvar="AMPERE_DB", help="The log's file, or a postgresql:// URL.")
 ]
+"""The type of a command's `--db` option."""
+
 ModelName = Annotated[
     str | None,
     typer.Option(envvar="AMPERE_MODEL", help="Any litellm name, or local/<hub id or folder>."),
 ]
+"""The type of a command's `--model` option."""
+
 ConfigFile = Annotated[
     Path | None,
     typer.Option(envvar="AMPERE_CONFIG", help="Routes and budgets; by default any ampere.toml."),
 ]
+"""The type of a command's `--config` option."""
+
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
+"""The type of a command's `--json` flag. Name the parameter `as_json`."""
+
 Tenant = Annotated[str | None, typer.Option(help="Only this tenant's.")]
 AppName = Annotated[str, typer.Argument(metavar="APP", help="A Python file or module, or an arc.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the start of it.")]
@@ -108,11 +118,12 @@ def command(function: Callable[..., Awaitable[int | None]]) -> Callable[..., Non
     async def until_terminated(arguments: dict[str, Any]) -> int | None:
         task = asyncio.current_task()
         assert task is not None
-        with suppress(NotImplementedError, RuntimeError):  # on Windows, or off the main thread
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-            # The loop still hears of it. This runs even while a tool is blocking the loop.
-            signal.signal(signal.SIGTERM, lambda *_: EXIT_DEADLINE.start(INTERRUPTED))
-            os.register_at_fork(after_in_child=_forget_sigterm)
+        if sys.platform != "win32":
+            with suppress(RuntimeError):  # off the main thread
+                asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+                # The loop still hears of it. This runs even while a tool is blocking the loop.
+                signal.signal(signal.SIGTERM, lambda *_: EXIT_DEADLINE.start(INTERRUPTED))
+                os.register_at_fork(after_in_child=_forget_sigterm)
         return 0 if _gives_way(arguments.get("ctx")) else await function(**arguments)
 
     @functools.wraps(function)
@@ -122,7 +133,9 @@ def command(function: Callable[..., Awaitable[int | None]]) -> Callable[..., Non
         status: int | None = FAILED
         # What an app prints must not end up in the JSON.
         elsewhere = redirect_stdout(sys.stderr if arguments.get("as_json") else sys.stdout)
-        with elsewhere, asyncio.Runner() as runner:
+        # On Windows psycopg cannot use the default loop, and only that loop can start programs.
+        loop = asyncio.SelectorEventLoop if "://" in str(arguments.get("db")) else None
+        with elsewhere, asyncio.Runner(loop_factory=loop) as runner:
             try:
                 status = run_past_exits(runner, until_terminated(arguments))
             except BrokenPipeError:

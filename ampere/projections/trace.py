@@ -26,6 +26,8 @@ class _Call(_Part):
 
 
 class ModelCall(_Call):
+    """One call of a model: why that model, what it was offered, its reply and its cost."""
+
     kind: Literal["model"] = "model"
     model: str = ""
     route: str = ""
@@ -79,6 +81,8 @@ class HookCall(_Call):
 
 
 class PersonCall(_Call):
+    """One question to a person, and how it ended."""
+
     kind: Literal["question"] = "question"
     surface: dict[str, Any] = {}
     status: Literal[
@@ -106,6 +110,8 @@ class AgentCall(_Call):
 
 
 class Denial(_Call):
+    """A call that the gate refused, and the permission that it lacked."""
+
     kind: Literal["denial"] = "denial"
     target: str = ""
     permission: str = ""
@@ -181,6 +187,7 @@ class Trace(_Part):
 
     @property
     def calls(self) -> list[Call]:
+        """The calls of all its phases, in order."""
         return [call for phase in self.phases for call in phase.calls]
 
     @property
@@ -189,14 +196,17 @@ class Trace(_Part):
 
     @property
     def tool_calls(self) -> list[ToolUse]:
+        """Its calls of tools and steps, in order."""
         return self._only(ToolUse)
 
     @property
     def agent_calls(self) -> list[AgentCall]:
+        """Its requests to other agents, in order."""
         return self._only(AgentCall)
 
     @property
     def denials(self) -> list[Denial]:
+        """What the gate refused it, in order."""
         return self._only(Denial)
 
     def prompt(self, call: str) -> tuple[Setup, list[Message]]:

@@ -76,6 +76,7 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
 
     @property
     def trigger(self) -> Trigger_co:
+        """The event that started this run."""
         return cast(Trigger_co, self._event)
 
     @property
@@ -85,14 +86,17 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
 
     @property
     def run_id(self) -> str:
+        """This run's id, which stays the same across restarts and retries."""
         return self._journal.recording.id
 
     @property
     def key(self) -> str | None:
+        """Whose work this is, such as a chat's thread."""
         return self._journal.recording.started.key
 
     @property
     def tenant(self) -> str | None:
+        """The customer that this run belongs to, if any."""
         return self._journal.recording.started.tenant
 
     @property
@@ -323,9 +327,11 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         return AppliedSpark(spark)
 
     def allows(self, permission: Permission) -> bool:
+        """Inside a tool, whether the gate would allow this. Nothing is recorded."""
         return self._check(permission)[1] is None
 
     async def require(self, permission: Permission) -> None:
+        """Inside a tool, record a denial and raise unless the gate allows this."""
         call, denial = self._check(permission)
         if denial:
             self._journal.writer.append(denial, call)
@@ -369,10 +375,13 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         return name
 
     async def unschedule(self, name: str) -> None:
+        """Stop the timer of this name."""
         self._journal.append_once(builtin.TimerCancelled(name=name))
         await self._journal.commit_last_call(everything=True)
 
     async def now(self) -> datetime:
+        """The time. It is recorded, so a resumed run gets the same answer."""
+
         async def read() -> str:
             return self._journal.writer.bus.now().isoformat()
 

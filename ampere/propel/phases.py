@@ -51,6 +51,8 @@ class Perception:
 
 @dataclass(frozen=True)
 class Recollection:
+    """What Recall found: matching memories, and the conversation so far."""
+
     memories: Sequence[Memory] = ()
     history: Sequence[Message] = ()
 

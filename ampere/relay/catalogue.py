@@ -30,9 +30,11 @@ class ModelInfo:
 
     @property
     def is_priced(self) -> bool:
+        """Whether the prices of both input and output are known."""
         return self.input_price is not None and self.output_price is not None
 
     def cost(self, input_tokens: int, output_tokens: int) -> float | None:
+        """In US dollars, or `None` if the model has no known price."""
         if self.input_price is None or self.output_price is None:
             return None
         return (input_tokens * self.input_price + output_tokens * self.output_price) / 1e6

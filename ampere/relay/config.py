@@ -114,6 +114,7 @@ class Config:
 
     @staticmethod
     def load(path: str | PathLike[str]) -> "Config":
+        """Read an `ampere.toml`. A fault raises `UsageError`, with the file's name."""
         with reading(path) as text:
             config = TypeAdapter(Config).validate_python(tomllib.loads(text))
         if (policy := config.retention) and policy.archive:  # it is relative to the file

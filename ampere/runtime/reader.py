@@ -135,6 +135,7 @@ class Reader:
 
     @property
     def memory(self) -> Memories:
+        """Search, add, correct and retract what the agents have learned."""
         return Memories(self._engine)
 
     async def spend(self, since: date | None = None, *, tenant: str | None = None) -> list[Spend]:

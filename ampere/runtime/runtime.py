@@ -210,6 +210,7 @@ class Runtime(Reader, Generic[Output_co]):
         return await self._engine.timers.schedule(planned)
 
     async def unschedule(self, name: str) -> None:
+        """Stop the timer of this name."""
         await self._engine.timers.unschedule(name)
 
     async def timers(self) -> dict[str, datetime]:
@@ -267,11 +268,13 @@ class Runtime(Reader, Generic[Output_co]):
         await give_feedback(self._engine, run_id, score, comment, expected, by)
 
     async def grant(self, subject: str, permission: Permission | str) -> None:
+        """Give an agent or a plugin a permission, in every process on this log."""
         granted = str(Permission.parse(permission))
         event = builtin.PermissionGranted(subject=checked_subject(subject), permission=granted)
         await self._engine.bus.append_next(GRANTS, event)
 
     async def revoke(self, subject: str, permission: Permission | str) -> None:
+        """Take a permission from an agent or a plugin, from its very next call."""
         revoked = str(Permission.parse(permission))
         event = builtin.PermissionRevoked(subject=checked_subject(subject), permission=revoked)
         await self._engine.bus.append_next(GRANTS, event)

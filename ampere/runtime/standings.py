@@ -39,7 +39,8 @@ def standings(engine: Engine) -> list[Standing]:
         # Without an agent's code, any plugin may be one of its own.
         partners = uses.get(subject, plugins) if subject in agents else set()
         partners = partners | {a for a in agents if subject in uses.get(a, plugins)}
-        warning = _overruled(grants, subject, permission, partners) if granted else None
+        is_sure = all(name in uses for name in {subject, *partners} & agents)
+        warning = _overruled(grants, subject, permission, partners, is_sure) if granted else None
         if agents and subject not in agents | plugins and permission.kind != "mcp_server":
             warning = _unknown(subject, agents | plugins)
         found.append(Standing(subject, name, granted, warning))
@@ -47,12 +48,13 @@ def standings(engine: Engine) -> list[Standing]:
 
 
 def _overruled(
-    grants: Grants, subject: str, permission: Permission, partners: Collection[str]
+    grants: Grants, subject: str, permission: Permission, partners: Collection[str], is_sure: bool
 ) -> str | None:
     if not standing(permission, grants.of(subject)):
         return f"another revocation from {subject} overrules it"
     against = sorted(it for it in partners if standing(permission, grants.of(it)) is False)
-    return f"it is revoked from {', '.join(against)}, and that wins" if against else None
+    where = "" if is_sure else " wherever the two are used together"
+    return f"it is revoked from {', '.join(against)}, and that wins{where}" if against else None
 
 
 def _unknown(subject: str, known: Collection[str]) -> str:

@@ -113,6 +113,7 @@ class SyncRuntime(_Blocking):
         self._process = os.getpid()
 
     def open(self) -> Self:
+        """Start the background loop, and resume unfinished runs. Pair it with `close`."""
         opened: Future[None] = Future()
         with self._turn:
             if self._thread:

@@ -26,6 +26,7 @@ class Caller:
         check_identity(self.name, self.scopes, self.tenant)
 
     def has(self, scope: Scope) -> bool:
+        """Whether the caller holds this scope. An admin holds them all."""
         return scope in self.scopes or "admin" in self.scopes
 
 

@@ -8,6 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Match
+from starlette.status import WS_1008_POLICY_VIOLATION
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ampere.projections.otel.live import continuing
@@ -80,6 +81,9 @@ class Guard:
                 headers = MutableHeaders(scope=message)
                 for name, value in _HEADERS.items():
                     headers.setdefault(name, value)
+            elif message["type"] == "websocket.send" and self._access.is_revoked(visit):
+                await send({"type": "websocket.close", "code": WS_1008_POLICY_VIOLATION})
+                raise ConnectionResetError  # which a route sees as its client's leaving
             await send(message)
 
         visit = HTTPConnection(scope)

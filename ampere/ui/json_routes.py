@@ -45,9 +45,11 @@ class JsonRoutes:
     unknown_fields: Literal["ignore", "forbid"] = "ignore"  # a model decides for itself
 
     def get(self, path: str, handler: Handler) -> Route:
+        """A route that calls `handler` with the fields of the path and the query."""
         return self._route("GET", path, handler)
 
     def post(self, path: str, handler: Handler) -> Route:
+        """A route that calls `handler` with the fields of the path and the JSON body."""
         return self._route("POST", path, handler)
 
     async def body(self, request: Request) -> str | bytes:

@@ -162,6 +162,7 @@ class Amplifier:
         return self._session.during(work)
 
     def watch(self, url: str, *, interval: float = 5, max_checks: int = 5) -> AsyncIterator[Entry]:
+        """Read a page again and again, and comment on what has changed."""
         host, session = host_of(url := url.strip()), self._session.name
         _check_texts([url])
         _check_counts(max_checks=max_checks)

@@ -42,6 +42,8 @@ _MOVES = (
 
 @dataclass(frozen=True)
 class Scores:
+    """How good a thought is, in four ways and overall, each from 0 to 1."""
+
     novelty: float
     specificity: float
     coherence: float
@@ -50,6 +52,7 @@ class Scores:
 
     @staticmethod
     def mean(many: Sequence["Scores"]) -> "Scores":
+        """The mean of each score."""
         return Scores(*(round(fmean(each), 4) for each in zip(*map(astuple, many), strict=True)))
 
 

@@ -68,7 +68,8 @@ class GameBrain:
             # A malformed answer falls back at once.
             limits=Limits(reasks=0, model_retries=chosen.transient_attempts - 1),
         )
-        services.library, services.lookahead = Library(self.runtime), Lookahead(self.runtime)
+        services.library = Library(self.runtime)
+        services.lookahead = Lookahead(self.runtime, self.game_id)
         self._answerer = Answerer(services, self.game_id)
         self._open = AsyncExitStack()
 

@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 from contextlib import suppress
+from pathlib import Path
 from subprocess import PIPE
 from tempfile import TemporaryDirectory
 
@@ -46,7 +47,7 @@ class ClaudeCode:
 
     def program(self) -> str:
         if found := shutil.which(self._command):
-            return found
+            return str(Path(found).absolute())  # since it runs in another folder
         raise UsageError(f"there is no program {self._command}: install it, or set NA_COMMAND")
 
     async def complete(self, request: ModelRequest, on_text: object) -> ModelReply:

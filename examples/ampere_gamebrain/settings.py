@@ -123,6 +123,8 @@ def _from_file(path: Path) -> dict[str, Any]:
         Settings.model_validate(_with_brain(found))
     for key in found.keys() & _PATHS:
         found[key] = path.parent / Path(str(found[key])).expanduser()
+    if "/" in found.get("command", ""):  # a bare name is looked for on PATH
+        found["command"] = str(path.parent.absolute() / Path(found["command"]).expanduser())
     if "doctrine" in found:
         found["doctrine"] = [path.parent / Path(name).expanduser() for name in found["doctrine"]]
     return found

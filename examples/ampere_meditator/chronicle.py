@@ -82,7 +82,7 @@ class State(BaseModel):
     forked_at: int = 0
     identity: str | None = None
     file: str | None = None
-    name: str | None = None
+    overrides: dict[str, str | None] = {}  # of the file, at the last waking
     awake: bool = False
     retired: bool = False
     seen: datetime | None = None
@@ -154,7 +154,8 @@ class _Change:
                 self._inherit(event)
             case events.Woke():
                 state.awake, state.identity, state.seen = True, event.identity, time
-                state.file, state.name = event.file, event.name
+                state.file = event.file
+                state.overrides = event.model_dump(include={"name", "objective", "interlocutor"})
                 state.pending = {at: b for at, b in state.pending.items() if b.type != "Sleep"}
                 self._write("session", "woke")
             case events.Slept():

@@ -189,12 +189,15 @@ def _on_interrupt(sleep: Callable[[], None]) -> None:
         elif time.monotonic() - asked > _ECHO_SECONDS:
             stop("the next waking takes up every committed word")
 
+    loop = asyncio.get_running_loop()
     numbers = [getattr(signal, name, signal.SIGINT) for name in ("SIGINT", "SIGTERM", "SIGHUP")]
     for number in (
         n for n in numbers if n == signal.SIGINT or signal.getsignal(n) != signal.SIG_IGN
     ):
-        with suppress(NotImplementedError):  # on Windows
-            asyncio.get_running_loop().add_signal_handler(number, interrupted)
+        try:
+            loop.add_signal_handler(number, interrupted)
+        except NotImplementedError:  # on Windows
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(interrupted))
 
 
 def _config(given: Path | None) -> Path | None:

@@ -32,6 +32,7 @@ class Bid:
 
     @property
     def text(self) -> str:
+        """The bid as the mind perceives it."""
         return f'{self.speaker} says: "{self.reason}"' if self.speaker else self.reason
 
 
@@ -59,12 +60,15 @@ class Inherited(OfMind, name="meditator.Inherited"):
 class Woke(OfMind, name="meditator.Woke"):
     """`identity` is a digest of the text that says who the mind is.
 
-    It was woken from the architecture in `file`, and perhaps under another `name` than that gives.
+    It was woken from the architecture in `file`, with any `name`, `objective` and `interlocutor`
+    in place of the file's.
     """
 
     identity: str
     file: str | None = None
     name: str | None = None
+    objective: str | None = None
+    interlocutor: str | None = None
 
 
 class Slept(OfMind, name="meditator.Slept"):

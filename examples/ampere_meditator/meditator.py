@@ -110,10 +110,10 @@ class Meditator:
             image_format,
         )
         kinds = architecture.kinds_of(components)
-        given = {"name": name, "origin": origin, "objective": objective}
+        given = {"name": name, "objective": objective, "interlocutor": interlocutor}
         file = _found(architecture_file)
-        self._woken_from = file.absolute(), name
-        self._root = architecture.read(file, kinds, given | {"interlocutor": interlocutor})
+        self._woken_from = file.absolute(), given
+        self._root = architecture.read(file, kinds, given | {"origin": origin})
         self._seats = architecture.seats_of(self._root, kinds, setting)
         self.runtime = _runtime(self._seats, db, [*map(Permission.parse, grants)], config)
         self._wire = Wire()
@@ -169,6 +169,7 @@ class Meditator:
                 yield {**news[1], "member": news[0]}
 
     def put_to_sleep(self) -> None:
+        """Announce sleep to every member. `wait` returns once they are asleep."""
         for member in self.members.values():
             member.put_to_sleep()
 

@@ -42,7 +42,7 @@ class Member:
 
     # Its day
 
-    async def wake(self, architecture: str, file: Path, name: str | None) -> None:
+    async def wake(self, architecture: str, file: Path, overrides: dict[str, str | None]) -> None:
         if (state := await self.kept.state()).retired:
             raise retired(self.seat.mind)
         for seat in self._seats.values():
@@ -55,7 +55,7 @@ class Member:
         await self.weigh_spending()
         identity = hashlib.sha256(" ".join(self.seat.parts[0].prompt.split()).encode()).hexdigest()
         await self.come_to(state := await self.kept.state(), identity)
-        await self.publish(Woke, identity=identity, file=str(file), name=name)
+        await self.publish(Woke, identity=identity, file=str(file), **overrides)
         await self.vault.open(state, architecture)
         self.commit_meanwhile("wake")
         self.state = "awake"

@@ -6,11 +6,11 @@ from contextlib import aclosing
 import pytest
 from playwright.async_api import expect
 from websockets.asyncio.client import connect
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosedError, InvalidStatus
 
 from tests.amplifier.helpers import LOOPBACK, NONSENSE, PROSE, directing, opened, saying, thoughts
 from tests.support.browser import PHONE, button, client_of, faults_of_access
-from tests.support.shop import start
+from tests.support.shop import ampere, start
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 
@@ -125,3 +125,16 @@ async def test_an_original_client_gets_the_past_then_what_is_new_and_its_routes(
     assert [it["content"] for it in found[::-1][:3]] == PROSE[:3]
     assert (directives, {it["type"] for it in system}) == ([], {"system"})
     assert (state["thought_count"], state["latest_thought"]) == (23, found[0])
+
+
+@pytest.mark.slow
+async def test_revoking_a_token_closes_its_socket(tmp_path):
+    token = ampere("token", "create", "ada", "--scope", "admin", cwd=tmp_path).stdout.strip()
+    async with opened(tmp_path, saying(PROSE)) as amplifier, amplifier.viewer(port=0) as url:
+        address, bearer = f"{url.replace('http', 'ws')}stream", {"Authorization": f"Bearer {token}"}
+        async with connect(address, proxy=None, additional_headers=bearer) as socket:
+            await asyncio.to_thread(ampere, "token", "revoke", "ada", cwd=tmp_path)
+            await thoughts(amplifier, 1, "tides")
+            with pytest.raises(ConnectionClosedError, match="policy violation"):
+                while PROSE[0][:20] not in await socket.recv():
+                    pass

@@ -201,3 +201,16 @@ async def test_a_turns_policy_answers_all_but_the_bases_that_the_brain_wants_to_
             assert await game.decide(other) == ["unit:0"]
     offers = ["policy" in request.output.schema["properties"] for request in brain.requests]
     assert offers == [True, False, True, True]
+
+
+async def test_a_policy_is_put_to_the_copilot_and_ends_with_its_game(db):
+    policy = {"rules": [{"surface_id": "base.production", "prefer": ["Granary"]}]}
+    brain = model(says("unit:0", policy=policy))
+    async with engine(db, model=brain, turn_policy=True, copilot=True) as game:
+        for base in 1, 2:
+            asking = game.ask(view(base_id=base))
+            await game.brain.runtime.answer((await game.question()).id, "unit:1")
+            assert (await asking)["choices"][0]["action_id"] == "unit:1"
+        assert len(brain.requests) == 1
+    async with engine(db, model=brain) as game:
+        assert await game.decide(view(base_id=3)) == ["unit:0"]

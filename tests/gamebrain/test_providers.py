@@ -36,7 +36,8 @@ def stand_in(tmp_path, monkeypatch):
         program.chmod(0o755)
         (tmp_path / "replies").write_text(json.dumps(replies))
         monkeypatch.setenv("NA_BRAIN", "claude-code")
-        monkeypatch.setenv("NA_COMMAND", str(program))
+        monkeypatch.setenv("NA_COMMAND", "./stand-in")
+        monkeypatch.chdir(tmp_path)
 
     return install
 

@@ -12,9 +12,9 @@ from playwright.async_api import expect
 from ampere import Message, ModelError
 from ampere.models import ModelReply
 from ampere_meditator.studio.routes import Studio
-from tests.meditator.helpers import journal, lived, mind, thinking, written
+from tests.meditator.helpers import bursts, journal, lived, mind, thinking, written
 from tests.support.browser import button, faults_of_access, port_of
-from tests.support.shop import ampere
+from tests.support.shop import ampere, until
 
 pytestmark = pytest.mark.slow
 
@@ -134,3 +134,18 @@ async def test_a_long_stream_pages_back_to_its_first_thought(page):
         await expect(stream).not_to_contain_text("Thought 1 is")
         await page.get_by_role("button", name="Older").click()
         await expect(stream).to_contain_text("Thought 1 is")
+
+
+async def test_a_mind_wakes_again_as_it_was_woken_and_the_focus_stays_with_its_row(page):
+    file = written('<m-mind name="ada">You talk with {{interlocutor}}.</m-mind>')
+    await lived(file, thinking(), interlocutor="Grace")
+    await lived(file, thinking(), name="bob")
+    async with studio(model := thinking()) as url:
+        await page.goto(url)
+        await wake(page, "ada")
+        await until(lambda: bursts(model))
+        assert "You talk with Grace." in bursts(model)[0].instructions
+        await wake(page, "bob")
+        await button(row(page, "ada"), "Sleep").press("Enter")
+        await expect(row(page, "ada")).to_contain_text("asleep")
+        await expect(button(row(page, "bob"), "Sleep")).not_to_be_focused()

@@ -7,7 +7,15 @@ import pytest
 from playwright.async_api import expect
 
 from ampere import Agent, Event, tool
-from ampere.surfaces import Choice, Confirmation, DateTimeField, Form, NumberField, TextField
+from ampere.surfaces import (
+    Choice,
+    Confirmation,
+    DateTimeField,
+    Form,
+    NumberField,
+    Option,
+    TextField,
+)
 from ampere.testing import ScriptedModel, ToolCall
 from tests.support.browser import button, faults_of_access, served, tab
 from tests.support.shop import Said, planning
@@ -150,3 +158,32 @@ async def test_every_question_can_be_reached(page):
         await page.goto(f"{url}#/inbox")
         await button(page, "Show 3 more of 53").click()
         await expect(page.get_by_role("article")).to_have_count(53)
+
+
+async def test_an_approval_that_was_changed_elsewhere_shows_what_ran(page):
+    async with served(Mailer(), model=ScriptedModel([SEND, "Sent."])) as (runtime, url):
+        (question,) = (await runtime.run(Said(text="Write"))).questions
+        await page.goto(f"{url}#/inbox")
+        await expect(button(page, "Yes")).to_be_visible()
+        await runtime.answer(question.id, True, by="bob", arguments={"to": "cy@example.com"})
+        await expect(page.locator(".verdict")).to_contain_text("changedtocy@example.com")
+
+
+async def test_the_text_of_one_answer_is_not_sent_with_another_option(page):
+    choice = Choice("Next?", [Option("note", needs_text=True), "go"])
+
+    async def twice(ctx):
+        return [(it.value, it.text) for it in [await ctx.ask_person(choice) for _ in range(2)]]
+
+    async with served(planning(twice)) as (runtime, url):
+        run = await runtime.run(Said(text="Begin"))
+        await page.goto(f"{url}#/inbox")
+        card = page.locator("fieldset:enabled").filter(has=button(page, "Answer"))
+        await card.get_by_role("radio", name="note").check()
+        await card.get_by_role("textbox").fill("delete A")
+        await button(card, "Answer").click()
+        await expect(page.get_by_role("article")).to_have_count(2)
+        await card.get_by_role("radio", name="go").check()
+        await button(card, "Answer").click()
+        ended = await runtime.wait(run.id, until_ended=True)
+    assert ended.output == str([("note", "delete A"), ("go", "")])

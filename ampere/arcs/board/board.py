@@ -39,9 +39,11 @@ class Board:
         return await self._listed(list[Ticket], items.c.kind == "ticket", *only)
 
     async def meetings(self) -> list[Meeting]:
+        """Every meeting on the board."""
         return await self._listed(list[Meeting], items.c.kind == "meeting")
 
     async def get(self, id: str) -> Ticket | Meeting:
+        """The ticket or meeting with this id."""
         return await self._read(Ticket | Meeting, lambda db: read_item(db, id))
 
     async def tasks(self, id: str) -> list[Task]:
@@ -49,6 +51,8 @@ class Board:
         return await self._read(list[Task], lambda db: read_tasks(db, read_item(db, id).id))
 
     async def thread(self, id: str) -> list[Post]:
+        """The posts of a ticket or a meeting, oldest first."""
+
         def query(db: sa.Connection) -> list[Post]:
             lines = posts.select().where(posts.c.item == read_item(db, id).id)
             rows = db.execute(lines.order_by(posts.c.position))
@@ -74,9 +78,11 @@ class Board:
         return await self._store.add("ticket", lambda id: [changes.TicketOpened(item=id, **fields)])
 
     async def assign(self, id: str, assignee: str) -> None:
+        """Give a ticket to an agent or a person."""
         await self._store.change(id, lambda item, _: rules.assign(self._own(item), assignee))
 
     async def move(self, id: str, status: changes.TicketStatus, reason: str = "") -> None:
+        """Change a ticket's status. A move that the rules forbid raises, and stores nothing."""
         await self._store.change(
             id, lambda item, tasks: rules.move(self._own(item), tasks, status, reason)
         )
@@ -88,11 +94,13 @@ class Board:
     async def move_task(
         self, id: str, task: str, status: changes.TaskStatus, note: str = ""
     ) -> None:
+        """Change the status of one task in a ticket's plan."""
         await self._store.change(
             id, lambda item, tasks: rules.move_task(self._own(item), tasks, task, status, note)
         )
 
     async def post(self, id: str, text: str) -> None:
+        """Write in the thread of a ticket or a meeting."""
         await self._store.change(id, lambda item, _: rules.post(item, text, self._agent))
 
     # Through a runtime, or through a run's journal

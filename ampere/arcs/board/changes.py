@@ -66,10 +66,14 @@ class TicketOpened(BoardChanged):
 
 
 class TicketAssigned(BoardChanged):
+    """A ticket was given to an agent or a person."""
+
     assignee: Title
 
 
 class TicketMoved(BoardChanged):
+    """A ticket's status changed."""
+
     status: TicketStatus
     reason: str = ""
 

@@ -80,4 +80,5 @@ class Role:
 
     @property
     def is_check(self) -> bool:
+        """Whether it passes or rejects the others' work, by a verdict or a command."""
         return self.verdict or self.command is not None

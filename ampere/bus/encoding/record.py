@@ -89,6 +89,7 @@ class Record:
 
     @property
     def id(self) -> str:
+        """The id that it was published with, or else its place in its stream."""
         if self.stream.startswith(PUBLISHED):
             return self.stream.removeprefix(PUBLISHED)
         return f"{self.stream}@{self.seq}"
@@ -100,10 +101,12 @@ class Record:
 
     @property
     def run(self) -> str | None:
+        """The id of the run that it belongs to, if any."""
         return self.stream.partition(":")[2] if self.stream.startswith((RUN, CONTROL)) else None
 
     @property
     def phase(self) -> str | None:
+        """The phase that wrote it, if any."""
         return self.call.partition(".")[0] if self.call and self.call != "output" else None
 
     @property
@@ -113,6 +116,7 @@ class Record:
 
     @property
     def event(self) -> Event:
+        """The event itself, decoded on first use."""
         if self._event is None:
             self._event = self._codec.decode(self.type, self.version, self.payload)
         return self._event
@@ -138,6 +142,7 @@ class Record:
         return issubclass(self._codec.registry[self.type], parents)
 
     def expect(self, expected: builtins.type[E]) -> E:
+        """The event, as this type. Raises if it is of another, or has been erased."""
         event = self.event
         if not isinstance(event, expected):
             lost = "is damaged" if self.damaged else "has been erased"

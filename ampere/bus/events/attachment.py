@@ -43,6 +43,7 @@ class Attachment:
 
     @classmethod
     def from_path(cls, path: str | PathLike[str]) -> "Attachment":
+        """Read a file. Its name gives its media type, and any unknown kind is taken for text."""
         file = Path(path)
         guessed = mimetypes.guess_type(file)[0] or ""
         is_right = guessed.startswith(("image/", "application/pdf")) or _TEXT.match(guessed)
@@ -50,6 +51,7 @@ class Attachment:
 
     @property
     def is_text(self) -> bool:
+        """Whether a model is sent it as text, and not as a picture or a PDF."""
         # Browsers on Windows send a CSV file under the type of Excel's own format.
         is_csv = self.media_type == "application/vnd.ms-excel" and self.name.lower().endswith(
             ".csv"
@@ -58,14 +60,17 @@ class Attachment:
 
     @cached_property
     def text(self) -> str:
+        """Its bytes, read as UTF-8."""
         return io.TextIOWrapper(io.BytesIO(self.data), "utf-8-sig").read()
 
     @cached_property
     def sha256(self) -> str:
+        """The hash of its bytes, under which the log keeps them."""
         return hashlib.sha256(self.data).hexdigest()
 
     @property
     def base64(self) -> str:
+        """Its bytes, in Base64."""
         return base64.b64encode(self.data).decode()
 
     @classmethod

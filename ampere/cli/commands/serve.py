@@ -84,7 +84,9 @@ def _tune_collector() -> None:
 
 def _tune_for_many_streams() -> None:
     _tune_collector()
-    with suppress(ImportError, ValueError, OSError):  # each stream takes two sockets
+    if sys.platform == "win32":
+        return
+    with suppress(ValueError, OSError):  # each stream takes two sockets
         import resource
 
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -46,6 +46,7 @@ def styled(*parts: str | tuple[str, str] | Text) -> Text:
 
 
 def say(*parts: str | tuple[str, str] | Text, end: str = "\n") -> None:
+    """Print with control characters escaped. A part is a text, or a text and a Rich style."""
     out.print(styled(*parts), soft_wrap=True, end=end)
 
 
@@ -61,10 +62,12 @@ def show_table(
 
 
 def say_json(value: object) -> None:
+    """Print one line of JSON to standard output."""
     print(json.dumps(to_jsonable_python(value)), file=out.file, flush=True)
 
 
 def complain(message: str, label: str = "error") -> None:
+    """Print one labelled line to standard error, with any URL's password hidden."""
     err.print(styled((f"{label}: ", "bold red"), hide_passwords(message)), soft_wrap=True)
 
 

@@ -36,6 +36,7 @@ class Permission:
 
     @staticmethod
     def parse(text: "str | Permission") -> "Permission":
+        """Read one that is written as `KIND:VALUE`, such as `native_action:refund`."""
         kind, _, value = str(text).partition(":")
         if kind not in KINDS:
             raise UsageError(
@@ -139,10 +140,14 @@ class FileAccess(Permission):
 
 
 class FileRead(FileAccess):
+    """Permission to read a file, or all that is inside a folder."""
+
     kind = "file_read"
 
 
 class FileWrite(FileAccess):
+    """Permission to write a file, or all that is inside a folder."""
+
     kind = "file_write"
 
 

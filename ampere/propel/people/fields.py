@@ -71,6 +71,8 @@ class _Field:
 
 @dataclass(frozen=True, kw_only=True, config=LAZY)
 class TextField(_Field):
+    """A form's field for text, which may have to match a regular expression."""
+
     min_length: int = 0
     max_length: int = 10_000
     pattern: str | None = None
@@ -86,6 +88,8 @@ class TextField(_Field):
 
 @dataclass(frozen=True, kw_only=True, config=LAZY)
 class NumberField(_Field):
+    """A form's field for a number between `min` and `max`."""
+
     min: float | None = None
     max: float | None = None
     integer: bool = False
@@ -126,6 +130,8 @@ class DateTimeField(_Field):
 
 @dataclass(frozen=True, kw_only=True, config=LAZY)
 class SelectionField(_Field):
+    """A form's field for choosing from `min` to `max` of some options."""
+
     options: Sequence[Option | str]
     min: int = 1
     max: int = 1

@@ -28,7 +28,11 @@ _ENDINGS: dict[type, str] = {
 
 
 async def listing(
-    site: Site, run: str | None = None, tenant: str | None = None, limit: Position | None = None
+    site: Site,
+    caller: Caller,
+    run: str | None = None,
+    tenant: str | None = None,
+    limit: Position | None = None,
 ) -> object:
     position, runtime = site.engine.bus.position, site.runtime
     waiting = (
@@ -40,7 +44,8 @@ async def listing(
         Runs,
         RunSummaries,
     )
-    shown = [vars(question) | about.get(question.id, {}) for question in waiting[:limit]]
+    hidden = {} if caller.has("read") else {"given": None}
+    shown = [vars(question) | about.get(question.id, {}) | hidden for question in waiting[:limit]]
     return {"questions": shown, "count": len(waiting), "position": position}
 
 
@@ -49,7 +54,8 @@ async def verdict(site: Site, question: str) -> object:
     for record in await site.engine.bus.stream(CONTROL + row.run):
         status = _ENDINGS.get(type(record.event))
         if status and (record.call, record.cause) in ((row.call, row.cause), (None, None)):
-            said = {name: (record.data or {}).get(name) for name in ("value", "text", "by")}
+            names = "value", "text", "by", "arguments"
+            said = {name: (record.data or {}).get(name) for name in names}
             return said | {"status": status, "at": record.time}
     is_late = row.deadline is not None and row.deadline <= site.engine.bus.now().timestamp()
     return {"status": "abandoned" if not row.open else "timed_out" if is_late else "open"}

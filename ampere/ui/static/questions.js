@@ -118,7 +118,8 @@ function questionCard(view, question) {
   const isReason = surface.kind === "confirmation";
   const text = isReason ? h("input") : h("textarea", { rows: 2 });
   const about = `${run} ${surface.title}`;
-  text.value = isReason ? "" : (lastTexts.get(about) ?? "");
+  const earlier = isReason ? null : lastTexts.get(about);
+  text.value = earlier?.text ?? "";
   const dismiss = h("button.quiet", "Dismiss");
   const outcome = h(".stack.tight.verdict", { role: "status" });
   const controls = h(
@@ -132,8 +133,9 @@ function questionCard(view, question) {
   let sending = null;
 
   async function submit(pressed) {
-    const said = { text: text.value, by: name?.read() };
     const value = read ? read() : pressed.answer;
+    const isForAnother = text.value === earlier?.text && String(value) !== String(earlier.value);
+    const said = { text: isForAnother ? "" : text.value, by: name?.read() };
     const changes = value === true ? editor?.read() : undefined;
     const sent =
       pressed === dismiss
@@ -150,7 +152,7 @@ function questionCard(view, question) {
       throw new Error("Nothing was sent. Correct what is marked above.");
     }
     if (failure) throw failure;
-    lastTexts.set(about, text.value);
+    lastTexts.set(about, { value, text: said.text });
     await close();
   }
 
@@ -167,6 +169,10 @@ function questionCard(view, question) {
     fill(
       outcome,
       h("p", verdict ? verdictBadge(surface, verdict, isOwn) : badge("Closed", "plain")),
+      verdict?.arguments && [
+        h("h3", "With these arguments changed"),
+        argumentRows({ ...verdict, surface }),
+      ],
       !isOwn && verdict?.text && h("p.prose", `They wrote: ${verdict.text}`),
       wasTyped && h("p.toned.warn", "What you entered here was not sent."),
     );

@@ -90,13 +90,16 @@ class Decider(Agent[DecisionWanted, Decided]):
         elif entry := prepared.entry:
             tier: Tier = "plan" if prepared.is_planned else "queued"
             ruling.settle(orders_for(entry.action_id, entry.reason), tier)
-        elif policy and policy.covers(ruling.view):
-            await judge.hear(ruling, partial(scripted.under_policy, policy, wanted.guard))
-            ruling.tier = "policy" if ruling.tier == "llm" else ruling.tier
         else:
-            await judge.hear(ruling, _brain(ctx, with_policy=wanted.turn_policy and not policy))
+            brain = _brain(ctx, with_policy=wanted.turn_policy and not policy)
+            is_covered = bool(policy and policy.covers(ruling.view))
+            if policy and is_covered:
+                brain = partial(scripted.under_policy, policy, wanted.guard)
+            await judge.hear(ruling, brain)
             if wanted.copilot and ruling.tier == "llm":
                 await copilot.consult(ctx, ruling, judge)
+            if is_covered and ruling.tier == "llm":
+                ruling.tier = "policy"
         return Plan(conclude(wanted, ruling, observation.recalled, prepared))
 
     async def learn(self, ctx: Ctx, outcome: Outcome[Decided]) -> Sequence[Lesson]:

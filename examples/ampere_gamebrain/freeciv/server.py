@@ -6,6 +6,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -68,7 +69,7 @@ class Server:
         tether = [setpriv, "--pdeathsig", "KILL"] if setpriv else []
         private = ["--bind", "127.0.0.1", "--port", str(self.port), "--Announce", "none"]
         account: dict[str, Any] = {}
-        if os.geteuid() == 0:  # which the server refuses to be
+        if sys.platform != "win32" and os.geteuid() == 0:  # which the server refuses to be
             account = {"user": _NOBODY, "group": _NOBODY, "extra_groups": []}
             for path in (home, *home.iterdir()):
                 os.chown(path, _NOBODY, _NOBODY)

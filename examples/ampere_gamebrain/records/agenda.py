@@ -138,7 +138,7 @@ def _on_decision(db: sa.Connection, decided: Decided, position: int) -> None:
     for directive in decided.orders.directives:
         put("directive", directive["id"], directive["horizon_turn"], directive)
     if policy := decided.orders.policy:
-        put("policy", str(it.faction_id), it.turn, policy.model_dump())
+        put("policy", it.game_id, it.turn, policy.model_dump())
     if it.tier == "deferred":
         named = {"decision_id", "surface_id", "faction", "faction_id", "base_id", "turn", "reason"}
         put("deferral", f"{it.surface_id}@{it.base_id}", it.turn, it.model_dump(include=named))

@@ -29,8 +29,9 @@ class Ahead(BaseModel):
 class Lookahead:
     NEWS = (AnswerQueued, TurnPlanned, CommandsAnswered, Decided)
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, game_id: str) -> None:
         self._runtime = runtime
+        self._game_id = game_id
         self._changes = 0
         self._copy: tuple[int, list[Row]] = -1, []  # the rows, as of so many changes
 
@@ -52,6 +53,7 @@ class Lookahead:
         side, turn = side_of(view.engine, view.faction), view.turn
         holding = [row for row in _rows_of(rows, side, view.faction_id) if _holds(row, side, turn)]
         holding = [row for row in holding if row["kind"] != "planned" or row["until"] == turn]
+        holding = [it for it in holding if it["kind"] != "policy" or it["name"] == self._game_id]
 
         def of(kind: str) -> list[Any]:
             return [row["data"] for row in holding if row["kind"] == kind]

@@ -205,6 +205,7 @@ class Observer(Bidder):
     min_arousal: Share = 0
 
     async def observe(self, ctx: Context[Any], thought: str) -> str | Bid | None:
+        """Look at the latest thought, and return what the mind should notice, if anything."""
         raise NotImplementedError(f"{type(self).__name__} needs a method `observe`")
 
     def is_due(self, glimpse: Glimpse) -> bool:

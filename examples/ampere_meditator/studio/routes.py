@@ -113,22 +113,22 @@ class Studio:
 
     async def _homes(self, asked: _Waking) -> object:
         """Who would wake, and whether with a past."""
-        file, name, dry = await self._source(asked)
-        found = []
+        file, overrides, dry = await self._source(asked)
+        found, name = [], overrides.get("name")
         for home in await asyncio.to_thread(homes_of, file, self._options, name, dry=dry):
             state = await Recollection(self._runtime, home).state()
             is_imported = not state.life and (self._options["vault"] / home / "memory.md").exists()
             found.append({"mind": home, "has_past": state.has_past or is_imported})
         return {"homes": found}
 
-    async def _source(self, asked: _Waking) -> tuple[Path, str | None, bool]:
-        """The file to wake, the name to wake it under, and whether dry."""
+    async def _source(self, asked: _Waking) -> tuple[Path, dict[str, str | None], bool]:
+        """The file to wake, what is given in place of the file's own, and whether dry."""
         files = await asyncio.to_thread(files_in, self._folder)
         if not asked.mind:
             if asked.architecture not in files:
                 raise UsageError(f"the Studio has no architecture {asked.architecture[:100]}")
             dry = asked.dry_run or self._dry_run
-            return files[asked.architecture], asked.name.strip() or None, dry
+            return files[asked.architecture], {"name": asked.name.strip() or None}, dry
         _, state = await known(self._runtime, asked.mind)
         dry, home = asked.mind.startswith(DRY), self._options["vault"] / asked.mind
         if self._dry_run and not dry:
@@ -138,11 +138,11 @@ class Studio:
         file = offered[0] if offered else home / "architecture.archml"
         if not file.is_file():
             raise UsageError(f"wake an architecture below, under the name {asked.mind}")
-        return file, state.name, dry
+        return file, state.overrides, dry
 
     async def _wake(self, asked: _Waking) -> object:
-        file, name, dry = await self._source(asked)
-        given: dict[str, Any] = {"name": name, "origin": asked.origin, "dry_run": dry}
+        file, overrides, dry = await self._source(asked)
+        given: dict[str, Any] = {**overrides, "origin": asked.origin, "dry_run": dry}
         with gathering_warnings() as warnings:
             meditator = Meditator(file, ws_port="next", **given, **self._options)
         for warning in warnings:

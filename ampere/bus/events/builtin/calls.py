@@ -35,6 +35,8 @@ class CallGivenUp(Builtin):
 
 
 class PhaseExited(CallEnded):
+    """A run left a phase, with an `error` if the phase failed."""
+
     error: str | None = None
     cause: str | None = None  # the error of a call that led to this one
     abandoned: bool | None = None
@@ -45,6 +47,8 @@ class PhaseExited(CallEnded):
 
 
 class PhaseEntered(CallStarted):
+    """A run began the phase that its record's `call` names."""
+
     def abandoned(self, reason: str) -> CallEnded:
         return PhaseExited(error=reason, abandoned=True)
 

@@ -18,6 +18,8 @@ class OutcomeRecorded(Builtin):
 
 
 class KnowledgeStored(Builtin):
+    """A lesson was stored, perhaps as the correction of another."""
+
     situation: str
     lesson: str
     scope: str
@@ -28,6 +30,8 @@ class KnowledgeStored(Builtin):
 
 
 class KnowledgeRetracted(Builtin):
+    """A memory was withdrawn, and is not recalled again."""
+
     entry: str
     reason: str
 

@@ -54,6 +54,8 @@ class ModelCharged(Builtin):
 
 
 class ModelReplied(CallEnded):
+    """A model call ended with a reply."""
+
     model: str | None = None  # none for a reply that a fork was given
     message: Message
     usage: StoredUsage

@@ -9,11 +9,15 @@ from ampere.bus.events.builtin.calls import (
 
 
 class PermissionGranted(Builtin):
+    """An agent or a plugin was given a permission."""
+
     subject: str
     permission: str
 
 
 class PermissionRevoked(Builtin):
+    """An agent or a plugin lost a permission."""
+
     subject: str
     permission: str
 

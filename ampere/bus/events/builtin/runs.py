@@ -21,6 +21,8 @@ class Origin:
 
 
 class RunStarted(Builtin):
+    """A run's first event. `trigger` names the type of the event that started it."""
+
     trigger: str
     origin: Origin | None = None
     asker: str | None = None  # the run that waits for this one's output
@@ -89,12 +91,16 @@ class Passage:
 
 
 class RunCompleted(RunEnded):
+    """A run ended with an answer."""
+
     output: str | None = None  # the id of the output event
     incomplete: bool | None = None
     citations: tuple[Passage, ...] | None = None
 
 
 class RunFailed(RunEnded):
+    """A run failed. `reason` is for people, and `code` for programs."""
+
     reason: str
     code: str = "unknown"  # as it is for a run that failed before codes were stored
     where: str | None = None  # the file, line and function that raised an error not of Ampere's
@@ -102,6 +108,8 @@ class RunFailed(RunEnded):
 
 
 class RunCancelled(RunEnded):
+    """A run was stopped for good."""
+
     reason: str
 
 

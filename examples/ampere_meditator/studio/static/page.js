@@ -1,5 +1,5 @@
 // The roster, the stream of whichever mind is chosen, and the architectures that can be woken.
-import { badge, button, dialog, empty, fill, format, h, table } from "../../static/kit.js";
+import { badge, dialog, empty, fill, format, h, table } from "../../static/kit.js";
 import { streamOf } from "./stream.js";
 import { architectures, wakeAgain } from "./waking.js";
 
@@ -41,10 +41,12 @@ export default async function (view) {
     const all = company.length > 1 ? ` all ${company.length}` : "";
     const warning = `This stops ${company.join(", ")} with no last thought, which counts as a crash.`;
     const force = () => dialog(`Stop${all} at once?`, h("p", warning), "Force", () => sleep(true));
-    if (state === "awake") return button(`Sleep${all}`, () => sleep(false), "small");
-    if (state === "sleeping") return button("Force…", force, "small");
+    const own = (label, onclick) =>
+      h("button.small", { onclick, "data-key": `controls of ${mind}` }, label);
+    if (state === "awake") return own(`Sleep${all}`, () => sleep(false));
+    if (state === "sleeping") return own("Force…", force);
     const canWake = ["asleep", "crashed"].includes(state);
-    return canWake && button("Wake…", () => wakeAgain(view, mind, onWoken), "small");
+    return canWake && own("Wake…", () => wakeAgain(view, mind, onWoken));
   }
 
   const row = (each) => [

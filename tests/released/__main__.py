@@ -1,0 +1,36 @@
+"""Runs the last release's tests and manual against today's code: python -m tests.released.
+
+Further arguments go to pytest.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tests.support import downloads
+
+RELEASE = "9d6b208"
+HERE = Path(__file__).parent
+ROOT = HERE.parent.parent
+# All that a user of that release could have written, and none of the packages.
+TAKEN = ["tests", "docs", "examples", "benchmarks", "README.md", "pyproject.toml"]
+LEFT = [":(exclude)examples/ampere_*"]
+
+
+def main():
+    downloads.fetch_all()
+    with TemporaryDirectory(prefix="ampere-released-") as folder:
+        files = subprocess.check_output(["git", "archive", RELEASE, *TAKEN, *LEFT], cwd=ROOT)
+        subprocess.run(["tar", "-x"], input=files, cwd=folder, check=True)
+        for file in ROOT / "tests/support/guard/sitecustomize.py", *HERE.glob("differences.*"):
+            shutil.copy(file, folder)
+        command = [sys.executable, "-m", "pytest", "-p", "differences", *sys.argv[1:]]
+        env = os.environ | {"PYTHONPATH": folder, "HF_HUB_OFFLINE": "1"}
+        return subprocess.call(command, cwd=folder, env=env)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
