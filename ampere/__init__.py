@@ -1,8 +1,9 @@
 """Agents that can be watched, stopped, resumed and trusted.
 
 The public API is the `__all__` of this module and of `ampere.arcs`, `ampere.cli`,
-`ampere.config`, `ampere.events`, `ampere.models`, `ampere.plugins`, `ampere.projections`,
-`ampere.surfaces`, `ampere.testing` and `ampere.ui`. Everything else may change.
+`ampere.config`, `ampere.evals`, `ampere.events`, `ampere.models`, `ampere.plugins`,
+`ampere.projections`, `ampere.serving`, `ampere.surfaces`, `ampere.testing` and `ampere.ui`.
+Everything else may change.
 """
 
 from ampere.bus.encoding.record import Record

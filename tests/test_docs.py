@@ -21,7 +21,6 @@ from tests.support.shop import ROOT, ampere
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("concepts/*.md")])
 CONCEPTS = [page for page in ROOT.glob("concepts/*.md") if page.stem != "index"]
 AWAIT = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-DECISION = {"approved": True, "reason": "broken"}
 
 
 def snippets(page):
@@ -52,14 +51,11 @@ def test_a_pages_examples_run(page, tmp_path):
 
 @pytest.mark.slow
 def test_the_readmes_agent_runs(tmp_path, provider):
-    provider.replies += [
-        calls(("look_up", '{"order": "A17"}')),
-        calls(("final_answer", json.dumps(DECISION))),
-    ]
+    provider.replies.append(calls(("refund", '{"order": "A17"}')))
     (tmp_path / "shop.py").write_text(snippets(ROOT / "README.md")[0])
-    printed = subprocess.check_output([sys.executable, "shop.py"], cwd=tmp_path, text=True)
-    assert "completed approved=True" in printed
-    assert ampere("replay", "shop.py", printed.split()[0], cwd=tmp_path).returncode == 0
+    said = '{"thread": "ada", "text": "A17 is broken."}'
+    command = "run", "shop.py", "UserMessage", said, "--model", "openai/gpt-6-luna", "--json"
+    assert json.loads(ampere(*command, cwd=tmp_path).stdout)["status"] == "waiting"
 
 
 @pytest.mark.slow

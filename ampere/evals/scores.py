@@ -35,6 +35,11 @@ class Answer:
     def steps(self) -> int:
         return sum(share.calls for share in self.trace.team) or len(self.trace.model_calls)
 
+    @property
+    def replies(self) -> int:
+        """A call that an outage or a crash ended says nothing of the prompt."""
+        return self.steps - sum(call.status != "ok" for call in self.trace.model_calls)
+
 
 Scorer = Callable[[Answer], Any]  # it gives `None` where it does not apply, and may be async
 Scorers = Mapping[str, tuple[Any, Callable[[Any, Answer], float | None]]]
@@ -75,7 +80,7 @@ BUILT_IN: Scorers = {
     "contains": (_Texts | bool, _contains),
     "tools": (_Texts | bool, _tools),
     "cost": (bool, lambda _, answer: answer.usage.cost),
-    "steps": (bool, lambda _, answer: answer.steps),
+    "steps": (bool, lambda _, answer: answer.replies),
     "max_calls": (NonNegativeInt, lambda most, answer: answer.steps <= most),
     "max_tokens": (NonNegativeInt, _max_tokens),
     "max_dollars": (NonNegativeFloat, _max_dollars),

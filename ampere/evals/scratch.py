@@ -19,6 +19,7 @@ from ampere.journal.recording import Recording
 from ampere.memory.history_import import from_openai
 from ampere.propel.people.surfaces import SURFACES
 from ampere.propel.services import RunServices
+from ampere.relay.budgets.budget import UNPRICED
 from ampere.relay.router import Chain
 from ampere.runtime.results import Question, Run
 from ampere.runtime.runtime import Runtime, engine_of, options_of
@@ -31,7 +32,9 @@ _MOST_QUESTIONS = 50
 
 def is_untried(run: Run) -> bool:
     """Then it says nothing of the change, and is tried again when the evaluation goes on."""
-    return run.code in _PASSING_CAUSES and not _RUNS_OWN_BUDGET.search(run.reason or "")
+    reason = run.reason or ""
+    is_passing = run.code in _PASSING_CAUSES and not _RUNS_OWN_BUDGET.search(reason)
+    return is_passing or UNPRICED in reason
 
 
 class Scratch:

@@ -330,15 +330,20 @@ class Chat:
                 if (await self.engine.controls.question(it.to.id)).open:
                     raise
 
+    async def has_open_question(self, message: Record) -> bool:
+        """Whether any run in this message's thread waits for a person, whoever that is."""
+        whose = {"key": message.key, "tenant": message.tenant}
+        asked = sa.select(questions.c.id).filter_by(**whose).where(is_open).limit(1)
+        return await self.engine.projector.read(lambda db: db.scalar(asked), Questions) is not None
+
     async def dismiss_passed_over(self, message: Record, before: int = _END) -> None:
         """A new message would wait for ever behind a question that its sender has left open."""
         consumers, own = {self.consumer, *self.partners}, self.run_of(message)
         if all(it.serving and it.scheduler.is_known_alone(own, message) for it in consumers):
             return  # as is usual, so that the first word waits for no projection
-        read, whose = self.engine.projector.read, {"key": message.key, "tenant": message.tenant}
-        asked = sa.select(questions.c.id).filter_by(**whose).where(is_open).limit(1)
-        if await read(lambda db: db.scalar(asked), Questions) is None:
+        if not await self.has_open_question(message):
             return
+        read, whose = self.engine.projector.read, {"key": message.key, "tenant": message.tenant}
         theirs = sa.select(runs.c.id).filter_by(**whose, fork_of=None)
         agents = [each.name for each in consumers]
         theirs = theirs.where(runs.c.agent.in_(agents), runs.c.status.in_(UNFINISHED))

@@ -125,6 +125,7 @@ class Reply:
     """`held` gives what the client has of a text. `calls` and `results` are ids that it has.
 
     Unless it is `patient`, it also ends at a question that is someone else's to answer.
+    Unless it `shows_notices`, it ends when it is queued behind a run that waits for such a one.
     """
 
     def __init__(
@@ -136,13 +137,14 @@ class Reply:
         calls: Collection[str] = (),
         results: Collection[str] = (),
         patient: bool = True,
+        shows_notices: bool = True,
     ) -> None:
         self.run = chat.run_of(message)
         self._chat = chat
         self._message = message
         self._held = held
         self._calls, self._results = set(calls), set(results)
-        self._patient = patient
+        self._patient, self._shows_notices = patient, shows_notices
         self._sent: dict[str, str] = {}
         self._tools: dict[str, ToolUse] = {}
         self._drafts: dict[str, tuple[str, str]] = {}  # each run's last text, if no tool came after
@@ -168,7 +170,8 @@ class Reply:
                 break
             if notice != (notice := Waiting(waiting_text(run))):
                 yield notice
-            await self._until_change(live, run)
+            if not await self._until_change(live, run):
+                break
             is_new = False
         if run.status == "completed" and not isinstance(run.output, str | None):
             for part in self._text(f"{run.id}-{OUTPUT}", answer_in(run)):
@@ -177,14 +180,18 @@ class Reply:
             logger.warning("run %s failed: %s", run.id, run.reason)
         yield End(run, [(question, self._tool_of(question)) for question in questions])
 
-    async def _until_change(self, live: Subscription, run: Run) -> None:
+    async def _until_change(self, live: Subscription, run: Run) -> bool:
+        """False if it has given up waiting."""
+        may_end = run.waits_for == "turn" and not self._shows_notices
         while True:
             self._check_caller()
             await self._chat.unblock(self._message, run)
+            if may_end and await self._chat.has_open_question(self._message):
+                return False
             with suppress(TimeoutError):
                 async with asyncio.timeout(_RECHECK_SECONDS):
                     await anext(live, None)
-                return
+                return True
 
     def _check_caller(self) -> None:
         if self._chat.is_revoked():

@@ -351,3 +351,20 @@ async def test_a_mistake_is_refused_before_anything_runs(cases, scores, error):
     with pytest.raises(UsageError, match=error):
         await evaluate(Asker(), cases, scores, model=(model := ScriptedModel(["x"])))
     assert model.requests == []
+
+
+async def test_the_failed_call_of_a_retried_run_is_no_step_of_the_baseline(db):
+    async with Runtime(db, agents=[Asker()], model=ScriptedModel([ModelError("down")])) as runtime:
+        failed = await runtime.run(Said(text="Well?"))
+    async with Runtime(db, agents=[Asker()], model=ScriptedModel(lambda _: "yes")) as runtime:
+        await runtime.retry(failed.id)
+        cases = await Case.from_log(runtime)
+    steps = (await evaluate(Asker(), cases, model=ScriptedModel(["yes"]))).scores["steps"]
+    assert (steps.baseline, steps.mean) == (1, 1)
+
+
+async def test_a_dollar_budget_on_a_model_with_no_price_tries_no_case(provider):
+    budget = Budget(dollars=1, per="ever")
+    report = await evaluate(Asker(), quiz(2), model="openai/ours", budget=budget)
+    (fault,) = report.faults
+    assert fault.startswith("2 of 2 cases were not tried") and "no known price: give it" in fault

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from tests.released.differences import LISTED
 from tests.support import downloads
 
 RELEASE = "9d6b208"
@@ -17,7 +18,7 @@ HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
 # All that a user of that release could have written, and none of the packages.
 TAKEN = ["tests", "docs", "examples", "benchmarks", "README.md", "pyproject.toml"]
-LEFT = [":(exclude)examples/ampere_*"]
+LEFT = [":(exclude)examples/ampere_*/*.py"]
 
 
 def main():
@@ -25,6 +26,11 @@ def main():
     with TemporaryDirectory(prefix="ampere-released-") as folder:
         files = subprocess.check_output(["git", "archive", RELEASE, *TAKEN, *LEFT], cwd=ROOT)
         subprocess.run(["tar", "-x"], input=files, cwd=folder, check=True)
+        for file in Path(folder).glob("tests/**/*.py"):
+            text = file.read_text()
+            for old, new in LISTED["moved"].items():
+                text = text.replace(f"from {old} import", f"from {new} import")
+            file.write_text(text)
         for file in ROOT / "tests/support/guard/sitecustomize.py", *HERE.glob("differences.*"):
             shutil.copy(file, folder)
         command = [sys.executable, "-m", "pytest", "-p", "differences", *sys.argv[1:]]

@@ -109,3 +109,17 @@ async def test_a_guard_sees_the_history_that_a_caller_brings():
         with pytest.raises(openai.BadRequestError, match="was refused") as refused:
             await ask(client, "bomb", "ok", "go on")
     assert (refused.value.code, it.model.requests) == ("blocked", [])
+
+
+async def test_a_message_behind_an_approval_by_staff_is_told_to_wait_and_is_answered_later():
+    async with served() as it, it.openai() as client:
+        await ask(client, "fortune", thread="t")
+        queued = await ask(client, "hello", thread="t", key="k")
+        assert queued.choices[0].message.content == "This is waiting its turn."
+        assert queued.ampere["status"] == "waiting"
+        (question,) = await it.runtime.inbox()
+        await it.runtime.answer(question.id, True, by="finance")
+        assert await said(ask(client, "hello", thread="t", key="k")) == "You said: fortune | hello"
+
+        await ask(client, "refund", thread="own")
+        assert await said(ask(client, "no", thread="own")) == "You said: refund | no"

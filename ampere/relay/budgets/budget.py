@@ -13,6 +13,8 @@ from ampere.journal.call_ids import derive_id
 # How much of a UTC time in ISO 8601 names its period.
 _PERIODS = {"hour": 13, "day": 10, "month": 7, "ever": 0}
 
+UNPRICED = "has no known price: give it one, or set allow_unpriced"
+
 
 @dataclass(frozen=True, kw_only=True, config=STRICT)
 class Budget:

@@ -21,7 +21,7 @@ from ampere.errors import ConflictError
 from ampere.plugins.permissions.gate import Denied
 from ampere.projections.projector import Projector
 from ampere.projections.spend import Spending, read_spend
-from ampere.relay.budgets.budget import Budget, account_of, covers, period_of
+from ampere.relay.budgets.budget import UNPRICED, Budget, account_of, covers, period_of
 from ampere.relay.catalogue import ModelInfo
 
 logger = logging.getLogger("ampere")
@@ -283,7 +283,7 @@ def _affordable(reservation: Reservation, budget: Budget, used: Amount) -> int:
     """The most output that the budget could pay for."""
     least = reservation.costing(reservation.least_output)
     if budget.dollars is not None and not (reservation.info.is_priced or budget.allow_unpriced):
-        why = f"{reservation.model} has no known price: give it one, or set allow_unpriced"
+        why = f"{reservation.model} {UNPRICED}"
         detail = f"it has a budget of {budget}, and {why}"
         raise Denied(PermissionDenied(target=reservation.agent, reason="error", detail=detail))
     if not _fits(budget, used + least):

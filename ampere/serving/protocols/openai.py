@@ -85,7 +85,7 @@ async def complete(visit: Visit) -> Response:
     asked = await visit.read(_Request)
     chat = visit.chat(asked.model)
     message = await chat.send(_incoming(chat, asked, visit.request.headers.get("idempotency-key")))
-    reply = Reply(chat, message, patient=False)
+    reply = Reply(chat, message, patient=False, shows_notices=False)
     head = {"id": f"chatcmpl-{reply.run}", "created": int(message.time.timestamp())}
     head["model"] = chat.agent
     if asked.stream:
