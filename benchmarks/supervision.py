@@ -16,7 +16,6 @@ from ampere.relay.providers.embedded.encoder import open_model
 from ampere_amplifier import Amplifier
 from ampere_amplifier.backends import EMBEDDED
 from ampere_amplifier.scoring import score_each
-from ampere_gamebrain.freeciv import estimate
 
 THOUGHTS = 60
 MAX_TOKENS = 60
@@ -69,6 +68,8 @@ async def measures(texts: list[str], subject: str) -> dict[str, float]:
 
 
 def interval(values: list[float], sign: str = "") -> str:
+    from ampere_gamebrain.freeciv import estimate  # or it would count in `thinking`'s memory
+
     found = estimate(values)
     half = found.interval[1] - found.mean if found.interval else math.nan
     return f"{found.mean:{sign}.3f} ± {half:.3f}"

@@ -1,12 +1,12 @@
 """What a hook or tool may do that has to survive a restart."""
 
 import math
-import random
 import secrets
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
+from random import Random
 from typing import Any, Generic, TypedDict, Unpack, cast, overload
 
 import sqlalchemy as sa
@@ -387,13 +387,13 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
 
         return datetime.fromisoformat(await self._read("now", read))
 
-    async def random(self) -> random.Random:
+    async def random(self) -> Random:
         """A generator whose seed is recorded."""
 
         async def read() -> int:
             return secrets.randbits(52)
 
-        return random.Random(await self._read("random", read))
+        return Random(await self._read("random", read))
 
     async def query(
         self, projection: type[Projection], statement: sa.Executable

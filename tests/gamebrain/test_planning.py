@@ -207,10 +207,10 @@ async def test_a_policy_is_put_to_the_copilot_and_ends_with_its_game(db):
     policy = {"rules": [{"surface_id": "base.production", "prefer": ["Granary"]}]}
     brain = model(says("unit:0", policy=policy))
     async with engine(db, model=brain, turn_policy=True, copilot=True) as game:
-        for base in 1, 2:
+        for base, choice in (1, "unit:0"), (2, "unit:1"):
             asking = game.ask(view(base_id=base))
-            await game.brain.runtime.answer((await game.question()).id, "unit:1")
-            assert (await asking)["choices"][0]["action_id"] == "unit:1"
+            await game.brain.runtime.answer((await game.question()).id, choice)
+            assert (await asking)["choices"][0]["action_id"] == choice
         assert len(brain.requests) == 1
     async with engine(db, model=brain) as game:
         assert await game.decide(view(base_id=3)) == ["unit:0"]

@@ -168,7 +168,7 @@ def _text(stored: bytes) -> str:
 
 def connect(name: str) -> sqlite3.Connection:
     db = sqlite3.connect(
-        name, LOCK_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        name, timeout=LOCK_SECONDS, isolation_level=None, check_same_thread=False, uri=True
     )
     db.text_factory = _text
     return db

@@ -62,6 +62,8 @@ class RunWaiting(Builtin):
 
 
 class RunEnded(Builtin):
+    """The base of the three ways in which a run ends. Subscribe to it to get them all."""
+
     joined: str | None = None  # the run that took this one's message, and whose ending this is
 
 
