@@ -36,7 +36,8 @@ def on_page_markdown(markdown: str, **_: object) -> str:
             return f"[{text}]({path}.md)"
         return text if text.strip("`") in path else f"{text} (`{path}` in the repository)"
 
-    return _LINK_OUT.sub(within_site, markdown)
+    # GitHub needs a table's pipe escaped even in code, where MkDocs would show the backslash.
+    return _LINK_OUT.sub(within_site, markdown).replace("\\|", "|")
 
 
 def _is_example(path: str) -> bool:

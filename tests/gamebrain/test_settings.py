@@ -97,7 +97,7 @@ def test_a_wrong_file_stops_start_up_and_names_the_cause(text, cause, config):
 
 async def test_the_manuals_files_load(tmp_path):
     pages = "".join(path.read_text() for path in ROOT.glob("docs/gamebrain*.md"))
-    files = dict(re.findall(r"```toml title=(\S+)\n(.*?)```", pages, re.DOTALL))
+    files = dict(re.findall(r'```toml title="(\S+)"\n(.*?)```', pages, re.DOTALL))
     assert sorted(files) == ["na.toml", "ours.toml"]
     for name, text in files.items():
         (tmp_path / name).write_text(text)
