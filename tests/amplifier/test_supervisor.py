@@ -49,9 +49,9 @@ async def test_it_reviews_on_its_own_clock_while_thinking_goes_on(tmp_path):
         kinds = []
         async for entry in amplifier.think(interval=0, supervise=True, supervisor_interval=0.02):
             kinds.append(entry.type)
-            if kinds.count("summary") == 2:
+            if kinds.count("summary") >= 2 and entry.type == "thought":
                 break
-    assert "thought" in kinds[kinds.index("summary") :]
+    assert kinds.count("summary") >= 2 and kinds[0] != "summary" and kinds[-1] == "thought"
 
 
 async def test_three_declines_cost_trust_and_roll_every_condition_back(tmp_path):

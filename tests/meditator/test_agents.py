@@ -156,7 +156,8 @@ async def test_a_job_runs_in_the_background_and_can_be_checked_killed_and_waited
             return ToolCall("spawn", {"language": "python", "script": "print(6 * 7)"})
         if "killed" in text_of(request):
             latest = re.findall(r"Job (\w+) has started", text_of(request))[-1]
-            return "Done." if "42" in last else ToolCall("wait", {"id": latest})
+            calls = [call.name for message in request.messages for call in message.calls]
+            return "Done." if calls[-1] == "wait" else ToolCall("wait", {"id": latest})
         if "early" in last:
             return ToolCall("kill", {"id": job_in(request)})
         return ToolCall("wait", {"id": job_in(request), "timeout": 0.5})

@@ -207,6 +207,7 @@ async def test_a_waiting_run_holds_no_task_or_context():
     async with Runtime(":memory:", agents=[planning(plan)]) as runtime:
         for _ in range(20):
             await runtime.run(HELLO)
+        await runtime.idle()  # a caller may hear of the wait just before the run's task ends
         gc.collect()
         assert (len(await runtime.inbox()), len(contexts)) == (20, 0)
         assert len(asyncio.all_tasks()) < 30

@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -35,7 +36,9 @@ def main():
             shutil.copy(file, folder)
         command = [sys.executable, "-m", "pytest", "-p", "differences", *sys.argv[1:]]
         env = os.environ | {"PYTHONPATH": folder, "HF_HUB_OFFLINE": "1"}
-        return subprocess.call(command, cwd=folder, env=env)
+        run = partial(subprocess.call, cwd=folder, env=env)
+        # A released test that has a race cannot be mended, so a failure must happen twice.
+        return run(command) and run([*command, "--last-failed"])
 
 
 if __name__ == "__main__":

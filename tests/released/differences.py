@@ -16,7 +16,13 @@ def reason_for(item, table):
 def pytest_collection_modifyitems(items):
     # Today's own tests hold both stores to one contract, so SQLite's turn is enough here.
     on_sqlite = (it for it in items if "postgres" not in it.name.partition("[")[2])
-    items[:] = [item for item in on_sqlite if not reason_for(item, "not_public")]
-    for item in items:
-        if why := reason_for(item, "corrected"):
-            item.add_marker(pytest.mark.xfail(reason=why, raises=AssertionError, strict=True))
+    items[:] = [item for item in on_sqlite if not reason_for(item, "left_out")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Not `xfail`, which that release's CI counts as a skip, and so as a failure."""
+    if not reason_for(item, "corrected"):
+        return (yield)
+    with pytest.raises(AssertionError):
+        yield
