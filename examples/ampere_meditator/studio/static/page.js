@@ -82,7 +82,6 @@ export default async function (view) {
     await readRoster();
     watch(woken[0]);
     view.root.scrollIntoView();
-    fill(shelf, await architectures(view, onWoken));
   }
 
   view.signal.addEventListener("abort", () => watched?.close());
