@@ -96,9 +96,13 @@ def stop(advice: str) -> NoReturn:
     os._exit(INTERRUPTED)
 
 
+def _subcommand_of(ctx: typer.Context | None) -> str | None:
+    return getattr(ctx, "invoked_subcommand", None)
+
+
 def _gives_way(ctx: typer.Context | None) -> bool:
     """Whether this is an app's main command, and one of its subcommands is to run instead."""
-    if not (ctx and getattr(ctx, "invoked_subcommand", None)):
+    if not (ctx and _subcommand_of(ctx)):
         return False
     sources = map(ctx.get_parameter_source, ctx.params)
     if ctx.args or any(source and source.name == "COMMANDLINE" for source in sources):
@@ -146,7 +150,8 @@ def command(function: Callable[..., Awaitable[int | None]]) -> Callable[..., Non
             except (KeyboardInterrupt, asyncio.CancelledError):
                 stop("`ampere resume APP` carries on any unfinished run")
             finally:
-                EXIT_DEADLINE.start(status or 0)
+                if status or not _subcommand_of(arguments.get("ctx")):  # which is still to run
+                    EXIT_DEADLINE.start(status or 0)
         if status:
             raise typer.Exit(status)
 

@@ -215,3 +215,18 @@ def test_an_installed_app_adds_a_command_and_a_broken_one_harms_no_other(tmp_pat
     assert (done.returncode, done.stdout, done.stderr) == (3, "shop.db\n", "")
     listed = ampere("--help", cwd=tmp_path)
     assert "shop" in listed.stdout and "cannot load the command gone" in listed.stderr
+
+
+@pytest.mark.slow
+def test_an_apps_subcommand_may_run_for_longer_than_the_time_allowed_for_exiting(tmp_path):
+    (info := tmp_path / "some-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: some\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[ampere.commands]\nshop = shop:app\n")
+    (tmp_path / "shop.py").write_text(
+        "import asyncio, typer\nfrom ampere import Limits\nfrom ampere.cli import command, say\n"
+        "app = typer.Typer()\n@app.callback(invoke_without_command=True)\n@command\n"
+        "async def main(ctx: typer.Context):\n    say('main')\n"
+        "@app.command()\n@command\nasync def stay():\n"
+        "    await asyncio.sleep(Limits().shutdown_seconds + 1)\n    say('stayed')\n"
+    )
+    assert ampere("shop", "stay", cwd=tmp_path).stdout == "stayed\n"
