@@ -22,6 +22,9 @@ class Standing:
     granted: bool
     warning: str | None
 
+    def as_json(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
 
 def standings(engine: Engine) -> list[Standing]:
     """It blocks."""
@@ -32,9 +35,8 @@ def standings(engine: Engine) -> list[Standing]:
         for name, consumer in engine.consumers.items()
     }
     plugins = set(installed()).union(*uses.values())
-    rows = sorted(grants)
     found = []
-    for subject, name, granted in rows:
+    for subject, name, granted in sorted(grants):
         permission = Permission.parse(name)
         # Without an agent's code, any plugin may be one of its own.
         partners = uses.get(subject, plugins) if subject in agents else set()

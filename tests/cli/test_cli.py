@@ -202,11 +202,16 @@ except SystemExit:
     assert "replay" in shown and shown.endswith("set()\n")
 
 
+def install_commands(folder, *names):
+    (info := folder / "some-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: some\nVersion: 1\n")
+    entries = "".join(f"{name} = {name}:app\n" for name in names)
+    (info / "entry_points.txt").write_text(f"[ampere.commands]\n{entries}")
+
+
 @pytest.mark.slow
 def test_an_installed_app_adds_a_command_and_a_broken_one_harms_no_other(tmp_path):
-    (info := tmp_path / "some-1.dist-info").mkdir()
-    (info / "METADATA").write_text("Name: some\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[ampere.commands]\nshop = shop:app\ngone = gone:app\n")
+    install_commands(tmp_path, "shop", "gone")
     (tmp_path / "shop.py").write_text(
         "import typer\nfrom ampere.cli import Db, command, say\napp = typer.Typer()\n"
         "@app.command()\n@command\nasync def where(db: Db = 'x'):\n    say(db)\n    return 3\n"
@@ -219,9 +224,7 @@ def test_an_installed_app_adds_a_command_and_a_broken_one_harms_no_other(tmp_pat
 
 @pytest.mark.slow
 def test_an_apps_subcommand_may_run_for_longer_than_the_time_allowed_for_exiting(tmp_path):
-    (info := tmp_path / "some-1.dist-info").mkdir()
-    (info / "METADATA").write_text("Name: some\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[ampere.commands]\nshop = shop:app\n")
+    install_commands(tmp_path, "shop")
     (tmp_path / "shop.py").write_text(
         "import asyncio, typer\nfrom ampere import Limits\nfrom ampere.cli import command, say\n"
         "app = typer.Typer()\n@app.callback(invoke_without_command=True)\n@command\n"

@@ -54,7 +54,7 @@ async def grants(db: Db = DEFAULT_DB, as_json: Json = False) -> None:
     async with reading(db) as runtime:
         found = standings(engine_of(runtime))
     for each in found if as_json else ():
-        say_json({name: value for name, value in vars(each).items() if value is not None})
+        say_json(each.as_json())
     if not as_json:
         rows = [
             (

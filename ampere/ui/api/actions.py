@@ -67,7 +67,7 @@ async def feedback(
 async def grants(site: Site) -> object:
     await site.engine.bus.refresh()
     found = await asyncio.to_thread(standings, site.engine)
-    return {"grants": [{k: v for k, v in vars(it).items() if v is not None} for it in found]}
+    return {"grants": [it.as_json() for it in found]}
 
 
 async def set_grant(site: Site, subject: str, permission: str, granted: bool) -> object:
