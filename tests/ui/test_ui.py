@@ -407,6 +407,19 @@ async def test_a_page_says_what_is_wrong_and_recovers_when_its_server_returns(pa
 
 
 @pytest.mark.slow
+async def test_a_page_keeps_what_it_shows_while_its_server_is_away_and_says_so_once(page):
+    async with Runtime(":memory:", agents=[Echo()]) as runtime:
+        await runtime.run(Said(text="hello"))
+        async with serve(runtime, port=0) as url:
+            await page.goto(f"{url}#/thoughts")
+            await expect(page.get_by_role("log")).to_contain_text("woken by Said")
+        for _ in range(2):  # by the second, the first has been drawn
+            await page.wait_for_event("requestfailed", lambda request: "api/runs" in request.url)
+        await expect(page.get_by_text("Is it still running?")).to_have_count(1)
+        await expect(page.get_by_role("log")).to_contain_text("woken by Said")
+
+
+@pytest.mark.slow
 async def test_the_manuals_page_joins_the_shell_where_it_is_mounted_behind_a_token(page, tmp_path):
     (script,) = re.findall(r"```js\n(.*?)```", (ROOT / "docs/ui.md").read_text(), re.DOTALL)
     (tmp_path / "page.js").write_text(script)

@@ -77,11 +77,15 @@ export class View {
     const signal = AbortSignal.any([this.signal, until]);
     let running = null;
     let stale = false;
+    let isLoaded = false;
+    // What a person is reading stays while the server is away. The shell says that it is.
+    const failed = (error) => (error.isOffline && isLoaded ? undefined : trouble(error));
     const reload = async () => {
       while (stale && !signal.aborted) {
         stale = false;
         const began = performance.now();
-        const content = await load().catch(trouble);
+        const content = await load().catch(failed);
+        isLoaded = true;
         await released;
         if (content !== undefined) fill(element, content);
         // However busy the log, a page takes a small share of the server's time.
@@ -103,6 +107,8 @@ export class View {
 }
 
 export function trouble(error) {
+  // No alert, since the shell has one.
+  if (error.isOffline) return empty(error.message, "This will load when the server is back.");
   const advice =
     error.status < 500
       ? "Check the address, and that the server has the right log."

@@ -21,13 +21,16 @@ export function parse(text) {
   );
 }
 
+function unreachable(error) {
+  if (error.name === "AbortError") throw error;
+  dispatchEvent(new Event("ampere-offline"));
+  const message = "The server does not answer. Is it still running?";
+  throw Object.assign(new Error(message), { isOffline: true });
+}
+
 async function request(url, options) {
-  const response = await fetch(url, options).catch((error) => {
-    if (error.name === "AbortError") throw error;
-    dispatchEvent(new Event("ampere-offline"));
-    throw new Error("The server does not answer. Is it still running?");
-  });
-  const body = await response.text();
+  const response = await fetch(url, options).catch(unreachable);
+  const body = await response.text().catch(unreachable);
   if (response.ok) return parse(body);
   const isJson = response.headers.get("content-type") === "application/json";
   const { error, detail, fields } = isJson ? JSON.parse(body) : { error: body };
