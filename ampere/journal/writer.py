@@ -1,6 +1,7 @@
 """Appends to one run's stream. Events are buffered, and share the next commit."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import datetime
@@ -16,6 +17,8 @@ from ampere.errors import StorageError, UsageError
 from ampere.journal.call_ids import encloses, phase_of
 from ampere.journal.halts import InfrastructureFailure, Stopped
 from ampere.journal.recording import EDITION, ENDS, STARTS, Recording
+
+logger = logging.getLogger("ampere")
 
 _UNOBSERVED = nullcontext()
 _LINGER_SECONDS = 0.005
@@ -128,7 +131,10 @@ class RunWriter:
 
     def end(self, ending: builtin.RunEnded) -> None:
         self.abandon(getattr(ending, "reason", "the run ended first"))
-        self.append(ending)
+        record = self.append(ending)
+        # A caller is not told why, and may have left. The stored reason has its keys hidden.
+        if record.served and not record.fork and isinstance(ending, builtin.RunFailed):
+            logger.warning("run %s failed: %s", record.run, (record.data or {}).get("reason"))
 
     def flush(self) -> None:
         """Start committing the buffer, without waiting."""

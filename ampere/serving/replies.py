@@ -5,7 +5,6 @@ connection, an answered question and a restarted server are all the same case.
 """
 
 import asyncio
-import logging
 from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
@@ -27,8 +26,6 @@ from ampere.runtime.streaming import Text, Thinking
 from ampere.serving.answer_stream import AnswerFollower
 from ampere.serving.chats import Chat
 from ampere.serving.questions import OpenQuestion
-
-logger = logging.getLogger("ampere")
 
 _RECHECK_SECONDS = 1
 _TOOL_ERRORS = {"denied": "It was not allowed.", "skipped": "It was not run."}
@@ -176,8 +173,6 @@ class Reply:
         if run.status == "completed" and not isinstance(run.output, str | None):
             for part in self._text(f"{run.id}-{OUTPUT}", answer_in(run)):
                 yield part
-        if run.status == "failed" and is_new:
-            logger.warning("run %s failed: %s", run.id, run.reason)
         yield End(run, [(question, self._tool_of(question)) for question in questions])
 
     async def _until_change(self, live: Subscription, run: Run) -> bool:

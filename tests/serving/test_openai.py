@@ -7,8 +7,9 @@ import openai
 import pytest
 
 from ampere import Blocked
+from ampere.testing import ToolCall
 from tests.serving.support import openai_client, served
-from tests.support.chat_app import STORY, Shop
+from tests.support.chat_app import STORY, Model, Shop
 from tests.support.shop import ampere
 
 
@@ -95,6 +96,15 @@ async def test_a_failure_is_an_error_that_says_nothing_and_is_not_sent_again(cap
             [_ async for _ in await ask(client, "fail", stream=True)]
         assert len(await it.runtime.runs()) == 2
     assert "postgres" not in f"{whole.value}{streamed.value}" and "postgres" in caplog.text
+
+
+async def test_a_failure_after_the_caller_has_left_is_logged_once(caplog):
+    model = Model([ToolCall("refund", {"dollars": 900}), ValueError("postgres://internal")])
+    async with served(model=model) as it, it.openai() as client:
+        await ask(client, "hello")
+        (question,) = await it.runtime.inbox()
+        run = await it.runtime.wait(await it.runtime.answer(question.id, True, by="finance"))
+    assert caplog.messages == [f"run {run.id} failed: {run.reason}"] and "postgres" in run.reason
 
 
 async def test_a_guard_sees_the_history_that_a_caller_brings():
