@@ -11,6 +11,7 @@ theme:
     - { media: "(prefers-color-scheme: dark)", scheme: slate, primary: indigo }
 
 markdown_extensions:
+  - attr_list
   - pymdownx.superfences
   - toc: { permalink: true }
 

@@ -53,6 +53,8 @@ class Paid(Event):
 
 
 class Shop(Agent[Ordered, Paid]):
+    memory_mode = "shared"
+
     async def perceive(self, ctx: Context[Ordered]):
         await ctx.step(lambda: effect("repeatable", ctx.idempotency_key), idempotent=True)
         return await super().perceive(ctx)

@@ -113,7 +113,22 @@ def test_a_type_checker_sees_the_real_types(tmp_path):
 @pytest.mark.parametrize("module", PUBLIC)
 def test_every_public_class_and_function_has_a_docstring_of_its_own(module):
     members = [getattr(importlib.import_module(module), name) for name in PUBLIC[module].split()]
-    defined = [it for it in members if inspect.isclass(it) or inspect.isfunction(it)]
     # From the source, since a dataclass is given its signature as one.
-    trees = {it.__name__: ast.parse(inspect.getsource(it)).body[0] for it in defined}
-    assert [name for name, tree in trees.items() if not ast.get_docstring(tree)] == []
+    classes = [ast.parse(inspect.getsource(it)).body[0] for it in filter(inspect.isclass, members)]
+    assert [tree.name for tree in classes if not ast.get_docstring(tree)] == []
+    assert [it.__name__ for it in filter(inspect.isfunction, members) if not it.__doc__] == []
+
+
+@pytest.mark.parametrize("module", PUBLIC)
+def test_every_public_method_and_property_has_a_docstring(module):
+    members = [getattr(importlib.import_module(module), name) for name in PUBLIC[module].split()]
+    missing = [
+        f"{kind.__name__}.{name}"
+        for kind in filter(inspect.isclass, members)
+        for base in kind.__mro__
+        if base.__module__.startswith("ampere")
+        for name, member in vars(base).items()
+        if inspect.isroutine(member) or isinstance(member, property)
+        if not name.startswith("_") and not inspect.getdoc(getattr(kind, name))
+    ]
+    assert missing == []

@@ -8,15 +8,32 @@ from pathlib import Path
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files, InclusionLevel
 
+from ampere import tool
+
 ROOT = Path(__file__).parent.parent
 
 _LINK_OUT = re.compile(r"\[([^\]]*)\]\(\.\./([^)#]*)[^)]*\)")
 # These inherit methods that users call from a class that is not public.
 _SHOW_INHERITED = ("Runtime", "FileRead", "FileWrite")
+# Users are given these, and never make or import one.
+_RETURNED = {
+    "ampere": [
+        "runtime.memory.Memories",
+        "runtime.memory.Provenance",
+        "runtime.memory.Episode",
+        "runtime.history.forget.Forgotten",
+        "runtime.history.prune.Pruned",
+        "runtime.history.replay.Replay",
+        "projections.spend.Spend",
+        "bus.events.builtin.runs.Passage",
+    ],
+    "ampere.evals": ["evals.report.Score", "evals.report.Result"],
+    "ampere.projections": ["projections.trace.PhaseTrace", "projections.trace.Share"],
+}
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
-    for name in re.findall(r"python/([\w.]+)\.md", str(config.nav)):
+    for name in _modules(config):
         files.append(File.generated(config, f"python/{name}.md", content=_reference(name)))
     pages = Path(config.docs_dir).glob("*.md")
     linked = {path for page in pages for _, path in _LINK_OUT.findall(page.read_text("utf-8"))}
@@ -27,17 +44,36 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     return files
 
 
-def on_page_markdown(markdown: str, **_: object) -> str:
-    """The site holds the examples. A link to any other file of the repository becomes its path."""
+def on_page_markdown(markdown: str, config: MkDocsConfig, **_: object) -> str:
+    """The site holds the examples, and a name's reference stands in for its source.
+
+    A link to any other file of the repository becomes its path.
+    """
 
     def within_site(link: re.Match[str]) -> str:
         text, path = link.groups()
         if _is_example(path):
             return f"[{text}]({path}.md)"
+        if path.startswith("ampere/") and (place := _place_of(text.strip("`"), config)):
+            return f"[{text}]({place})"
         return text if text.strip("`") in path else f"{text} (`{path}` in the repository)"
 
     # GitHub needs a table's pipe escaped even in code, where MkDocs would show the backslash.
     return _LINK_OUT.sub(within_site, markdown).replace("\\|", "|")
+
+
+def _modules(config: MkDocsConfig) -> list[str]:
+    return re.findall(r"python/([\w.]+)\.md", str(config.nav))
+
+
+def _members(module: str) -> list[str]:
+    exported = (f"{module}.{name}" for name in sorted(importlib.import_module(module).__all__))
+    return [*exported, *(f"ampere.{path}" for path in _RETURNED.get(module, ()))]
+
+
+def _place_of(name: str, config: MkDocsConfig) -> str | None:
+    paths = ((module, path) for module in _modules(config) for path in _members(module))
+    return next((f"python/{m}.md#{path}" for m, path in paths if path.endswith(f".{name}")), None)
 
 
 def _is_example(path: str) -> bool:
@@ -49,5 +85,16 @@ def _reference(name: str) -> str:
     parts = [f"# {name}", inspect.getdoc(module) or ""]
     for member in sorted(module.__all__):
         inherited = "\n    options: {inherited_members: true}" * (member in _SHOW_INHERITED)
-        parts.append(f"::: {name}.{member}{inherited}")
+        parts.append(_tool() if member == "tool" else f"::: {name}.{member}{inherited}")
+    if name in _RETURNED:
+        parts += ["## Returned types", "Calls give you these. They are not for importing."]
+        options = "{heading_level: 3, merge_init_into_class: false}"
+        parts += [f"::: ampere.{path}\n    options: {options}" for path in _RETURNED[name]]
     return "\n\n".join(parts)
+
+
+def _tool() -> str:
+    """In the source it is only a cast, so its docstrings are read from the object."""
+    about, from_schema = inspect.getdoc(tool), inspect.getdoc(tool.from_schema)
+    heading = "### tool.from_schema(name, description, schema, function, **options)"
+    return f"## tool {{#ampere.tool}}\n\n{about}\n\n{heading}\n\n{from_schema}"

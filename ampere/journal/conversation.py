@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from ampere.bus.encoding.record import Record
+from ampere.bus.encoding.record import Record, linked
 from ampere.bus.events.builtin import Compaction, HistoryExtended, HistoryRecalled
 from ampere.bus.events.messages import CORRECTION, Message, with_text_files
 from ampere.bus.events.trims import GAP, Trim
@@ -49,9 +49,9 @@ class Conversation:
         recalled = record.expect(HistoryRecalled)
         turns, ids, count = list[Record](), recalled.turns, recalled.count or 0
         while ids and len(turns) < count:
-            turns[:0] = map(record.linked, ids[len(turns) - count :])
+            turns[:0] = [linked(record, turn) for turn in ids[len(turns) - count :]]
             ids = turn_in(turns[0]).after
-        opening = list(map(record.linked, recalled.opening or ()))
+        opening = [linked(record, turn) for turn in recalled.opening or ()]
         return cls(turns, opening, recalled.limit, recalled.plain or (), recalled.compaction)
 
     def as_event(self) -> HistoryRecalled:

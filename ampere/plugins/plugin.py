@@ -75,7 +75,8 @@ class Plugin:
 class GeneratedTools(Plugin):
     """A plugin whose tools are named and described when it is made."""
 
-    def make_tools(self) -> Sequence[Callable[..., Any]]:
+    @property
+    def _tools(self) -> Sequence[Callable[..., Any]]:
         raise NotImplementedError
 
 
@@ -110,5 +111,5 @@ def tools_of(plugin: Plugin) -> list[Tool]:
     if not (isinstance(plugin, Plugin) and isinstance(getattr(plugin, "manifest", 0), Manifest)):
         raise UsageError(f"{plugin!r} is not an instance of a Plugin that has a `manifest`")
     manifest = plugin.manifest
-    made = plugin.make_tools() if isinstance(plugin, GeneratedTools) else marked_methods(plugin)
+    made = plugin._tools if isinstance(plugin, GeneratedTools) else marked_methods(plugin)  # noqa: SLF001
     return [Tool(function, manifest.id, manifest.requires) for function in made]

@@ -6,7 +6,7 @@ from hashlib import blake2b
 import sqlalchemy as sa
 from pydantic_core import to_json
 
-from ampere.bus.encoding.record import RUN, Record
+from ampere.bus.encoding.record import RUN, Record, is_request
 from ampere.bus.encoding.registry import Registry
 from ampere.bus.events import builtin
 from ampere.bus.events.base import BUILTIN_PREFIX, Event
@@ -114,7 +114,7 @@ def _references_in(record: Record) -> Iterator[Reference]:
 
 def _users_type(record: Record) -> str | None:
     """For a timer, that of the event which it publishes."""
-    if record.payload is None or record.is_request:
+    if record.payload is None or is_request(record):
         return None
     if record.is_a(builtin.TimerSet):
         return str((record.data or {})["type"])

@@ -1,7 +1,7 @@
 """What a run did, as data. `trace_builder.py` builds it."""
 
 from datetime import datetime
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
@@ -52,7 +52,10 @@ class ModelCall(_Call):
 
 
 class ToolUse(_Call):
-    """`arguments` are those that ran. If an approver changed them, `requested` has the first."""
+    """One call of a tool or a step, with the `arguments` that ran.
+
+    If an approver changed them, `requested` has the first ones.
+    """
 
     kind: Literal["tool"] = "tool"
     name: str = ""
@@ -141,6 +144,8 @@ class Share(_Part):
 
 
 class PhaseTrace(_Part):
+    """One phase of a run. Its `calls` include what it read from memory and wrote there."""
+
     name: str
     time: datetime
     seconds: float | None = None
@@ -149,10 +154,7 @@ class PhaseTrace(_Part):
 
 
 class Trace(_Part):
-    """`usage` is what this run consumed itself, so a fork's leaves out what it inherited.
-
-    If it asked other agents, `team` has what they and it consumed, by agent and phase.
-    """
+    """Everything that one run did."""
 
     id: str
     agent: str
@@ -166,24 +168,25 @@ class Trace(_Part):
     seconds: float | None
     resumes: int
     usage: Usage
+    """What this run consumed itself. A fork's leaves out the calls that it inherited."""
+
     phases: list[PhaseTrace]
     caused: list[str]
+    """The ids of the runs that this one woke."""
+
     team: list[Share] = []
+    """If it asked other agents, what they and it consumed, by agent and phase."""
+
     code: str | None = None
     incomplete: bool = False
     retries: int = 0
     citations: list[Passage] = []
     tenant: str | None = None
     joined: str | None = None
-    where: str | None = None  # its error was raised
+    where: str | None = None
+    """Where its error was raised."""
 
     _recording: Recording = PrivateAttr()
-
-    @classmethod
-    def of(cls, recording: Recording, **fields: Any) -> Self:
-        trace = cls(**fields)
-        trace._recording = recording
-        return trace
 
     @property
     def calls(self) -> list[Call]:
@@ -192,6 +195,7 @@ class Trace(_Part):
 
     @property
     def model_calls(self) -> list[ModelCall]:
+        """Its calls of models, in order."""
         return self._only(ModelCall)
 
     @property
@@ -215,3 +219,9 @@ class Trace(_Part):
 
     def _only(self, kind: type[T]) -> list[T]:
         return [call for call in self.calls if isinstance(call, kind)]
+
+
+def new_trace(recording: Recording, **fields: Any) -> Trace:
+    trace = Trace(**fields)
+    trace._recording = recording  # noqa: SLF001
+    return trace

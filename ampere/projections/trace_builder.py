@@ -25,6 +25,7 @@ from ampere.projections.trace import (
     Share,
     ToolUse,
     Trace,
+    new_trace,
 )
 
 
@@ -154,7 +155,7 @@ def build_trace(recording: Recording, caused: Sequence[str] = ()) -> Trace:
     first, ended = recording.started, recording.ended
     status, reason = status_of(recording)
     output = recording.entries.get(OUTPUT)
-    trace = Trace.of(
+    trace = new_trace(
         recording,
         id=recording.id,
         agent=first.agent or "",

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
 
-from ampere.bus.encoding.record import Record
+from ampere.bus.encoding.record import Record, fingerprint_of
 from ampere.bus.events.builtin import EventsRemoved, KeyForgotten, RunEnded, RunStarted
 from ampere.bus.storage.log import PAGE, Log
 from ampere.bus.storage.table import LOCK_SECONDS, Selection
@@ -212,7 +212,7 @@ class StoreWorker:
                 f"{after}: {describe(error)}"
             ) from error
         landmark = next(iter(self._log.at([reached])), None)
-        moved = {"position": reached, "landmark": landmark and landmark.fingerprint}
+        moved = {"position": reached, "landmark": landmark and fingerprint_of(landmark)}
         db.execute(_move_cursor, {"name": name_of(kind), "types": " ".join(types), **moved})
         return reached
 

@@ -34,10 +34,13 @@ class Agent(Generic[Trigger, Output]):
     """
 
     name: str
-    """Owns the agent's grants, memory and checkpoint in the log. The class name by default."""
+    """Identifies the agent's grants, memory and position in the log. The class name by default.
+
+    Set it before renaming the class, since an agent with a new name skips earlier events.
+    """
 
     model: Models | None = None
-    """Used where no route applies. A list is a fallback chain."""
+    """Used in place of the runtime's, where no route applies. A list is a fallback chain."""
 
     settings: Mapping[str, Any] = {}
     """Passed to the provider: `temperature`, `max_tokens`, `api_base` and so on."""
@@ -49,15 +52,19 @@ class Agent(Generic[Trigger, Output]):
     """More tools: plugins, or the names of installed ones."""
 
     sparks: Sequence[Spark] = ()
+    """Specialisations, which add to the instructions and can narrow what the agent may use."""
 
     tags: Sequence[str] = ()
     """For routes to match."""
 
     needs: Needs | None = None
+    """What a model must be able to do, for a route to choose it."""
+
     priority: int = 0
     """Higher goes first where calls wait for a provider's limits."""
 
     budgets: Sequence[Budget] = ()
+    """Caps on what the agent spends."""
 
     max_steps: int | None = None
     """Model calls a run may make; `Limits.steps` by default."""
@@ -81,7 +88,11 @@ class Agent(Generic[Trigger, Output]):
     """Whether runs with no key learn from one another on purpose, or nothing is remembered."""
 
     max_memories: int = 5
+    """The most memories that Recall fetches."""
+
     max_memory_tokens: int = 1000
+    """The most tokens that those memories may take."""
+
     max_history: int = UNLIMITED
     """Set it to send only the last messages. By default the conversation is kept whole."""
 
@@ -100,20 +111,20 @@ class Agent(Generic[Trigger, Output]):
             cls.name = cls.__name__
 
     def accepts(self, trigger: Trigger) -> bool:
-        """Whether this event is for this agent. It must depend on nothing else that changes."""
+        """Return false to skip an event. The answer must depend on nothing else that changes."""
         return True
 
     def key(self, trigger: Trigger) -> str | None:
         """Whose work this is. Runs with one key share history and memory, and run in order.
 
-        Unless this is overridden, a run has the key of the run that woke it.
+        A key has at most 500 characters. By default, a run has the key of the run that woke it.
         """
         return None
 
     def tenant(self, trigger: Trigger) -> str | None:
         """Which customer's work this is. Keys, history and memory never cross tenants.
 
-        Unless this is overridden, a run has the tenant of the run that woke it.
+        By default, a run has the tenant of the run that woke it.
         """
         return None
 

@@ -66,7 +66,7 @@ def _as_messages(prompt: Prompt) -> list[Message]:
 class Context(ToolContext, Generic[Trigger_co, Deps_co]):
     """What a run's phases and tools are given.
 
-    Each method's result is recorded, and served again after a restart.
+    Each method's result is recorded, and returned again after a restart.
     """
 
     def __init__(self, loop: AgentLoop, trigger: Event | None = None) -> None:
@@ -114,11 +114,17 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
     # Models
 
     async def call_model(self, messages: Sequence[Message]) -> Message:
-        """Call the agent's model once, offering its tools. The tools asked for are not run."""
+        """Call the agent's model once, with its instructions, tools and output type.
+
+        It returns the reply, and runs no tool. This is the default Plan.
+        """
         return await self._durably(self._loop.reply_to(messages, self._loop.own_options()))
 
     async def run_to_output(self, messages: Sequence[Message]) -> Any:
-        """Go on from the last message, running tools and calling the model, to a valid output."""
+        """Go on from the last message, running tools and calling the model, to a valid output.
+
+        This is the default Execute.
+        """
         return await self._durably(self._loop.run_to_output(messages, self._loop.own_options()))
 
     @overload
@@ -126,10 +132,12 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
     @overload
     async def ask(self, prompt: Prompt, output: type[T], **options: Unpack[_AskOptions]) -> T: ...
     async def ask(self, prompt: Prompt, output: Any = str, **options: Unpack[_AskOptions]) -> Any:
-        """Ask a model, without tools. What is not given here is the agent's own.
+        """Ask a model, without tools, for text or for any type that pydantic validates.
 
-        With `Reply` as the output, the text comes with who wrote it and what that consumed.
-        With `Attachment`, the model is one that draws, and the answer is its picture.
+        With `Reply` as the output, the text comes with its model, usage and sources.
+        With `Attachment`, ask an image model such as `gpt-image-1`, and get its picture.
+
+        The options `instructions`, `model`, `settings`, `tags` and `needs` default to the agent's.
         A `private` call is not streamed. With `answer`, its text is marked as the run's answer.
         """
         if output is Reply:
@@ -150,7 +158,11 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
     async def turn(
         self, prompt: Prompt, output: Any = str, **options: Unpack[_AskOptions]
     ) -> list[Message]:
-        """One step of a loop of your own: the reply, then the result of each tool it calls."""
+        """One step of your own loop: call the model with the agent's tools, and run its calls.
+
+        It returns the reply, whose `calls` are `ToolRequest`s, and then each tool's result.
+        It takes the options of `ask`, and its text counts as the run's answer.
+        """
         call_options = replace(self._call_options(output, options, answer=True), tools=True)
         return await self._durably(self._loop.turn(_as_messages(prompt), call_options))
 
@@ -269,7 +281,10 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         )
 
     async def parallel(self, *branches: Awaitable[T]) -> list[T]:
-        """Await these together. If any fail, the rest finish, and the first error is raised."""
+        """Await these together. If any fail, the rest finish, and the first error is raised.
+
+        Use it in place of `asyncio.gather`, which is refused since its order of calls varies.
+        """
         return await self._journal.parallel(branches)
 
     # Memory
@@ -303,7 +318,7 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
     async def history(self, limit: int | None = 40) -> list[Message]:
         """The last `limit` messages, at most, of the agent's conversation with this run's key.
 
-        With `None`, it is the whole conversation, as it was last sent.
+        With `None`, it is every message that a model would be sent.
         """
         return list(await self._loop.history.recall(limit))
 
@@ -314,7 +329,7 @@ class Context(ToolContext, Generic[Trigger_co, Deps_co]):
         found = facts.contradictions(memories, facts.present_facts(self._event, perception))
         return [facts.as_note(self._journal.append_once(each)) for each in found]
 
-    async def cosines(self, query: str, texts: Sequence[str]) -> Sequence[float] | None:
+    async def _cosines(self, query: str, texts: Sequence[str]) -> Sequence[float] | None:
         return await self._loop.memory.cosines(query, texts)
 
     # Sparks and permissions

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
-from ampere.bus.encoding.record import Record
+from ampere.bus.encoding.record import Record, is_request
 from ampere.bus.events import builtin
 from ampere.bus.events.builtin import MessagesJoined
 from ampere.bus.events.messages import Message
@@ -38,7 +38,7 @@ class Joins:
         self._journal = journal
         self._queues = queues
         recording = journal.recording
-        self._may_take = is_on and not (recording.started.fork or recording.trigger.is_request)
+        self._may_take = is_on and not (recording.started.fork or is_request(recording.trigger))
         self._examined: dict[str, Message | None] = {}
         self._positions: dict[str, int] = {}  # of their triggers
         self._examining = asyncio.Lock()

@@ -105,7 +105,10 @@ class Plan(Generic[Output_co]):
 
 @dataclass(frozen=True)
 class Outcome(Generic[Output_co]):
-    """How the run went: its `output`, or the `error` that ended it, with its `code`."""
+    """How the run went: its `output`, or the `error` that ended it, with its `code`.
+
+    `tools` has the names of those that it used.
+    """
 
     perception: Perception | None
     output: Output_co | None
@@ -116,19 +119,22 @@ class Outcome(Generic[Output_co]):
 
 @dataclass(frozen=True)
 class Lesson:
-    """`facts` are checked against the present whenever it is recalled.
-
-    `scope` is "key", "agent" or "team:NAME"; by default the narrowest that the run has.
-    `corrects` is the id of a memory in that scope which this one replaces.
-    """
+    """Something to remember: a situation, and what was learned in it."""
 
     situation: str
     lesson: str
     _: KW_ONLY
     tags: Sequence[str] = ()
+    """Searched as words, and preferred when the `Perception` has the same ones."""
+
     facts: Mapping[str, JsonValue] = field(default_factory=dict)
+    """Values by subject, which are checked against the present whenever it is recalled."""
+
     scope: str | None = None
+    """Who may recall it: "key", "agent" or "team:NAME". By default, the narrowest there is."""
+
     corrects: str | None = None
+    """The id of a memory in the same scope, which this one replaces."""
 
     @classmethod
     def of(cls, outcome: Outcome[object]) -> "Lesson":

@@ -72,19 +72,20 @@ class Webhook:
             raise ValueError("its url has no valid host and port")
         if not self.secret.startswith("env:"):  # which a process that sends nothing may lack
             try:
-                self.signer()
+                signer_of(self)
             except UsageError as error:
                 raise ValueError(str(error)) from None
 
-    def signer(self) -> "standardwebhooks.Webhook":
-        import standardwebhooks
 
-        secret, what = self.secret, "a webhook's secret"
-        if secret.startswith("env:"):
-            secret, what = os.environ.get(secret[4:], ""), f"the variable {secret[4:]}"
-        if not _SECRET.fullmatch(secret := secret.strip()):
-            raise UsageError(f'{what} must be "whsec_" and the base64 of 24 random bytes or more')
-        return standardwebhooks.Webhook(secret)
+def signer_of(webhook: Webhook) -> "standardwebhooks.Webhook":
+    import standardwebhooks
+
+    secret, what = webhook.secret, "a webhook's secret"
+    if secret.startswith("env:"):
+        secret, what = os.environ.get(secret[4:], ""), f"the variable {secret[4:]}"
+    if not _SECRET.fullmatch(secret := secret.strip()):
+        raise UsageError(f'{what} must be "whsec_" and the base64 of 24 random bytes or more')
+    return standardwebhooks.Webhook(secret)
 
 
 @dataclass(frozen=True, config=STRICT)

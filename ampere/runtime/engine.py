@@ -18,6 +18,7 @@ from ampere.plugins.permissions.grants import GRANTS
 from ampere.projections.runs import UNFINISHED, Runs, runs
 from ampere.propel.services import RunServices
 from ampere.propel.spec import AgentSpec
+from ampere.relay.config import signer_of
 from ampere.runtime.options import RuntimeOptions
 from ampere.runtime.restores import leave_evidence
 from ampere.runtime.results import Run, resolve_run
@@ -107,7 +108,7 @@ class Engine:
             await consumer.load_checkpoint()
         if self.executed:
             for webhook in self.configuration.current.webhooks:
-                webhook.signer()  # for its error
+                signer_of(webhook)  # for its error
             await self._webhooks.start_due()
             self.repeat(self._webhooks.start_due, _UPKEEP_SECONDS)
         await self._take_over()

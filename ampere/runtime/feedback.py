@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic_core import to_jsonable_python
 
-from ampere.bus.encoding.record import FEEDBACK, RUN, Record, locate
+from ampere.bus.encoding.record import FEEDBACK, RUN, Record, locate, owner_of
 from ampere.bus.events import builtin
 from ampere.bus.events.attachment import AttachmentMap
 from ampere.bus.events.base import Event
@@ -52,7 +52,9 @@ async def give_feedback(
         taught -= await _upheld(engine, taught, stream) if taught else set()
         events = _events(run, given, earlier, stored, taught)
         records = [
-            bus.codec.to_record(event, stream, seq, bus.now(), AttachmentMap(), **run.started.owner)
+            bus.codec.to_record(
+                event, stream, seq, bus.now(), AttachmentMap(), **owner_of(run.started)
+            )
             for seq, event in enumerate(events, len(earlier) + 1)
         ]
         with suppress(ConflictError):

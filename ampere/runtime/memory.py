@@ -68,7 +68,7 @@ class Episode:
 
 
 class Memories:
-    """`runtime.memory`. It acts for the log's owner, so no gate stands before it."""
+    """What the agents have learned, as `runtime.memory`. No permission is checked here."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -83,7 +83,10 @@ class Memories:
         limit: int = 10,
         tenant: str | None = None,
     ) -> list[Memory]:
-        """Every scope, or only those where this agent, key or tenant has learned something."""
+        """Rank entries as Recall does.
+
+        It searches every scope, or those where this agent, key or tenant has learned something.
+        """
         query = _filtered(
             sa.select(entries.c.space).distinct(), entries, agent=agent, key=key, tenant=tenant
         )
@@ -138,6 +141,10 @@ class Memories:
         ]
 
     async def why(self, entry_id: str) -> Provenance:
+        """The events behind the last 10 times that an entry was learned, and who recalled it.
+
+        It gives the last 100 runs that recalled it, with how each ended.
+        """
         log, row = self._engine.bus.log, await self._entry(entry_id)
         learned = sa.select(sources.c.event).where(sources.c.entry == row.id)
         learned = learned.order_by(sources.c.position.desc()).limit(_MOST_SOURCES)
@@ -181,7 +188,7 @@ class Memories:
         return await self.add(old.agent, new, key=_private_key(old), tenant=old.tenant)
 
     async def retract(self, entry_id: str, reason: str = "", *, twins: bool = False) -> list[str]:
-        """It is never recalled again, and its history stays.
+        """Stop an entry from ever being recalled. Its history stays.
 
         Returns the ids of its twins, which have the same lesson. With `twins`, they go too.
         """

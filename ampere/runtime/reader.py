@@ -163,7 +163,10 @@ class Reader:
     def subscribe(
         self, *types: type[Event], run: str | None = None, forks: bool = False, buffer: int = 1000
     ) -> Subscription:
-        """Records of these types or their subtypes, from now on."""
+        """A live view of the records of these types and their subtypes, from now on.
+
+        A reader that is more than `buffer` behind loses the oldest records. `events` loses none.
+        """
         return self._engine.bus.subscribe(types, run, buffer, forks=forks)
 
     async def events(

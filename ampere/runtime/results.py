@@ -46,33 +46,43 @@ class Question:
 
 @dataclass(frozen=True)
 class Run(Generic[Output_co]):
-    """A run at one moment. `reason` says why it failed, was cancelled or waits.
-
-    `questions` are its own, and those of the runs that it waits for. `code` says for programs why
-    it failed. An `incomplete` run's answer was cut off at the `max_tokens` that its agent set.
-    `citations` are the passages of documents that its answer rests on. A run whose message
-    was taken by another has that one's id as `joined`. `feedback` is its latest score.
-    A `queued` run has yet to get a slot, a worker or its key's turn.
-    """
+    """A run at one moment."""
 
     id: str
     agent: str
     status: Status
     output: Output_co | None
     trigger: str
+    """The name of the type of the event that started it."""
+
     key: str | None
     started: datetime
     fork_of: str | None
     reason: str | None = None
+    """Why it failed, was cancelled or waits, in words."""
+
     waits_for: WaitsFor | None = None
     questions: Sequence[Question] = ()
+    """Its open questions, and those of the runs that it waits for."""
+
     code: str | None = None
+    """Why it failed, for programs."""
+
     incomplete: bool = False
+    """Whether its answer was cut off at the `max_tokens` that its agent set."""
+
     citations: Sequence[Passage] = ()
+    """The passages of documents that its answer rests on."""
+
     tenant: str | None = None
     joined: str | None = None
+    """The id of the run that took its message, if one did."""
+
     feedback: float | None = None
+    """Its latest score."""
+
     queued: bool = False
+    """Whether it has yet to get a slot, a worker or its key's turn."""
 
 
 _woken_by = runs.select().where(runs.c.caused_by == sa.bindparam("id")).order_by(runs.c.position)

@@ -82,11 +82,20 @@ class Runtime(Reader, Generic[Output_co]):
         clock: Clock = system_clock,
         execute: bool | Collection[str] = True,
     ) -> None:
-        """`grants` are recorded once, so a later revocation stands.
+        """Nothing is opened until `async with`.
 
-        `config` is a `Config`, or the path of an `ampere.toml`, whose edits are then followed.
-        With `execute=False` this process publishes, answers and reads, and another runs the agents.
-        Given some agents' names, it runs only those.
+        Args:
+            db: The log's path, a `postgresql://` URL, or `":memory:"`.
+            agents: An instance of each agent.
+            model: The model of any agent that names none. A list is a fallback chain.
+            config: A `Config`, or the path of an `ampere.toml`, whose edits are then followed.
+            deps: Becomes `ctx.deps`.
+            grants: Permissions, by agent name. Each is recorded once, so a revocation stands.
+            projections: Your own read models.
+            limits: Caps on sizes, model calls, retries and timeouts.
+            clock: Gives the time. Tests pass a `ManualClock`.
+            execute: If false, this process publishes, answers and reads, and another runs the
+                agents. Given some agents' names, it runs only those.
         """
         self._options = RuntimeOptions(
             db,
@@ -153,7 +162,8 @@ class Runtime(Reader, Generic[Output_co]):
     ) -> Run:
         """Publish an event, and return its run when that ends or waits.
 
-        If the event wakes several agents, `agent` says whose run to return.
+        If the event wakes several agents, `agent` says whose run to return. Unless exactly one
+        agent matches, it raises before storing anything.
         """
         consumer = self._match(event, agent)
         trigger = await self.publish(event, id=id)
@@ -249,7 +259,7 @@ class Runtime(Reader, Generic[Output_co]):
         await answers.dismiss(self._engine, question_id, text, by)
 
     async def cancel(self, run_id: str, reason: str = "cancelled by a person") -> Run[Output_co]:
-        """Stop a run for good, and return it once closed. One that has ended stays as it is."""
+        """Stop a run for good, with its open calls and questions. An ended one stays as it is."""
         return await self._engine.cancel(await self.get(run_id), reason)
 
     async def feedback(

@@ -20,7 +20,7 @@ from ampere.errors import StorageError, UsageError
 from ampere.journal.call_ids import derive_id
 from ampere.projections.questions import question_id
 from ampere.propel.client_tools import RESULT
-from ampere.relay.config import Webhook
+from ampere.relay.config import Webhook, signer_of
 from ampere.runtime.configuration import Configuration
 
 if TYPE_CHECKING:
@@ -162,7 +162,7 @@ async def _post(client: "httpx.AsyncClient", webhook: Webhook, record: Record) -
             "content-type": "application/json",
             "webhook-id": name,
             "webhook-timestamp": str(int(now.timestamp())),
-            "webhook-signature": webhook.signer().sign(name, now, body.decode()),
+            "webhook-signature": signer_of(webhook).sign(name, now, body.decode()),
         }
         async with (
             asyncio.timeout(_REQUEST_SECONDS),

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import sqlalchemy as sa
 
-from ampere.bus.encoding.record import PUBLISHED, RUN, Record
+from ampere.bus.encoding.record import PUBLISHED, RUN, Record, is_chat
 from ampere.bus.events import builtin
 from ampere.bus.events.attachment import Attachment, AttachmentMap
 from ampere.bus.events.base import Event
@@ -233,7 +233,7 @@ class Chat:
         is_theirs &= self.caller is OWNER or message.id.startswith(
             self._digest_of(message.key or "")
         )
-        return is_theirs and message.is_chat and message.to == self.agent and bool(message.payload)
+        return is_theirs and is_chat(message) and message.to == self.agent and bool(message.payload)
 
     async def messages(self, thread: str | None, most: int, before: int = _END) -> list[Record]:
         """The latest of a thread, or of all this caller's, the last first."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
+from ampere.bus.encoding.record import is_request
 from ampere.bus.events.builtin import EscalationConsidered, HookCalled
 from ampere.bus.storage.log import Log
 from ampere.errors import UsageError
@@ -144,5 +145,5 @@ def _is_private(log: Log, recording: Recording, call: str) -> bool:
     if is_review or is_in_hook(recording.entries, call):
         return True
     request = recording.trigger
-    asker = Recording.load(log, request.run or "") if request.is_request else None
+    asker = Recording.load(log, request.run or "") if is_request(request) else None
     return asker is not None and _is_private(log, asker, request.call or "")

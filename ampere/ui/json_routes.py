@@ -35,14 +35,20 @@ class JsonRoutes:
     """
 
     error_key = "error"
+    """The key under which an error's reply has its message."""
+
     bad_json = "Invalid JSON"
+    """How the message about a body that is not JSON begins."""
+
     statuses: Mapping[type[AmpereError], int] = {
         NotFoundError: 404,
         LimitError: 413,
         StorageError: 503,
         AmpereError: 400,
     }
-    unknown_fields: Literal["ignore", "forbid"] = "ignore"  # a model decides for itself
+    """The HTTP status for each kind of error. The first that matches is used."""
+
+    _unknown_fields: Literal["ignore", "forbid"] = "ignore"  # a model decides for itself
 
     def get(self, path: str, handler: Handler) -> Route:
         """A route that calls `handler` with the fields of the path and the query."""
@@ -56,7 +62,7 @@ class JsonRoutes:
         """The JSON text of a POST."""
         return await request.body()
 
-    def provided(self, request: Request) -> Mapping[type, object]:
+    def _provided(self, request: Request) -> Mapping[type, object]:
         """What a parameter of each of these types is given."""
         return {Request: request}
 
@@ -65,6 +71,7 @@ class JsonRoutes:
         return await work
 
     def error_reply(self, request: Request, error: Exception) -> Response:
+        """The reply to an `AmpereError` or an `HTTPException`. It also serves as a handler."""
         if isinstance(error, HTTPException):
             return JSONResponse({self.error_key: error.detail}, error.status_code, error.headers)
         status = next(code for kind, code in self.statuses.items() if isinstance(error, kind))
@@ -76,8 +83,8 @@ class JsonRoutes:
 
         async def call(request: Request) -> object:
             nonlocal signature
-            provided = self.provided(request)
-            signature = signature or _Signature(handler, provided, self.unknown_fields)
+            provided = self._provided(request)
+            signature = signature or _Signature(handler, provided, self._unknown_fields)
             fields = await self._fields(request, signature) if signature.reads_input else {}
             return await self._invoke(request, handler, signature.arguments(fields, provided))
 

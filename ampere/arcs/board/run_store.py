@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from ampere.arcs.board.store import BoardStore, Decide, FirstEvents
+from ampere.bus.encoding.record import owner_of
 from ampere.errors import UsageError
 from ampere.propel.context import Context, loop_of
 
@@ -41,7 +42,7 @@ class RunBoardStore:
             if started.fork:
                 raise UsageError("a fork cannot change the board")
             cause = recording.entries[self._loop.journal.scope_id].start.id
-            envelope = started.owner | {"depth": started.depth}
+            envelope = owner_of(started) | {"depth": started.depth}
             return await action(self._store(**envelope, cause=cause))
 
         return str(await self._ctx.step(change_board, idempotent=True, read_only=started.fork))

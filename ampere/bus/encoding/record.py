@@ -72,32 +72,11 @@ class Record:
     damaged: bool = False  # its row does not match its checksum, so it has no payload
 
     @property
-    def is_chat(self) -> bool:
-        """Whether it is a message that a server took for one agent. Its `key` is its thread."""
-        return self.served and self.stream.startswith(PUBLISHED)
-
-    @property
-    def is_request(self) -> bool:
-        """Whether a run has asked another agent with it."""
-        return self.to is not None and not self.stream.startswith(PUBLISHED)
-
-    @property
-    def owner(self) -> dict[str, Any]:
-        """The part of its envelope that says whose it is."""
-        names = "agent", "key", "tenant", "isolated", "served"
-        return {name: getattr(self, name) for name in names}
-
-    @property
     def id(self) -> str:
         """The id that it was published with, or else its place in its stream."""
         if self.stream.startswith(PUBLISHED):
             return self.stream.removeprefix(PUBLISHED)
         return f"{self.stream}@{self.seq}"
-
-    @property
-    def fingerprint(self) -> str:
-        """Tells it from whatever another history has at its position. Erasure leaves it alone."""
-        return f"{self.id} {self.time}"
 
     @property
     def run(self) -> str | None:
@@ -130,12 +109,6 @@ class Record:
     def attachments(self) -> list[str]:
         """The hashes of the attachments that the payload mentions."""
         return [digest.decode() for digest in _HASH.findall(self.payload or b"")]
-
-    def linked(self, event_id: str) -> "Record":
-        """Another record of the same log or exported file, which this one names. It blocks."""
-        if record := self._codec.read_record(event_id):
-            return record
-        raise StorageError(f"event {event_id} is missing, and {self.id} needs it")
 
     def is_a(self, parents: builtins.type[Event] | tuple[builtins.type[Event], ...]) -> bool:
         """Like `isinstance(self.event, parents)`, without decoding."""
@@ -177,3 +150,34 @@ class Record:
             for name in ("served", "tools", "hidden", "damaged")
             if (it := getattr(self, name))
         }
+
+
+# These are not methods, since `Record` is public and only the framework needs them.
+
+
+def is_chat(record: Record) -> bool:
+    """Whether it is a message that a server took for one agent. Its `key` is its thread."""
+    return record.served and record.stream.startswith(PUBLISHED)
+
+
+def is_request(record: Record) -> bool:
+    """Whether a run has asked another agent with it."""
+    return record.to is not None and not record.stream.startswith(PUBLISHED)
+
+
+def owner_of(record: Record) -> dict[str, Any]:
+    """The part of its envelope that says whose it is."""
+    names = "agent", "key", "tenant", "isolated", "served"
+    return {name: getattr(record, name) for name in names}
+
+
+def fingerprint_of(record: Record) -> str:
+    """Tells it from whatever another history has at its position. Erasure leaves it alone."""
+    return f"{record.id} {record.time}"
+
+
+def linked(record: Record, event_id: str) -> Record:
+    """Another record of the same log or exported file, which this one names. It blocks."""
+    if found := record._codec.read_record(event_id):  # noqa: SLF001
+        return found
+    raise StorageError(f"event {event_id} is missing, and {record.id} needs it")

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from ampere.bus.encoding.record import Record
+from ampere.bus.encoding.record import Record, fingerprint_of
 from ampere.bus.storage.location import Location
 from ampere.bus.storage.rows import Row
 from ampere.errors import StorageError
@@ -28,7 +28,9 @@ class Continuity:
 
     def check_row(self, rows_from: Callable[[int], Sequence[Row]]) -> None:
         known = self.known
-        if known and not self.agrees(rows_from(known.position), known.position, known.fingerprint):
+        if known and not self.agrees(
+            rows_from(known.position), known.position, fingerprint_of(known)
+        ):
             self._break()
 
     def check_file(self) -> None:
@@ -45,7 +47,7 @@ class Continuity:
         if not rows or rows[0].position != position or not rows[0].is_sound:
             return bool(rows)
         record = self._to_record(rows[0])
-        return record.damaged or record.fingerprint == fingerprint
+        return record.damaged or fingerprint_of(record) == fingerprint
 
     def _break(self) -> None:
         if self.fault is None:

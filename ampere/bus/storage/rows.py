@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 
-from ampere.bus.encoding.record import RUN, Decoder, Record
+from ampere.bus.encoding.record import RUN, Decoder, Record, owner_of
 from ampere.bus.events.builtin import RunCancelled, RunCompleted, RunFailed
 
 DIGEST, LINK, _SALT = 16, 8, 8
@@ -152,7 +152,7 @@ def stand_in_for(row: Row, sibling: Record | None, codec: Decoder) -> Record:
     with suppress(*_UNREADABLE):
         record = replace(record_of(row._replace(seq=seq), codec), payload=None)
     if sibling:
-        for name in (*sibling.owner, "cause", "depth", "fork"):
+        for name in (*owner_of(sibling), "cause", "depth", "fork"):
             setattr(record, name, getattr(sibling, name))
         record.time = sibling.time if record.time is _UNKNOWN_TIME else record.time
     record.damaged = True

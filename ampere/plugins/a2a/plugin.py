@@ -42,7 +42,8 @@ class A2A(GeneratedTools):
         self.approval = approval
         self.timeout = timeout
 
-    def make_tools(self) -> Sequence[Callable[..., Any]]:
+    @property
+    def _tools(self) -> Sequence[Callable[..., Any]]:
         @tool(idempotent=True, approval=self.approval, timeout=self.timeout)
         async def ask(ctx: ToolContext, message: str, task: str = "") -> Any:
             from ampere.plugins.a2a.client import ask_remote  # slow to import

@@ -12,7 +12,7 @@ from ampere.plugins.documents.folder import Folder
 from ampere.plugins.permissions.kinds import FileRead
 from ampere.plugins.plugin import Manifest, Plugin
 from ampere.plugins.tools.decorator import tool
-from ampere.plugins.tools.tool import ToolContext
+from ampere.plugins.tools.tool import ToolContext, cosines_to
 from ampere.threads import DAEMON_THREADS
 
 _MOST_SKIPPED = 10
@@ -51,7 +51,7 @@ class Documents(Plugin):
             return {"passages": []}
         cosines, notes = None, dict[str, Any]()
         try:
-            cosines = await ctx.cosines(query, found.texts)
+            cosines = await cosines_to(query, found.texts, ctx)
         except (ModelError, ToolError) as error:
             notes["note"] = f"searched by words alone: {error}"
         best = (await asyncio.to_thread(found.index.search, query, cosines))[: self._most]

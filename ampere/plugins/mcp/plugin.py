@@ -42,4 +42,5 @@ class Mcp(Plugin):
         self.connect_seconds = connect_seconds
 
     def owns(self, tool: str) -> bool:
+        """Whether a tool of this name would be this server's."""
         return tool.startswith(f"{self.manifest.id}_")

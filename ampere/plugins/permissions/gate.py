@@ -1,6 +1,7 @@
 """The permission gate: a pure function of what is required, granted and left by sparks."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from ampere.bus.events.builtin import PermissionDenied
 from ampere.errors import ToolError, describe
@@ -47,7 +48,7 @@ def standing(permission: Permission | Derived, grants: Mapping[str, bool]) -> bo
     if isinstance(permission, Derived):  # until its arguments are known, any of its kind may do
         kind = f"{permission.kind.kind}:"
         return any(held for name, held in grants.items() if name.startswith(kind)) or None
-    names = permission.covering_grants()
+    names = _covering_grants(permission)
     if isinstance(permission, FileAccess) and permission.is_folder:
         inside = names[0].removesuffix("/") + "/"
         if any(not held for name, held in grants.items() if name.startswith(inside)):
@@ -56,6 +57,13 @@ def standing(permission: Permission | Derived, grants: Mapping[str, bool]) -> bo
     if found:
         return all(found)
     return names[0].startswith(_IMPLIED[0]) or names[0] in _IMPLIED or None
+
+
+def _covering_grants(permission: Permission) -> list[str]:
+    if not isinstance(permission, FileAccess):
+        return [str(permission)]
+    places = permission.value, *Path(permission.value).parents
+    return [f"{permission.kind}:{place}" for place in places]
 
 
 def narrowed(target: str, spark: Bounds, permission: str = "") -> PermissionDenied:

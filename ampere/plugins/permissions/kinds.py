@@ -1,7 +1,7 @@
 """The closed set of permissions."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -50,9 +50,6 @@ class Permission:
             return KINDS[kind](str(Path(value).expanduser()) if is_path else value)
         except (OSError, RuntimeError, ValueError) as error:
             raise UsageError(f"{kind} cannot take that path: {describe(error)[:200]}") from None
-
-    def covering_grants(self) -> Sequence[str]:
-        return (str(self),)
 
 
 @dataclass(frozen=True)
@@ -134,9 +131,6 @@ class FileAccess(Permission):
         object.__setattr__(self, "root", base)
         object.__setattr__(self, "written", Path(os.path.normpath(base / value)))
         object.__setattr__(self, "is_folder", str(value).endswith("/") or real.is_dir())
-
-    def covering_grants(self) -> Sequence[str]:
-        return [f"{self.kind}:{place}" for place in (self.value, *Path(self.value).parents)]
 
 
 class FileRead(FileAccess):

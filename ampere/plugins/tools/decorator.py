@@ -32,7 +32,17 @@ class ToolOptions(TypedDict, total=False):
 
 
 class _Decorator(Protocol):
-    """Offer a method or function to the model. docs/agents.md has the options."""
+    """Offer a method or function to the model. Its docstring and annotations describe it.
+
+    - `requires`: permissions that the agent must hold. `Kind.of(function)` derives one from the
+      arguments.
+    - `idempotent`: safe to run again after a crash. `ctx.idempotency_key` stays the same.
+    - `read_only`: changes nothing, so it is idempotent, and a fork runs it without asking.
+    - `approval`: ask a person first, always or when a function of the arguments says so.
+    - `approvers`: who alone may answer: names, or a function of the arguments that gives them.
+    - `approval_timeout`: seconds after which an unanswered approval counts as a refusal.
+    - `timeout`: seconds that the tool may take, in place of `Limits.tool_seconds`.
+    """
 
     @overload
     def __call__(self, function: F, /) -> F: ...
@@ -46,20 +56,11 @@ class _Decorator(Protocol):
         schema: Mapping[str, Any],
         function: Callable[..., Any],
         **options: Unpack[ToolOptions],
-    ) -> Callable[..., Any]: ...
+    ) -> Callable[..., Any]:
+        """A tool for `Agent.tools`, whose arguments must fit a JSON schema and come by keyword."""
 
 
 def _tool(function: F | None = None, /, **options: Any) -> F | Callable[[F], F]:
-    """Offer a method or function to the model. Its docstring and annotations describe it.
-
-    requires: permissions the agent must hold. `Kind.of(function)` derives one from the arguments.
-    idempotent: safe to run again after a crash.
-    read_only: changes nothing, so it is idempotent and a fork need not ask first.
-    approval: ask a person first; always, or when a function of the arguments says so.
-    approvers: who alone may answer: names, or a function of the arguments that gives them.
-    approval_timeout: seconds after which an unanswered approval counts as a refusal.
-    timeout: seconds the tool may take.
-    """
     policy = _policy(**options)
 
     def mark(marked: F) -> F:
@@ -76,10 +77,6 @@ def _from_schema(
     function: Callable[..., Any],
     **options: Any,
 ) -> Callable[..., Any]:
-    """A tool for `Agent.tools`, whose arguments must fit a JSON schema and come by keyword.
-
-    It takes the options of `@tool`.
-    """
     if not isinstance(schema, Mapping) or schema.get("type", "object") != "object":
         raise UsageError(f"the schema of {name} must describe an object: its arguments by name")
     described = ToolSchema(checked_name(name), description, dict(schema))
@@ -103,4 +100,5 @@ def _policy(requires: Any = (), **options: Any) -> Policy:
 # It stays a function, which a type checker cannot give a member.
 vars(_tool)["from_schema"] = _from_schema
 _tool.__name__ = _tool.__qualname__ = "tool"
+_tool.__doc__, _from_schema.__doc__ = _Decorator.__doc__, _Decorator.from_schema.__doc__
 tool = cast(_Decorator, _tool)

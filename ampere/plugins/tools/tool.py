@@ -57,9 +57,13 @@ class ToolContext:
         """Inside a tool: record a denial and raise `ToolError`, unless the gate allows this."""
         raise NotImplementedError
 
-    async def cosines(self, query: str, texts: Sequence[str]) -> Sequence[float] | None:
-        """For `Documents`: how near each text is in meaning, if an embedding model is set."""
+    async def _cosines(self, query: str, texts: Sequence[str]) -> Sequence[float] | None:
         raise NotImplementedError
+
+
+async def cosines_to(query: str, texts: Sequence[str], ctx: ToolContext) -> Sequence[float] | None:
+    """For `Documents`: how near each text is in meaning, if an embedding model is set."""
+    return await ctx._cosines(query, texts)  # noqa: SLF001
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from ampere.plugins.tools.tool import Policy, SchemaTool, Step, Tool
 from ampere.propel.editions import schema_in
 from ampere.propel.loop.config import LoopConfig
 from ampere.propel.services import RunServices
-from ampere.propel.sparks.spark import Spark, added_sparks
+from ampere.propel.sparks.spark import Spark, added_sparks, bounds_of
 
 _FROM_SERVER = "The MCP server whose tools begin with "
 
@@ -55,7 +55,7 @@ class Toolset:
             schema
             for schema in (*own, *filter(self._is_remote, recorded.tools))
             if schema.name not in recorded.withheld
-            and all(spark.bounds.allow_tool(schema.name) for spark in self.sparks)
+            and all(bounds_of(spark).allow_tool(schema.name) for spark in self.sparks)
         ) + tuple(schema for schema in recorded.tools if self._is_rereader(schema.name))
 
     def instructions(self, offered: Sequence[ToolSchema]) -> str:
@@ -91,8 +91,8 @@ class Toolset:
         """Without arguments, whether any call of the tool could be allowed."""
         # The rereader shows a model only what it has been sent before.
         for spark in () if isinstance(tool, Step) or tool.schema is REREAD else self.sparks:
-            if not spark.bounds.allow_tool(tool.name):
-                return narrowed(tool.name, spark.bounds)
+            if not bounds_of(spark).allow_tool(tool.name):
+                return narrowed(tool.name, bounds_of(spark))
         required = tool.policy.requires if arguments is None else tool.required(arguments)
         return self.gate(tool.name, tool.plugin, required)
 
@@ -100,7 +100,7 @@ class Toolset:
         self, target: str, plugin: str | None, required: Iterable[Permission | Derived]
     ) -> PermissionDenied | None:
         grants = self._services.grants.of(self._config.name, plugin)
-        return gate(target, required, grants, [spark.bounds for spark in self.sparks])
+        return gate(target, required, grants, [bounds_of(spark) for spark in self.sparks])
 
     async def _tools_of(self, server: Mcp) -> dict[str, Tool]:
         plugin, name = server.manifest.id, f"plugin {server.manifest.id}"

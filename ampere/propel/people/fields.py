@@ -66,6 +66,7 @@ class _Field:
             ) from None
 
     def check(self, value: object) -> Any:
+        """The value as the agent will get it. Raises `ValueError` if it is not valid."""
         raise NotImplementedError
 
 

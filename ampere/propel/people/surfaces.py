@@ -30,6 +30,7 @@ class Confirmation:
     kind: Literal["confirmation"] = "confirmation"
 
     def check(self, value: object) -> bool:
+        """The answer as the agent will get it. Raises `ValueError` if it is not valid."""
         try:
             return bool(convert(value, bool))
         except ValueError:
@@ -52,6 +53,7 @@ class Choice:
             raise UsageError(f"the choice {self.title!r} has too few options to be answered")
 
     def check(self, value: object) -> str | list[str]:
+        """The answer as the agent will get it. Raises `ValueError` if it is not valid."""
         return select(value, self.options, self.min, self.max)
 
 
@@ -71,6 +73,7 @@ class Form:
     kind: Literal["form"] = "form"
 
     def check(self, value: object) -> dict[str, Any]:
+        """The answer as the agent will get it. Raises `ValueError` if it is not valid."""
         names = [field.name for field in self.fields]
         if not isinstance(value, Mapping):
             raise ValueError(f"give values for {', '.join(names)}")
@@ -112,6 +115,7 @@ class Card:
     kind: Literal["card"] = "card"
 
     def check(self, value: object) -> str | list[str]:
+        """The answer as the agent will get it. Raises `ValueError` if it is not valid."""
         return select(value, self.actions, 1, 1)
 
 

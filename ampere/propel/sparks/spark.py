@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import KW_ONLY, field
-from functools import cached_property
 from os import PathLike
 from typing import Annotated
 
@@ -18,10 +17,11 @@ from ampere.propel.sparks.files import read_spark
 
 @dataclass(frozen=True, config=STRICT)
 class Spark:
-    """`prompt` is added to every model call, and `phases[phase]` to those of one phase.
+    """A specialisation of an agent: more instructions, and less access.
 
-    `role` and `tags` are for routing. `tools` names the only tools that may be used. `read` and
-    `write` are glob patterns of the only files that may be, and `forbidden` of those that may not.
+    `prompt` is added to every model call, and `phases["plan"]` to those of one phase. `role` and
+    `tags` are for routes to match. `tools` names the only tools that may be used. `read` and
+    `write` are patterns of the only files that may be, and `forbidden` of those that may not.
     """
 
     name: Annotated[str, Field(min_length=1)]
@@ -40,9 +40,9 @@ class Spark:
         """Read a `.spark.md` file."""
         return read_spark(path, Spark)
 
-    @cached_property
-    def bounds(self) -> Bounds:
-        return Bounds(self.name, self.tools, self.read, self.write, self.forbidden)
+
+def bounds_of(spark: Spark) -> Bounds:
+    return Bounds(spark.name, spark.tools, spark.read, spark.write, spark.forbidden)
 
 
 # The sparks that `ctx.spark` has added. A task copies them, so each branch has its own.

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_jsonable_python
 
+from ampere.bus.encoding.record import owner_of
 from ampere.bus.events import builtin
 from ampere.bus.events.base import Builtin, Event
 from ampere.bus.events.messages import Message, Usage
@@ -70,7 +71,7 @@ async def _start(
     at = [*parent.effects(), "perceive"][0] if at is None else parent.checked_point(at, "forked")
     names = tuple(name for name in model if isinstance(name, str))
     origin = builtin.Origin(parent.id, at, len(parent.own), names)
-    run, owner = derive_id(parent.id, secrets.token_hex()), parent.started.owner
+    run, owner = derive_id(parent.id, secrets.token_hex()), owner_of(parent.started)
     name, shared = spec.name, parent.before(at)
     kept = {"edition": parent.edition, "sparse": parent.is_sparse or None}
     writer = RunWriter.start(engine.bus, run, name, parent.trigger, owner, origin, shared, **kept)

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from ampere.bus.bus import Bus
-from ampere.bus.encoding.record import CONTROL, RUN
+from ampere.bus.encoding.record import CONTROL, RUN, owner_of
 from ampere.bus.events import builtin
 from ampere.errors import ConflictError, UsageError
 from ampere.journal.recording import Recording
@@ -53,7 +53,7 @@ class Controls:
     ) -> str | None:
         """Append `event`, or else say why it comes too late."""
         (first,) = await asyncio.to_thread(self._bus.log.stream, RUN + run, 1, 1)
-        envelope = {**first.owner, "fork": first.fork, **about}
+        envelope = {**owner_of(first), "fork": first.fork, **about}
         refusal = await self.append_unless_decided(run, event, envelope, is_open=is_open)
         if not refusal and "asker" in (first.data or {}):
             # The run does this too as it resumes, but by then our caller may have looked.
@@ -65,7 +65,7 @@ class Controls:
         waits = [record.id for record in woken.own if record.is_a(builtin.RunWaiting)]
         for agent, run in reversed([*woken.askers.items()]) if waits else ():
             (first,) = await asyncio.to_thread(self._bus.log.stream, RUN + run, 1, 1)
-            envelope = {**first.owner, "agent": agent, "cause": waits[-1]}
+            envelope = {**owner_of(first), "agent": agent, "cause": waits[-1]}
             await self.append_unless_decided(run, builtin.AskedRunWoke(), envelope)
 
     async def append_unless_decided(

@@ -1,6 +1,6 @@
 """Whose a new run is: its key and its tenant."""
 
-from ampere.bus.encoding.record import Record
+from ampere.bus.encoding.record import Record, is_chat
 from ampere.bus.events.user_message import UserMessage
 from ampere.errors import UsageError
 from ampere.propel.spec import AgentSpec
@@ -18,7 +18,7 @@ def tenant_of(spec: AgentSpec, trigger: Record) -> str | None:
 
 
 def key_of(spec: AgentSpec, trigger: Record) -> str | None:
-    if is_isolated(trigger) or trigger.is_chat or (trigger.served and spec.conversation):
+    if is_isolated(trigger) or is_chat(trigger) or (trigger.served and spec.conversation):
         return trigger.key
     if "key" in spec.overridden:
         own = _checked("key() must return None or", spec.agent.key(trigger.event))

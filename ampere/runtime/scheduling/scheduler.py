@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ampere.bus.bus import Bus
-from ampere.bus.encoding.record import Record
+from ampere.bus.encoding.record import Record, is_request
 from ampere.bus.events import builtin
 from ampere.errors import (
     AmpereError,
@@ -143,7 +143,7 @@ class RunScheduler:
         queues = self.spec.agent.overlap in ("queue", "join")
         queues = queues and owner.get("key") is not None and not owner.get("isolated")
         asked: dict[str, Any] = {"queues": queues or None, "slots": self.spec.max_concurrent}
-        more = asked if trigger.is_request else {}
+        more = asked if is_request(trigger) else {}
         more["sparse"] = self.spec.sparse_log or None
         writer = RunWriter.start(self._bus, run, self.spec.name, trigger, owner, **more)
         if failure:
@@ -320,7 +320,7 @@ class RunScheduler:
 
     async def _offer_to(self, first: str, queued: Recording) -> bool:
         """Wake a waiting run, once, so that it may take the message of a run behind it."""
-        if queued.trigger.is_request or queued.entries or queued.cancel_reason:
+        if is_request(queued.trigger) or queued.entries or queued.cancel_reason:
             return False
         return await self._controls.send(first, builtin.MessageQueued(), cause=queued.id) is None
 

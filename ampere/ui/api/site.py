@@ -52,7 +52,7 @@ class ApiRoutes(JsonRoutes):
     Unless they span `all_tenants`, a caller with a tenant may use them, for that tenant alone.
     """
 
-    unknown_fields = "forbid"
+    _unknown_fields = "forbid"
 
     def __init__(self, *scopes: Scope, all_tenants: bool = False) -> None:
         self._scopes = scopes
@@ -70,11 +70,11 @@ class ApiRoutes(JsonRoutes):
             return result
         return Response(await asyncio.to_thread(to_json, result), media_type="application/json")
 
-    def provided(self, request: Request) -> Mapping[type, object]:
+    def _provided(self, request: Request) -> Mapping[type, object]:
         caller = caller_of(request)
         scope = next(filter(caller.has, self._scopes), self._scopes[0])
         require(caller, scope, all_tenants=self._all_tenants)
-        return {**super().provided(request), Site: request.app.state.site, Caller: caller}
+        return {**super()._provided(request), Site: request.app.state.site, Caller: caller}
 
     async def _invoke(
         self, request: Request, handler: Handler, arguments: dict[str, Any]

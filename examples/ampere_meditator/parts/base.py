@@ -93,13 +93,16 @@ class Component(BaseModel):
 
     @property
     def works(self) -> bool:
+        """Whether it has all that it needs."""
         return not (self.essential_needs and self.id in self.seat.lacking)
 
     @property
     def title(self) -> str:
+        """Its name, or else its tag."""
         return self.name or self.tag.removeprefix("m-")
 
     def voice(self, role: Role | None = None) -> Voice:
+        """The model and settings for one of its roles, by default the first."""
         own = self.roles[0] if self.roles else "utility"
         role = role or own
         inherited = self.element.inherited("model" if role == "voice" else "utilitymodel")
@@ -133,6 +136,7 @@ class Component(BaseModel):
     async def consult(
         self, ctx: Context[Any], voice: Voice, prompt: str, output: type[T], tokens: int
     ) -> T:
+        """Like `ask`, with another `voice`. It waits for its turn at the models."""
         settings = {**voice.settings, "max_tokens": tokens, "temperature": 0.4}
         async with self.seat.setting.turns:
             return await ctx.ask(
@@ -149,6 +153,7 @@ class Component(BaseModel):
         return page
 
     async def report(self, ctx: Context[Any], topic: str, backstage: str = "", **data: Any) -> None:
+        """Tell the mind's watchers something. `topic` is "process/kind"."""
         process, kind = topic.split("/")
         await ctx.emit(
             Reported(
@@ -161,6 +166,7 @@ class Component(BaseModel):
         return self.worked()
 
     def worked(self, fired: bool = False, **result: Any) -> Worked:
+        """The result of its turn, for `work` to return."""
         return Worked(mind=self.seat.mind, fired=fired, result=result)
 
 
@@ -169,6 +175,7 @@ class Bidder(Component):
     urgent: Flag = False
 
     def bid(self, found: str | Bid, source: str = "Internal") -> Bid:
+        """What it has found, as a bid for the mind's attention."""
         bid = Bid(found, source=source) if isinstance(found, str) else found
         return replace(
             bid,
@@ -178,6 +185,7 @@ class Bidder(Component):
         )
 
     async def offer(self, ctx: Context[Any], found: str | Bid, source: str = "Internal") -> None:
+        """Bid for the mind's attention."""
         await ctx.emit(Offered(mind=self.seat.mind, part=self.id, bid=self.bid(found, source)))
 
 
@@ -209,6 +217,7 @@ class Observer(Bidder):
         raise NotImplementedError(f"{type(self).__name__} needs a method `observe`")
 
     def is_due(self, glimpse: Glimpse) -> bool:
+        """Whether it should look at the thought now."""
         return (
             glimpse.boundaries % self.every == 0
             and len(glimpse.text) >= min(self.least, self.window)
@@ -275,15 +284,18 @@ class Hand(Bidder):
     approval: Flag = False
 
     def grips(self) -> list[Grip]:
+        """The tools that it gives the mind. By default there is one, its method `use`."""
         if not (use := getattr(self, "use", None)):
             raise self.element.fault(f"{type(self).__name__} needs a method `use`")
         return [Grip(self.tool_name, use, self.read_only)]
 
     @property
     def tool_name(self) -> str:
+        """Its title, as a name that a model can call."""
         return slug(self.title).encode("ascii", "ignore").decode() or self.tag
 
     def tools(self) -> list[Callable[..., Any]]:
+        """Its `grips`, as tools behind the gate."""
         needs = self.needs() if self.essential_needs else ()
         return [
             tool(
@@ -298,6 +310,7 @@ class Hand(Bidder):
         ]
 
     def usable(self) -> list[Grip]:
+        """Those of its `grips` that it has the permissions for."""
         return [grip for grip in self.grips() if self.works or not grip.gated]
 
 
