@@ -34,6 +34,7 @@ EDITIONS = {
     "ampere.repeats": 2,
     "ampere.superseded": 2,
     "ampere.context": 3,
+    "ampere.failures": 4,
 }
 EDITION = max(EDITIONS.values())  # that new runs record
 OUTCOME = "learn.1"  # the call that records how a run went

@@ -127,7 +127,7 @@ class Cycle:
                 journal.append_once(
                     builtin.OutcomeRecorded(
                         succeeded=succeeded,
-                        summary="" if in_turn else outcome.error or clip(answer),
+                        summary="" if in_turn else self._failure(outcome) or clip(answer),
                         situation="" if in_turn or is_forgetful else clip(situation),
                         task=task,
                         tags=tuple(seen.tags),
@@ -143,6 +143,12 @@ class Cycle:
             for lesson in [lessons] if isinstance(lessons, Lesson) else lessons:
                 _expect("learn", lesson, (Lesson,))
                 self._loop.memory.learn(lesson, task)
+
+    def _failure(self, outcome: Outcome[Any]) -> str | None:
+        """A model that recalls only that a request failed would repeat the effects that it had."""
+        if outcome.error and outcome.tools and self._journal.patched("ampere.failures"):
+            return f"{outcome.error} (these had already succeeded: {', '.join(outcome.tools)})"
+        return outcome.error
 
     def _shares_turn(self) -> bool:
         """A turn that was stored before its agent named a conversation still replays."""

@@ -6,6 +6,8 @@ It did not tell a model that it was repeating itself, nor a keyless run of those
 
 Before edition 3, a conversation was a window of 40 messages, without what Recall had added to
 them, and Recall repeated its turns. A long prompt was cut by `relay/trimming.py`, at each call.
+
+Before edition 4, the memory of a failure did not say which tools had already succeeded.
 """
 
 from functools import lru_cache, partial

@@ -83,6 +83,15 @@ async def test_a_failure_is_recalled_and_listed():
         assert await runtime.memory.outcomes("%") == []
 
 
+async def test_a_recalled_failure_says_which_tools_had_succeeded():
+    async with opened(Helper(), model=ScriptedModel([ToolCall("manual"), OSError("down")])) as it:
+        run = await it.run(Said(text="descale the kettle"))
+        assert await recalled(it, "the kettle") == [
+            f"failed: {run.reason} (these had already succeeded: manual)"
+        ]
+        await it.replay(run.id)
+
+
 async def test_corrections_and_retractions_are_new_events_and_survive_a_rebuild():
     async with opened(Helper()) as runtime:
         wrong, stale = await teach(runtime, Lesson("kettle", "oil it"), Lesson("kettle", "hit it"))

@@ -4,9 +4,10 @@ import shutil
 
 import pytest
 
-from ampere import Runtime
+from ampere import Agent, Runtime, tool
+from ampere.testing import replay
 from tests.formats.edition_1 import Judged, Posed, agents
-from tests.support.shop import ROOT
+from tests.support.shop import ROOT, Said
 
 
 @pytest.fixture
@@ -47,3 +48,14 @@ async def test_old_runs_keep_their_reading_of_outputs_and_new_ones_get_todays(ru
 async def test_a_fork_has_the_edition_of_the_run_whose_calls_it_shares(runtime):
     (run,) = await runtime.runs(agent="Judge")
     assert (await runtime.fork(run.id, "execute.1")).output == Judged(ok=False)
+
+
+def test_an_old_failure_after_a_tool_replays_without_naming_it():
+    """Commit 9d6b208 exported the run."""
+
+    class Payer(Agent[Said, str]):
+        @tool
+        def pay(self) -> str:
+            return "paid"
+
+    assert replay(ROOT / "tests/formats/edition_1_failure.jsonl", Payer()).whole
