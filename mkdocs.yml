@@ -29,11 +29,12 @@ plugins:
         python:
           paths: [., examples]
           options:
-            filters: ["!^_"]
+            filters: ["!^_", "!^model_config$"]
             members_order: source
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
+            show_if_no_docstring: true # a field's name and type often say it all
             show_root_full_path: false
             show_root_heading: true
             show_signature_annotations: true

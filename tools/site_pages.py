@@ -3,6 +3,8 @@
 import importlib
 import inspect
 import re
+from collections.abc import Collection
+from itertools import takewhile
 from pathlib import Path
 
 from mkdocs.config.defaults import MkDocsConfig
@@ -13,8 +15,6 @@ from ampere import tool
 ROOT = Path(__file__).parent.parent
 
 _LINK_OUT = re.compile(r"\[([^\]]*)\]\(\.\./([^)#]*)[^)]*\)")
-# These inherit methods that users call from a class that is not public.
-_SHOW_INHERITED = ("Runtime", "FileRead", "FileWrite")
 # Users are given these, and never make or import one.
 _RETURNED = {
     "ampere": [
@@ -28,13 +28,18 @@ _RETURNED = {
         "bus.events.builtin.runs.Passage",
     ],
     "ampere.evals": ["evals.report.Score", "evals.report.Result"],
-    "ampere.projections": ["projections.trace.PhaseTrace", "projections.trace.Share"],
+    "ampere.projections": [
+        "projections.trace.PhaseTrace",
+        "projections.trace.Share",
+        "bus.events.builtin.models.Setup",
+    ],
 }
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
+    public = {path.rpartition(".")[2] for name in _modules(config) for path in _members(name)}
     for name in _modules(config):
-        files.append(File.generated(config, f"python/{name}.md", content=_reference(name)))
+        files.append(File.generated(config, f"python/{name}.md", content=_reference(name, public)))
     pages = Path(config.docs_dir).glob("*.md")
     linked = {path for page in pages for _, path in _LINK_OUT.findall(page.read_text("utf-8"))}
     for path in sorted(filter(_is_example, linked)):
@@ -80,17 +85,27 @@ def _is_example(path: str) -> bool:
     return path.startswith("examples/") and path.endswith(".py")
 
 
-def _reference(name: str) -> str:
+def _reference(name: str, public: Collection[str]) -> str:
     module = importlib.import_module(name)
     parts = [f"# {name}", inspect.getdoc(module) or ""]
     for member in sorted(module.__all__):
-        inherited = "\n    options: {inherited_members: true}" * (member in _SHOW_INHERITED)
-        parts.append(_tool() if member == "tool" else f"::: {name}.{member}{inherited}")
+        options = f"{{inherited_members: {_inherited(getattr(module, member), public)}}}"
+        entry = f"::: {name}.{member}\n    options: {options}"
+        parts.append(_tool() if member == "tool" else entry)
     if name in _RETURNED:
         parts += ["## Returned types", "Calls give you these. They are not for importing."]
         options = "{heading_level: 3, merge_init_into_class: false}"
         parts += [f"::: ampere.{path}\n    options: {options}" for path in _RETURNED[name]]
     return "\n\n".join(parts)
+
+
+def _inherited(member: object, public: Collection[str]) -> list[str]:
+    """What a class gets from its bases that have no entry of their own."""
+    bases = getattr(member, "__mro__", ())[1:]
+    hidden = takewhile(lambda base: base.__name__ not in public, bases)
+    ours = (base for base in hidden if base.__module__.startswith("ampere"))
+    names = (name for base in ours for name in (*vars(base), *inspect.get_annotations(base)))
+    return [name for name in names if not name.startswith("_") and name != "model_config"]
 
 
 def _tool() -> str:

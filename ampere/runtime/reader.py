@@ -79,7 +79,11 @@ class Reader:
         tenant: str | None = None,
         feedback: FeedbackFilter | None = None,
     ) -> list[Run]:
-        """The latest runs, oldest first."""
+        """The latest runs, oldest first.
+
+        `status` is "running", "waiting", "completed", "failed", "cancelled" or "queued".
+        `feedback` is "good", "bad", "any" or "none".
+        """
         query = (
             runs.select()
             .where(with_feedback(feedback), with_status(status))
