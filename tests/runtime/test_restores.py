@@ -107,6 +107,18 @@ async def test_a_running_process_stops_using_a_file_that_changed_under_it(db, ca
         assert [record async for record in subscription] == []
 
 
+async def test_readers_of_a_deleted_file_name_the_cause_and_do_not_create_it(db):
+    async def read(runtime):
+        while True:
+            [_ async for _ in runtime.events()]
+
+    async with opened(db, Payer()) as runtime:
+        await runtime.run(Due(name="rent"))
+        db.unlink()
+        errors = await asyncio.gather(*(read(runtime) for _ in range(8)), return_exceptions=True)
+    assert all("must be restarted" in str(error) for error in errors) and not db.exists()
+
+
 @pytest.mark.contract
 async def test_an_answer_from_before_a_loss_does_not_stand_for_that_loss(db):
     await queue(db, "rent")

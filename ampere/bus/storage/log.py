@@ -279,6 +279,8 @@ class Log:
         except (PersistenceError, ConnectionPoolClosedError, sqlite3.Error) as error:
             if isinstance(error, ConnectionPoolClosedError) or "closed database" in str(error):
                 raise StorageError(f"cannot {action} the log: the runtime is closed") from None
+            if action != "open":
+                self.continuity.check_file()  # which may be the cause
             where = self.location.path or self.location
             why = str(error).partition("\n")[0]  # PostgreSQL goes on to quote the statement
             raise StorageError(f"cannot {action} {where}: {why}") from error

@@ -55,7 +55,7 @@ class SqliteTable(Table):
             None
             if path is None
             else SQLiteDatastore(
-                path.as_uri(),
+                f"{path.as_uri()}?mode=rw",  # a reader must not create a file that was deleted
                 lock_timeout=LOCK_SECONDS,
                 pool_size=_READERS,
                 max_overflow=0,
