@@ -92,7 +92,10 @@ async def reply(request: ModelRequest):
         and not retried(request.run).exists()
     ):
         return ModelError("the provider is down")
-    return script[request.step - 1]
+    if isinstance(step := script[request.step - 1], Paid):
+        # A new customer every few seconds. One with thousands of turns takes a whole life to read.
+        return Paid(customer=f"{step.customer} {time.time() // 5:.0f}")
+    return step
 
 
 def retried(run: str) -> Path:
