@@ -10,6 +10,7 @@ import asyncio
 import itertools
 import os
 import random
+import shutil
 import signal
 import tempfile
 import time
@@ -26,8 +27,9 @@ EFFECTS = Path("effects.txt")
 
 
 def mark(kind: str, name: str) -> None:
+    # A kill can end a write between two pages, and lines of this length never span two.
     with EFFECTS.open("a") as effects:
-        effects.write(f"{kind} {name} {time.time()}\n")
+        effects.write(f"{kind} {name} {time.time()}".ljust(127) + "\n")
 
 
 def marks() -> dict[str, dict[str, list[float]]]:
@@ -221,17 +223,18 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     lifetimes = random.Random(arguments.seed)
-    with tempfile.TemporaryDirectory(prefix="ampere-kills-") as folder:
-        os.chdir(folder)
-        Path("retried").mkdir()
-        asyncio.run(warm_up())
-        for life in range(arguments.kills):
-            live_and_die(life, lifetimes.uniform(0, LONGEST_LIFE_SECONDS))
-        facts, faults = asyncio.run(audit())
+    os.chdir(folder := tempfile.mkdtemp(prefix="ampere-kills-"))
+    print(f"Working in {folder}, which stays if the audit fails.", flush=True)
+    Path("retried").mkdir()
+    asyncio.run(warm_up())
+    for life in range(arguments.kills):
+        live_and_die(life, lifetimes.uniform(0, LONGEST_LIFE_SECONDS))
+    facts, faults = asyncio.run(audit())
     for name, count in {"kills": arguments.kills, **facts, **faults}.items():
         print(f"{count:>9,}  {name}")
     if faults.total() or not facts["retries"]:
         raise SystemExit("The audit failed.")
+    shutil.rmtree(folder)
 
 
 if __name__ == "__main__":
