@@ -23,7 +23,7 @@ summaries = sa.Table(
     sa.Column("given", sa.Text),
     sa.Column("result", sa.Text),
     sa.Column("ended", sa.Text),
-    sa.Column("words", sa.Text),  # case-folded here, since SQLite folds only ASCII
+    sa.Column("words", sa.Text),  # what a search would not find in `given` and `result`
 )
 
 _end = (
@@ -37,7 +37,7 @@ class RunSummaries(BuiltinProjection):
     metadata = summaries.metadata
     handles = (builtin.RunStarted, builtin.RunEnded, builtin.RunRetried)
     forks = True
-    version = 2
+    version = 3
     is_live = False
 
     def remove_events(self, db: sa.Connection, positions: Sequence[int]) -> bool:
@@ -70,7 +70,8 @@ class RunSummaries(BuiltinProjection):
             "position": record.position,
             "given_at": trigger and trigger.position,
         }
-        return row | {"given": brief(given, _SHOWN), "words": _distinct(words)}
+        shown = brief(given, _SHOWN)
+        return row | {"given": shown, "words": _words_beyond(shown, words)}
 
     def _ending(self, record: Record) -> dict[str, Any]:
         if record.is_a(builtin.RunRetried):
@@ -86,16 +87,25 @@ class RunSummaries(BuiltinProjection):
         result = _line(data.get("reason", "")) or _text_of(output)
         return {
             "of_run": record.run,
-            "result": brief(result, _SHOWN),
+            "result": (shown := brief(result, _SHOWN)),
             "result_at": output and output.position,
             "ended": record.time.isoformat(),
-            "more": f" {_distinct(result)}",
+            "more": f" {_words_beyond(shown, result)}",
         }
 
 
-def _distinct(text: str) -> str:
-    """A search looks for each word alone, so their order and repeats need no room."""
-    return " ".join(dict.fromkeys(text.casefold().split()))
+def has_word(word: str) -> sa.ColumnElement[bool]:
+    texts = summaries.c["given", "result", "words"]
+    return sa.or_(*(text.icontains(word.casefold(), autoescape=True) for text in texts))
+
+
+def _words_beyond(shown: str, text: str) -> str:
+    """A search looks for each word alone, so their order and repeats need no room.
+
+    SQLite folds only ASCII, so every other word is kept, folded.
+    """
+    found = {word.lower() for word in shown.split() if word.isascii()}
+    return " ".join(word for word in dict.fromkeys(text.casefold().split()) if word not in found)
 
 
 def _text_of(record: Record | None) -> str:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from ampere.bus.encoding.record import FEEDBACK
 from ampere.errors import UsageError
 from ampere.projections.comparison import compare
-from ampere.projections.run_summaries import RunSummaries, summaries
+from ampere.projections.run_summaries import RunSummaries, has_word, summaries
 from ampere.projections.runs import (
     FeedbackFilter,
     Runs,
@@ -90,7 +90,7 @@ async def listing(
 def _matching(words: str, exactly: dict[str, str | None]) -> list[sa.ColumnElement[bool]]:
     return [
         *(runs.c[name] == value for name, value in exactly.items() if value is not None),
-        *(summaries.c.words.contains(word, autoescape=True) for word in words.casefold().split()),
+        *map(has_word, words.split()),
     ]
 
 
