@@ -4,10 +4,14 @@ import asyncio
 import gc
 import json
 import random
+import re
 import statistics
 import tempfile
 import time
+from contextlib import AbstractContextManager
 from pathlib import Path
+from pydoc_data.topics import topics
+from unittest.mock import patch
 
 from websockets.asyncio.client import connect
 
@@ -108,6 +112,13 @@ async def main(scratch: Path) -> None:
         print(f"Resident with six: {resident() / 1e6:.0f} MB")
 
 
+def with_real_sentences() -> AbstractContextManager[object]:
+    """The dry model has few words, so its text compresses better than a real one's would."""
+    text = " ".join(" ".join(topics.values()).split())
+    sentences = sorted({*re.findall(r"(?<=\. )[A-Z][A-Za-z ,;()-]{30,160}\.(?= )", text)})
+    return patch("ampere_meditator.dry._sentence", lambda chance: chance.choice(sentences))
+
+
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(prefix="ampere-benchmark-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="ampere-benchmark-") as scratch, with_real_sentences():
         asyncio.run(main(Path(scratch)))

@@ -183,13 +183,16 @@ async def replay_each(runtime, *agents):
             assert (await runtime.replay(run.id)).whole
 
 
-async def test_a_minds_sparse_runs_replay_and_its_timer_outlasts_its_sleep(db, monkeypatch):
+@pytest.mark.parametrize(("log", "due"), [("sparse.db", "04:05"), ("compressed.db", "10:18")])
+async def test_a_minds_sparse_runs_replay_and_its_timer_outlasts_its_sleep(
+    log, due, db, monkeypatch
+):
     monkeypatch.chdir(db.parent)
-    shutil.copy(LOGS / "sparse.db", db)
+    shutil.copy(LOGS / log, db)
     async with awake(sparse.architecture(), dry_run=True, pace=60) as watch:
         await replay_each(watch.meditator.runtime, "dry-ada")
         timers = await watch.meditator.runtime.timers()
-    assert f"{max(timers.values()):%Y-%m-%d %H:%M}" == "2049-10-25 04:05"
+    assert f"{max(timers.values()):%Y-%m-%d %H:%M}" == f"2049-10-25 {due}"
 
 
 async def test_the_apps_go_on_from_where_they_were(statuses, db):

@@ -6,7 +6,7 @@ from hashlib import blake2b
 import sqlalchemy as sa
 from pydantic_core import to_json
 
-from ampere.bus.encoding.record import RUN, Record, is_request
+from ampere.bus.encoding.record import ATTACHMENT_MARK, RUN, Record, is_request
 from ampere.bus.encoding.registry import Registry
 from ampere.bus.events import builtin
 from ampere.bus.events.base import BUILTIN_PREFIX, Event
@@ -55,7 +55,7 @@ class References(BuiltinProjection):
 
     def selection(self) -> Selection:
         skipped = [*STEPS, builtin.BudgetCharged.__wire_name__]
-        return Selection(skipped, but=True, containing=b'"sha256":"')
+        return Selection(skipped, but=True, containing=ATTACHMENT_MARK)
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
         rows = [

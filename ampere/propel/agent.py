@@ -100,7 +100,7 @@ class Agent(Generic[Trigger, Output]):
     """What becomes of messages that no longer fit. By default they are cut, with no model call."""
 
     sparse_log: bool = False
-    """Store less for each run: no phase that made no call, and no second copy of the trigger."""
+    """Store less: events compressed, no phase that made no call, and no copy of the trigger."""
 
     escalate_below: float | None = None
     """A person reviews any output whose `confidence` is lower than this."""

@@ -57,6 +57,12 @@ class RuntimeOptions:
         self.projections = list(projections)
         self.specs = [AgentSpec(agent) for agent in agents]
         self.codec = codec_for(self.specs, limits)
+        self.compressed = {
+            name
+            for spec in self.specs
+            if spec.sparse_log
+            for name in (spec.name, *(kind.__wire_name__ for kind in spec.triggers))
+        }
         self.configuration = Configuration(config, self.codec.keys)
         configured = self.configuration.current
         plugins = {plugin.manifest.id for b in self.specs for plugin in b.plugins}

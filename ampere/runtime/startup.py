@@ -41,7 +41,9 @@ def built_in_projections(log: Log) -> list[Projection]:
 
 
 async def open_engine(options: RuntimeOptions) -> Engine:
-    log = await asyncio.to_thread(Log, options.db, options.codec, options.clock())
+    log = await asyncio.to_thread(
+        Log, options.db, options.codec, options.clock(), options.compressed
+    )
     with ExitStack() as on_failure:
         on_failure.callback(log.close)
         projector = Projector(log, [*built_in_projections(log), *options.projections])

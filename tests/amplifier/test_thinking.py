@@ -25,7 +25,8 @@ from tests.amplifier.helpers import (
     thoughts,
 )
 from tests.support.provider import Provider, Status
-from tests.support.shop import PYTHONPATH, ampere, needs_embedded, start, stored_bytes
+from tests.support.shop import PYTHONPATH, ampere, needs_embedded, start
+from tests.support.storage import stored_and_decompressed
 
 
 def files_in(folder):
@@ -216,7 +217,7 @@ async def test_the_backends_are_one_fallback_chain(tmp_path, monkeypatch):
     assert [entry.metadata["backend"] for entry in found] == ["glm", "deepseek", "local"]
     assert any(request.get("model") == "granite3.1-dense:2b" for request in ollama.requests)
     assert glm.authorization == "Bearer glm-key-0123456789"
-    assert b"glm-key" not in stored_bytes(tmp_path / "ampere.db")
+    assert b"glm-key" not in stored_and_decompressed(tmp_path / "ampere.db")
 
 
 def test_having_no_model_is_one_clear_line(tmp_path, no_ollama):

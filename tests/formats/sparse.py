@@ -1,4 +1,4 @@
-"""The program that wrote sparse.db: python -m tests.formats.sparse FILE."""
+"""The program that wrote sparse.db and compressed.db: python -m tests.formats.sparse FILE."""
 
 import asyncio
 import sqlite3

@@ -2,9 +2,11 @@
 
 import pytest
 
-from ampere import Agent, DivergenceError, Event, Perception, Plan, Runtime, tool
+from ampere import Agent, Attachment, DivergenceError, Event, Perception, Plan, Runtime, tool
+from ampere.bus.storage.compression import decompress
 from ampere.events import ModelCalled, PhaseEntered
 from ampere.testing import ScriptedModel, ToolCall
+from tests.support.storage import set_state, state_at, verified
 
 pytestmark = pytest.mark.contract
 
@@ -118,3 +120,59 @@ async def test_replay_notices_a_change_in_a_phase_that_was_not_stored(db, change
         is_changed = True
         with pytest.raises(DivergenceError, match="observe"):
             await runtime.replay(run.id)
+
+
+class Plain(Quoter):
+    sparse_log = False
+
+
+async def states(db, agent, event=None):
+    """Of one run and its trigger, as they are stored."""
+    async with Runtime(db, agents=[agent], model=ScriptedModel(["Seven."])) as runtime:
+        run = await runtime.run(event or Survey())
+        ours = [it async for it in runtime.events() if it.run == run.id]
+        trigger = [it async for it in runtime.events() if it.id == ours[0].cause]
+    return {it.position: bytes(state_at(db, it.position)) for it in (*trigger, *ours)}
+
+
+async def test_its_events_are_compressed_beside_plain_ones_and_any_reader_gets_them_whole(db):
+    plain, sparse = await states(db, Plain()), await states(db, Quoter())
+    assert all(state.startswith(b'{"v":1') for state in plain.values())
+    unpacked = 0
+    async with Runtime(db) as reader:
+        async for record in reader.events():
+            if state := sparse.get(record.position):
+                assert state.startswith(b"z") and b"herons" not in state
+                unpacked += len(decompress(state))
+        surveys = [it.data async for it in reader.events() if it.type == "Survey"]
+    assert surveys == [Survey().model_dump()] * 2
+    assert sum(map(len, sparse.values())) < unpacked / 2
+    assert (await verified(db))["faults"] == []
+
+
+async def test_any_damage_to_a_compressed_event_is_found_and_costs_only_that_event(db):
+    position, state = list((await states(db, Quoter())).items())[4]
+    flipped = [state[:at] + bytes([state[at] ^ 16]) + state[at + 1 :] for at in (0, 1, 9, 40)]
+    for changed in *flipped, state[:30], b"z":
+        set_state(db, position, changed)
+        async with Runtime(db) as reader:
+            assert [it.position async for it in reader.events() if it.damaged] == [position]
+    assert f"event {position}: it is damaged" in (await verified(db))["faults"][0]
+
+
+async def test_forgetting_a_key_erases_its_compressed_events_and_their_attachments(db):
+    class Sighting(Survey):
+        photo: Attachment
+
+    class Keyed(Agent[Sighting, str]):
+        sparse_log = True
+
+        def key(self, trigger):
+            return "ada"
+
+    await states(db, Keyed(), Sighting(photo=Attachment(b"a heron", "text/plain")))
+    async with Runtime(db, agents=[Keyed()], model=ScriptedModel([])) as runtime:
+        assert (await runtime.forget("ada")).attachments == 1
+        left = b"".join([it.payload or b"" async for it in runtime.events()])
+    assert b"heron" not in left and b"Seven" not in left
+    assert (await verified(db))["faults"] == []

@@ -25,6 +25,7 @@ from tests.meditator.helpers import (
 from tests.support.loopback import QuietHandler, Server
 from tests.support.provider import USAGE, Pieces, Status
 from tests.support.shop import ampere, needs_sandbox, until
+from tests.support.storage import stored_and_decompressed
 
 FEED = """<?xml version="1.0" encoding="iso-8859-1"?><rss><channel><title>The site</title>
 <item><title>Caf&#233; &amp; co. reopens</title></item><item><title>Größe</title></item>
@@ -257,9 +258,7 @@ async def test_models_yaml_names_the_voice_which_gets_the_tail_as_it_can_take_it
     assert (closing["model"], closing["messages"][-1]["role"]) == (name, last)
     assert "A thought." in closing["messages"][-1]["content"] and "A last thought." in watch.text()
     assert closing.get("continue_final_message", False) == ("/" not in name and last == "assistant")
-    assert b"sk-or-0123" not in b"".join(
-        path.read_bytes() for path in Path().glob("ampere.db*") if path.is_file()
-    )
+    assert b"sk-or-0123" not in stored_and_decompressed(Path("ampere.db"))
 
 
 async def test_a_model_that_refuses_a_prefill_gets_the_tail_in_the_users_turn(

@@ -8,9 +8,10 @@ from contextlib import closing
 import psycopg
 import sqlalchemy as sa
 
+from ampere.bus.storage.compression import decompress
 from ampere.bus.storage.location import Location
 from ampere.runtime.startup import built_in_projections
-from tests.support.shop import ampere
+from tests.support.shop import ampere, stored_bytes
 
 
 def sql(db, statement, *values):
@@ -24,6 +25,12 @@ def sql(db, statement, *values):
 
 def state_at(db, position):
     return sql(db, "SELECT state FROM ampere_events WHERE notification_id = ?", position)[0][0]
+
+
+def stored_and_decompressed(db):
+    """All that SQLite's files hold, for a search that compression must not blind."""
+    files, states = stored_bytes(db), sql(db, "SELECT state FROM ampere_events")
+    return files + b"".join(decompress(state) for (state,) in states)
 
 
 def set_state(db, position, state):

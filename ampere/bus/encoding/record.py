@@ -20,7 +20,9 @@ CONTROL = "control:"
 ATTACHMENT = "attachment:"
 FEEDBACK = "feedback:"
 
-_HASH = re.compile(rb'"sha256":"([0-9a-f]{64})"')
+ATTACHMENT_MARK = b'"sha256":"'  # how a payload begins to mention one
+
+_HASH = re.compile(ATTACHMENT_MARK + rb'([0-9a-f]{64})"')
 PLACE = re.compile(r"([a-z]+:\S+)@(\d+)")
 
 

@@ -3,7 +3,7 @@
 import logging
 import secrets
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from os import PathLike
@@ -13,7 +13,7 @@ from eventsourcing.persistence import ConnectionPoolClosedError, IntegrityError,
 from pydantic_core import from_json
 
 from ampere.bus.encoding.codec import Codec
-from ampere.bus.encoding.record import ATTACHMENT, RUN, Record, locate
+from ampere.bus.encoding.record import ATTACHMENT, ATTACHMENT_MARK, RUN, Record, locate
 from ampere.bus.events.attachment import AttachmentMap
 from ampere.bus.events.builtin import LogCreated
 from ampere.bus.storage import sqlite
@@ -35,13 +35,15 @@ _FORMAT_STREAM = "log:format"
 
 
 class Log:
-    def __init__(self, db: str | PathLike[str], codec: Codec, now: datetime) -> None:
+    def __init__(
+        self, db: str | PathLike[str], codec: Codec, now: datetime, compressed: Collection[str] = ()
+    ) -> None:
         self.codec = codec
         self.location = location = Location(db)
         self.locks = location.locks()
         self.instance = secrets.token_hex(8)
         self.continuity = Continuity(location, self.to_record)
-        self._chain = Chain(self._link_to)
+        self._chain = Chain(self._link_to, compressed)
         self._reported: set[int] = set()
         self._table: Any
         with self._failures("open"):
@@ -289,5 +291,5 @@ class Log:
 def _mentioned(table: Table, execute: Execute, rows: Sequence[Row], since: int) -> list[Row]:
     """Those of the rows that are attachments of events after a position."""
     files = [row for row in rows if row.stream.startswith(ATTACHMENT)]
-    later = table.containing(execute, b'"sha256":"', since) if files else b""
+    later = table.containing(execute, ATTACHMENT_MARK, since) if files else b""
     return [row for row in files if row.stream.removeprefix(ATTACHMENT).encode() in later]

@@ -5,13 +5,14 @@ the link is the start of the previous row's digest. Erasure keeps both, and puts
 is left in place of the salt, so that the digest confirms no guess at what was erased.
 """
 
+import itertools
 import os
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from hashlib import sha256
-from itertools import compress
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -19,13 +20,14 @@ from pydantic_core import from_json, to_json
 
 from ampere.bus.encoding.record import RUN, Decoder, Record, owner_of
 from ampere.bus.events.builtin import RunCancelled, RunCompleted, RunFailed
+from ampere.bus.storage.compression import compress, decompress
 
 DIGEST, LINK, _SALT = 16, 8, 8
 NO_LINK = bytes(LINK)
 
 _KEPT = DIGEST + LINK
 _UNKNOWN_TIME = datetime.fromtimestamp(0, UTC)
-_UNREADABLE = ValueError, KeyError, TypeError, AttributeError
+_UNREADABLE = ValueError, KeyError, TypeError, AttributeError, zlib.error
 _MOST_LINKS = 20_000
 _ENDINGS = {kind.__wire_name__ for kind in (RunCompleted, RunFailed, RunCancelled)}
 _ENVELOPE = (
@@ -97,14 +99,20 @@ def salts(count: int) -> list[bytes]:
 class Chain:
     """Gives new records their checksums. Any thread may use it."""
 
-    def __init__(self, link_to: Callable[[str, int], bytes]) -> None:
+    def __init__(
+        self, link_to: Callable[[str, int], bytes], compressed: Collection[str] = ()
+    ) -> None:
+        """`compressed` names agents and types of event, whose records are to be stored so."""
         self._link_to = link_to
+        self._compressed = compressed
         self._latest: dict[str, tuple[int, bytes]] = {}  # of streams that are likely to go on
 
     def rows_of(self, records: Sequence[Record]) -> list[NewRow]:
         rows, latest = [], dict[str, tuple[int, bytes]]()
         for record, salt in zip(records, salts(len(records)), strict=True):
             stream, seq, state, link = record.stream, record.seq, state_of(record), NO_LINK
+            if record.agent in self._compressed or record.type in self._compressed:
+                state = compress(state)
             if seq > 1:
                 before, link = latest.get(stream) or self._latest.get(stream) or (0, link)
                 link = link if before == seq - 1 else self._link_to(stream, seq - 1)
@@ -126,13 +134,13 @@ class Chain:
 def state_of(record: Record) -> bytes:
     envelope: dict[str, Any] = {"v": record.version, "time": record.time}
     values = _envelope_of(record)
-    envelope.update(compress(zip(_ENVELOPE, values, strict=True), values))
+    envelope.update(itertools.compress(zip(_ENVELOPE, values, strict=True), values))
     # Compact JSON holds no line break, so one keeps the payload apart and erasable.
     return b"%s\n%s" % (to_json(envelope), record.payload or b"")
 
 
 def record_of(row: Row, codec: Decoder) -> Record:
-    head, _, payload = row.state.partition(b"\n")
+    head, _, payload = decompress(row.state).partition(b"\n")
     envelope = from_json(head)
     version, time = envelope.pop("v"), datetime.fromisoformat(envelope.pop("time"))
     return Record(*row[:3], version, time, payload or None, codec, None, row.position, **envelope)
