@@ -71,3 +71,10 @@ async def assert_a_rebuild_changes_nothing(runtime):
     await runtime.rebuild()
     for name, rows in (await tables(runtime)).items():
         assert rows == live[name], name
+
+
+async def until_pruned(runtime):
+    """Until a retention policy has left no run."""
+    async with asyncio.timeout(60):
+        while await runtime.runs():
+            await asyncio.sleep(0.05)
