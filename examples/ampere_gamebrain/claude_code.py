@@ -2,14 +2,18 @@
 
 import asyncio
 import json
+import os
 import re
 import shutil
+import signal
+import sys
 from contextlib import suppress
 from pathlib import Path
 from subprocess import PIPE
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from ampere import Message, ModelError, UsageError
 from ampere.models import ModelReply, ModelRequest
@@ -21,7 +25,9 @@ _ALONE = (
     *("--print", "--output-format", "json", "--tools", "", "--strict-mcp-config"),
     *("--setting-sources", "", "--disable-slash-commands", "--no-session-persistence"),
 )
-_TRANSIENT = re.compile(r"API Error: (429|5\d\d)|overloaded|connection error", re.IGNORECASE)
+_TRANSIENT = re.compile(
+    r"API Error: (429|5\d\d)|\(429\)|overloaded|limiting requests|timed out|connect", re.IGNORECASE
+)
 
 
 class _Usage(BaseModel):
@@ -35,6 +41,7 @@ class _Result(BaseModel):
     is_error: bool
     subtype: str = ""
     result: str = ""
+    errors: list[str] = []
     total_cost_usd: float | None = None
     usage: _Usage = _Usage()
 
@@ -60,7 +67,7 @@ class ClaudeCode:
         said = await self._run([*flags, f"--system-prompt={request.instructions}"], prompt)
         if said.is_error:
             code = "unavailable" if _TRANSIENT.search(said.result) else "rejected"
-            raise ModelError(said.result or said.subtype, code=code)
+            raise ModelError(said.result or "; ".join(said.errors) or said.subtype, code=code)
         used = said.usage
         cached = used.cache_read_input_tokens
         return ModelReply(
@@ -72,19 +79,33 @@ class ClaudeCode:
         )
 
     async def _run(self, flags: list[str], prompt: str) -> _Result:
+        env = os.environ | {"CLAUDE_CODE_MAX_RETRIES": "0"}  # the relay makes the attempts
+        env.pop("ANTHROPIC_API_KEY", None)  # which it would bill in place of the login, unasked
+        pipes: dict[str, Any] = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE}
         with TemporaryDirectory(prefix="ampere-client-") as empty:  # so it reads no project's files
             process = await asyncio.create_subprocess_exec(
-                self.program(), *_ALONE, *flags, stdin=PIPE, stdout=PIPE, stderr=PIPE, cwd=empty
+                self.program(), *_ALONE, *flags, **pipes, cwd=empty, env=env, start_new_session=True
             )
             try:
                 output, errors = await process.communicate(prompt.encode(errors="replace"))
-            finally:
-                with suppress(ProcessLookupError):
-                    process.kill()
+            except asyncio.CancelledError:
+                _kill(process)
+                raise
         try:
-            return _Result.model_validate_json(output)
-        except ValidationError:
+            found = json.loads(output)
+            # A client that is set to be verbose lists every message, with the result last.
+            return _Result.model_validate(found[-1] if isinstance(found, list) else found)
+        except (ValueError, IndexError):
             said = (errors or output).decode(errors="replace").strip()[-300:]
             raise ModelError(
                 f"{self._command} gave no result, with status {process.returncode}: {said}"
             ) from None
+
+
+def _kill(process: asyncio.subprocess.Process) -> None:
+    """With its children, since the program may be a script around the client."""
+    with suppress(OSError):  # it has just ended
+        if sys.platform == "win32":
+            process.kill()
+        else:
+            os.killpg(process.pid, signal.SIGKILL)

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import re
 import sys
 from collections import Counter
@@ -15,15 +16,15 @@ import typer
 from typer import Argument, Option
 
 from ampere import NotFoundError, Runtime, UsageError
-from ampere.cli import DEFAULT_DB, Db, Json, ModelName, command, complain, say, say_json
-from ampere_gamebrain import playing, reporting
+from ampere.cli import DEFAULT_DB, Db, Json, command, complain, say, say_json
+from ampere_gamebrain import claude_code, playing, reporting
 from ampere_gamebrain.brain import GameBrain
 from ampere_gamebrain.client import call, connect
 from ampere_gamebrain.knowledge.alphax import RuleTier, read_rules
 from ampere_gamebrain.knowledge.facts import ENGINE
 from ampere_gamebrain.knowledge.library import Library
 from ampere_gamebrain.reporting import FAILED, ConfigFile, default_config
-from ampere_gamebrain.settings import load
+from ampere_gamebrain.settings import brain_named, load
 from ampere_gamebrain.surfaces import SURFACES
 
 BrainName = Literal["scripted", "model", "agent", "claude", "claude-code"]
@@ -42,16 +43,16 @@ app = typer.Typer(
 async def serve(
     port: Annotated[int, Option(min=0, max=65535)] = 8000,
     brain: Annotated[BrainName | None, Option(help="Scripted, unless a model is given.")] = None,
-    model: ModelName = None,
+    model: Annotated[str | None, Option(help="By default AMPERE_MODEL.")] = None,
     copilot: Annotated[bool, Option("--copilot", help="A person has the last word.")] = False,
     config: ConfigFile = None,
     db: Db = DEFAULT_DB,
 ) -> None:
     """Answer an engine's world views."""
-    config, given = (
-        default_config(config),
-        {"kind": brain, "model": model, "copilot": copilot or None},
-    )
+    config = default_config(config)
+    if (brain or brain_named(config)) != claude_code.NAME:  # which has models of its own
+        model = model or os.environ.get("AMPERE_MODEL") or None
+    given = {"kind": brain, "model": model, "copilot": copilot or None}
     if (settings := load(config, **given)).otel:
         _export_spans()
     with suppress(asyncio.CancelledError):  # being stopped is how serving ends
@@ -111,7 +112,7 @@ async def check(
     faults = []
     if health["brain"] != ("model" if brain == "claude" else brain):
         faults.append(f"the brain is {health['brain']}, not {brain}")
-    elif (model and model != health["model"]) or (
+    elif (model and health["model"] not in (model, f"{claude_code.NAME}/{model}")) or (
         brain == "claude" and "claude" not in str(health["model"])
     ):
         faults.append(f"the model is {health['model']}, not {model or brain}")

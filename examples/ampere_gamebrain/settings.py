@@ -93,8 +93,7 @@ class Settings(Closed):
 def load(config: str | PathLike[str] | None, **given: Any) -> Settings:
     """A model that is `given` implies the model brain."""
     given = {key: value for key, value in given.items() if value is not None}
-    config = config or os.environ.get("NA_CONFIG")
-    found = _from_file(Path(config)) if config else {}
+    found = _from_file(config)
     outside = {key: value for key, name in _VARIABLES.items() if (value := os.environ.get(name))}
     found |= outside | ({"kind": "model"} if "model" in given else {}) | given
     if isinstance(found.get("doctrine"), str):
@@ -110,8 +109,15 @@ def load(config: str | PathLike[str] | None, **given: Any) -> Settings:
     return settings
 
 
-def _from_file(path: Path) -> dict[str, Any]:
-    with reading(path) as text:
+def brain_named(config: Path | None) -> str | None:
+    """By the environment or the file."""
+    return os.environ.get("NA_BRAIN") or _from_file(config).get("kind")
+
+
+def _from_file(config: str | PathLike[str] | None) -> dict[str, Any]:
+    if not (config := config or os.environ.get("NA_CONFIG")):
+        return {}
+    with reading(path := Path(config)) as text:
         found: dict[str, Any] = {"surface_default": False}
         for table, content in tomllib.loads(text).items():
             if table in ("surface_default", "surfaces"):

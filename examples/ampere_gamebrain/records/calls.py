@@ -26,14 +26,18 @@ async def write(
         model, attempt, began = attempts.pop(record.run)
         if isinstance(event, ModelRetried):
             attempts[record.run] = model, attempt + 1, record.time
-        usage = event.usage
+        outcome, usage = _outcome(event), event.usage
+        if outcome == "interrupted":
+            if usage is None:  # in the pause before this attempt, which was never made
+                continue
+            usage = None  # nobody knows what it had used
         line = {
             "time": record.time.isoformat(),
             "game_id": game,
             "decision_id": record.cause,
             "model": model,
             "attempt": attempt,
-            "outcome": _outcome(event),
+            "outcome": outcome,
             "error": getattr(event, "error", None),
             "tokens": usage and {"input": usage.input_tokens, "output": usage.output_tokens},
             "cost_usd": usage and usage.cost,
