@@ -214,3 +214,21 @@ async def test_a_policy_is_put_to_the_copilot_and_ends_with_its_game(db):
         assert len(brain.requests) == 1
     async with engine(db, model=brain) as game:
         assert await game.decide(view(base_id=3)) == ["unit:0"]
+
+
+async def test_a_policy_that_was_not_asked_for_is_ignored():
+    brain = model(says("unit:0", policy={}))
+    async with engine(model=brain) as game:
+        for base in 1, 2:
+            assert await game.decide(view(base_id=base)) == ["unit:0"]
+
+
+async def test_a_policy_may_name_surfaces_that_the_turn_has_not_raised_and_drill_down_to_a_unit():
+    brain = model(says("unit:0", policy={"units": [12]}))
+    async with engine(model=brain, turn_policy=True) as game:
+        await game.decide(view(scope="turn", surface_id="faction.tech"))
+        moves = [view(scope="unit", surface_id="unit.move", unit_id=unit) for unit in (11, 12)]
+        assert [await game.decide(move) for move in moves] == [["unit:1"], ["unit:0"]]
+    rules = brain.requests[0].output.schema["properties"]["policy"]["properties"]["rules"]
+    named = {*rules["items"]["properties"]["surface_id"]["enum"]}
+    assert {"base.production", "unit.move"} <= named and "faction.tech" not in named

@@ -132,9 +132,10 @@ async def _in_time(
 
 async def _ask_model(ctx: Ctx, view: Briefing, *, with_policy: bool) -> Orders:
     effort = ctx.trigger.effort
-    return await ctx.ask(
+    orders = await ctx.ask(
         prompting.prompt(view),
         prompting.answer_type(view, with_policy=with_policy),
         instructions=prompting.INSTRUCTIONS + prompting.ABOUT_POLICY * with_policy,
         settings={"reasoning_effort": effort} if effort else None,
     )
+    return orders if with_policy else orders.model_copy(update={"policy": None})

@@ -7,6 +7,7 @@ from typing import Any, get_args
 from ampere_gamebrain.contract import Orders
 from ampere_gamebrain.deciding.briefing import Briefing
 from ampere_gamebrain.directives import Comparator, Metric
+from ampere_gamebrain.surfaces import SURFACES
 
 INSTRUCTIONS = (
     "You decide for one faction in a strategy game. Choose among the options by id, and give "
@@ -15,9 +16,12 @@ INSTRUCTIONS = (
 )
 ABOUT_POLICY = (
     " Also set `policy` for the rest of this turn: for each surface, the labels that you prefer. "
-    "You will be asked again only about the ids that you list under `bases` and `units`."
+    "You will be asked again only about each base_id in `bases` and each unit_id in `units`."
 )
 _MOST_DRILLED = 3
+_UNDER_POLICY = [
+    name for name, it in SURFACES.items() if it.scope != "turn" and "no_ai_path" not in it.statuses
+]
 # What is shown in a section of its own, or is of no use to a model.
 _ELSEWHERE = {
     *("action_space", "grounding", "advisories", "directives", "tradeoffs", "ampere", "fairness"),
@@ -75,7 +79,16 @@ def _schema(view: Briefing, with_policy: bool) -> dict[str, Any]:
         fields["followed"] = fields["overrode"] = _list(_among(shown), len(shown))
     if view.scope == "turn":
         fields["directives"] = _list(_DIRECTIVE, 1)
-    return _record(fields | ({"policy": _POLICY} if with_policy else {}))
+    return _record(fields | ({"policy": _policy(view)} if with_policy else {}))
+
+
+def _policy(view: Briefing) -> dict[str, Any]:
+    """It lists the surfaces, since the model has seen only this one."""
+    own = [view.surface_id] if view.surface_id and view.scope != "turn" else []
+    labels = _list(_text(60), 4) | {"minItems": 1}
+    rule = _record({"surface_id": _among([*own, *_UNDER_POLICY]), "prefer": labels})
+    ids = _list({"type": "integer", "minimum": 0, "maximum": 999_999}, _MOST_DRILLED)
+    return _record({"rules": _list(rule, 4), "bases": ids, "units": ids})
 
 
 def _record(fields: dict[str, Any]) -> dict[str, Any]:
@@ -105,6 +118,3 @@ _DIRECTIVE = _record(
         "horizon_turn": {"type": "integer", "minimum": 0, "maximum": 9999},
     }
 )
-_IDS = _list({"type": "integer", "minimum": 0, "maximum": 999_999}, _MOST_DRILLED)
-_RULE = _record({"surface_id": _text(40), "prefer": _list(_text(60), 4) | {"minItems": 1}})
-_POLICY = _record({"rules": _list(_RULE, 4), "bases": _IDS, "units": _IDS})
