@@ -73,9 +73,13 @@ class Answerer:
             await asyncio.sleep(0.01)
         await self.settled()
 
-    def number_after(self, past: int) -> None:
+    async def resume_numbering(self) -> None:
         """An attached agent may outlive a restart, so no number may mean two decisions."""
-        self._numbers = itertools.count(past + 1)
+        newest = sa.select(decisions.c.wanted["number"].as_integer()).correlate(None)
+        last = newest.order_by(decisions.c.position.desc()).limit(1).scalar_subquery()
+        past = sa.func.coalesce(last, sa.func.count(decisions.c.position)).label("past")
+        (row,) = await self._services.runtime.query(GameDecisions, sa.select(past))
+        self._numbers = itertools.count(row["past"] + 1)
 
     def _cut(self, deadlines: Iterable[asyncio.Timeout], why: str) -> None:
         for deadline in deadlines:

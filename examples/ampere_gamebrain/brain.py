@@ -4,15 +4,11 @@ import asyncio
 import logging
 import secrets
 from collections.abc import AsyncIterator, Mapping
-from contextlib import (
-    AsyncExitStack,
-    asynccontextmanager,
-)
+from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import UTC, datetime
 from os import PathLike
 from typing import Any, Self
 
-import sqlalchemy as sa
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
 
@@ -30,11 +26,9 @@ from ampere_gamebrain.knowledge.library import Library
 from ampere_gamebrain.records import calls, coverage
 from ampere_gamebrain.records.agenda import Agenda
 from ampere_gamebrain.records.ahead import Lookahead
-from ampere_gamebrain.records.decisions import GameDecisions, decisions
+from ampere_gamebrain.records.decisions import GameDecisions
 from ampere_gamebrain.settings import load
 from ampere_gamebrain.web import PAGE, routes
-
-_HOW_MANY = sa.select(sa.func.count().label("count")).select_from(decisions)
 
 
 class GameBrain:
@@ -91,8 +85,7 @@ class GameBrain:
                 stack.push_async_callback(asyncio.wait, [asyncio.create_task(lines)])
                 stack.enter_context(ends)
             stack.push_async_callback(self._answerer.give_up)
-            (past,) = await self.runtime.query(GameDecisions, _HOW_MANY)
-            self._answerer.number_after(past["count"])
+            await self._answerer.resume_numbering()
             await self._services.library.replace(lambda it: it.tier == "doctrine", self._doctrine)
             await self.learn()
             for cache in self._services.library, self._services.lookahead:

@@ -1,13 +1,16 @@
 """An attached agent, over HTTP and over MCP."""
 
 import asyncio
+import json
 import sys
+from datetime import timedelta
 
 import pytest
 from mcp import Client, StdioServerParameters
 
-from tests.gamebrain.helpers import chosen, engine, hurry, view
-from tests.support.shop import ROOT
+from tests.gamebrain.helpers import chosen, engine, hurry, send_raw, serving, view
+from tests.support.browser import client_of
+from tests.support.shop import ROOT, ampere
 
 SAVE = {"id": "save", "intent": "Save.", "metric": "energy_reserves", "comparator": "hold"}
 
@@ -133,3 +136,49 @@ async def test_a_deferral_keeps_its_directive_and_a_restart_reuses_no_id(db):
             await game.post("agent/directive", it | SAVE)
             await game.post("agent/submit", it | {"action_id": "defer"})
             assert (await asking)["directives"][0]["id"] == "save"
+
+
+async def decide_as_agent(game, given, **more):
+    asking = game.ask(given)
+    it = {"decision_id": (await claim(game))["decision_id"]}
+    await game.post("agent/submit", it | {"action_id": "unit:0"} | more)
+    await asking
+    return it["decision_id"]
+
+
+async def test_an_agents_policy_answers_all_but_the_base_that_it_wants_to_see():
+    policy = {"rules": [{"surface_id": "base.production", "prefer": ["Granary"]}], "bases": [7]}
+    async with engine(kind="agent") as game:
+        await decide_as_agent(game, view(), policy=policy)
+        assert await game.decide(view(base_id=6)) == ["facility:3"]
+        assert await decide_as_agent(game, view(base_id=7)) == "base.production-3"
+
+
+async def test_pruning_frees_no_id_for_reuse(db):
+    async with engine(db, kind="agent") as game:
+        await decide_as_agent(game, view())
+        await game.brain.runtime.idle()
+        assert (await game.brain.runtime.prune(older_than=timedelta(microseconds=1))).runs == 1
+        assert await decide_as_agent(game, view()) == "base.production-2"
+        assert (await game.get("coverage"))["decisions"] == 1
+    async with engine(db, kind="agent") as game:
+        assert await decide_as_agent(game, view()) == "base.production-3"
+
+
+@pytest.mark.slow
+async def test_a_decision_waits_on_the_log_and_a_restart_closes_it(tmp_path):
+    with serving("--brain", "agent", cwd=tmp_path) as (process, url):
+        _, writer = await send_raw(url, json.dumps(view()).encode())
+        async with client_of(url) as client:
+            taken = (await client.post("agent/next", json={"wait": 60})).json()
+        process.kill()
+        process.wait()
+        writer.close()
+    assert "Greens, turn 70" in ampere("inbox", cwd=tmp_path).stdout
+    with serving("--brain", "agent", cwd=tmp_path) as (_, url):
+        async with client_of(url) as client:
+            late = {"decision_id": taken["decision_id"], "action_id": "unit:0"}
+            assert (await client.post("agent/submit", json=late)).status_code == 409
+        assert "Greens" not in ampere("inbox", cwd=tmp_path).stdout
+    record = json.loads(ampere("gamebrain", "records", cwd=tmp_path).stdout)
+    assert record["degrade_reason"] == "the brain stopped"

@@ -39,8 +39,9 @@ async def ask(ctx: Context[DecisionWanted], view: Briefing) -> Orders:
     offer = Offer(decision_id=f"{surface}-{wanted.number}", since=wanted.arrived, world_view=view)
     labels = {name: action.action for name, action in view.offered.items()}
     options = [Option(*each) for each in (labels | {DEFER: labels.get(DEFER, "Defer")}).items()]
+    details = offer.model_dump_json(exclude_defaults=True)  # which a person may read too
     answer = await ctx.ask_person(
-        Choice(f"{view.faction}, turn {view.turn}: {surface}", options, offer.model_dump_json()),
+        Choice(f"{view.faction}, turn {view.turn}: {surface}", options, details),
         timeout=max(0, (wanted.due - await ctx.now()).total_seconds()) if wanted.due else None,
     )
     if answer.status == "timed_out":

@@ -21,7 +21,6 @@ from ampere_gamebrain.events import (
     TurnAnnounced,
     TurnPlanned,
 )
-from ampere_gamebrain.records.decisions import delete_at
 from ampere_gamebrain.standing import Seat
 
 _metadata = sa.MetaData()
@@ -65,7 +64,8 @@ class Agenda(Projection):
 
     def remove_events(self, db: sa.Connection, positions: Sequence[int]) -> bool:
         """Pruning takes only decisions, since the other events start no run."""
-        delete_at(db, agenda, positions)
+        gone = _c.position.in_(sa.bindparam("any_number", positions, literal_execute=True))
+        db.execute(agenda.delete().where(gone))
         return True
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:

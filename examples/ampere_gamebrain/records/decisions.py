@@ -113,8 +113,9 @@ class GameDecisions(Projection):
     )
 
     def remove_events(self, db: sa.Connection, positions: Sequence[int]) -> bool:
-        for table in (decisions, outcomes, announcements):
-            delete_at(db, table, positions)
+        """Outcomes and announcements start no run, and so are never pruned."""
+        gone = _c.position.in_(sa.bindparam("any_number", positions, literal_execute=True))
+        db.execute(decisions.delete().where(gone))
         return True
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
@@ -152,12 +153,6 @@ class GameDecisions(Projection):
                 db.execute(announcements.insert(), dict(turn) | {"position": record.position})
             case Studied() as studied:
                 db.execute(studies.insert(), dict(studied))
-
-
-def delete_at(db: sa.Connection, table: sa.Table, positions: Sequence[int]) -> None:
-    if positions:
-        at_one = table.delete().where(table.c.position == sa.bindparam("at"))
-        db.execute(at_one, [{"at": position} for position in positions])
 
 
 def _asked(record: Record) -> Row:
