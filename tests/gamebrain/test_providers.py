@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 
 from ampere import ModelError, UsageError
+from ampere.config import Budget, Config
 from ampere.events import ModelRetried
 from ampere.testing import ScriptedModel
 from ampere_gamebrain import GameBrain
 from tests.gamebrain.helpers import chosen, engine, model, says, serving, view
-from tests.support.provider import Status
+from tests.support.provider import Pieces, Status
 from tests.support.shop import ampere, until
 
 # A script around the client, whose child holds a connection for as long as it lives.
@@ -193,3 +194,14 @@ async def test_an_interrupted_attempt_is_not_said_to_be_free(tmp_path):
         await brain.runtime.idle()
     (line,) = lines(log)
     assert (line["outcome"], line["tokens"], line["cost_usd"]) == ("interrupted", None, None)
+
+
+async def test_attempts_are_numbered_on_when_a_budget_reserves_for_each(provider, tmp_path):
+    provider.replies += [Pieces(["{"], then="cut"), says("facility:3")]
+    relay, log = Config(budgets=[Budget(dollars=5, per="day")]), tmp_path / "log"
+    async with engine(model="openai/gpt-6-luna", relay=relay, provider_log=log) as game:
+        assert await game.decide(view()) == ["facility:3"]
+    assert [(line["attempt"], line["outcome"]) for line in lines(log)] == [
+        (1, "retried"),
+        (2, "ok"),
+    ]

@@ -18,16 +18,17 @@ async def write(
     attempts: dict[str | None, tuple[str, int, datetime]] = {}  # by run: model, number and start
     async for record in (it async for it in news if it.agent == DECIDER):
         if isinstance(event := record.event, ModelCalled):
-            attempts[record.run] = event.model, 1, record.time
+            attempt = attempts[record.run][1] if record.run in attempts else 1
+            attempts[record.run] = event.model, attempt, record.time
             continue
         if record.run not in attempts:
             continue
         assert isinstance(event, ModelReplied | ModelFailed | ModelRetried)
         model, attempt, began = attempts.pop(record.run)
-        if isinstance(event, ModelRetried):
-            attempts[record.run] = model, attempt + 1, record.time
         outcome, usage = _outcome(event), event.usage
-        if outcome == "interrupted":
+        if outcome == "retried":
+            attempts[record.run] = model, attempt + 1, record.time
+        elif outcome == "interrupted":
             if usage is None:  # in the pause before this attempt, which was never made
                 continue
             usage = None  # nobody knows what it had used
@@ -52,6 +53,6 @@ async def write(
 
 
 def _outcome(event: ModelReplied | ModelFailed | ModelRetried) -> str:
-    if isinstance(event, ModelFailed):
+    if isinstance(event, ModelFailed) and not event.passed_on:
         return "interrupted" if event.interrupted else "failed"
-    return "retried" if isinstance(event, ModelRetried) else "ok"
+    return "ok" if isinstance(event, ModelReplied) else "retried"
