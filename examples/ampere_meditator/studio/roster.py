@@ -18,7 +18,9 @@ async def roster(runtime: Runtime[Any], woken: Mapping[str, Row]) -> list[Row]:
             continue
         its = [row for row in spend if row.agent.partition(":")[0] == mind]
         row: Row = {"mind": mind, "energy": None, "address": None, "error": None}
-        row |= {"spent": sum(it.dollars for it in its)} | dict(woken.get(mind, {}))
+        row |= woken.get(mind, {})
+        # A member's own figure has its estimates, but nothing that was spent since it last looked.
+        row["spent"] = max(row.get("spent", 0), sum(it.dollars for it in its))
         row |= {name: sum(getattr(it, name) for it in its) for name in ("calls", "unpriced")}
         if not row.pop("is_ours", False):
             row["state"] = _state_of(runtime, mind, state)

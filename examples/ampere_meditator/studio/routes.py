@@ -23,7 +23,7 @@ from ampere_meditator.member import Member
 from ampere_meditator.recollection import Recollection
 from ampere_meditator.sockets import converse
 from ampere_meditator.studio.catalogue import catalogue, files_in, homes_of
-from ampere_meditator.studio.roster import roster
+from ampere_meditator.studio.roster import Row, roster
 
 PAGE = Page("studio", "Studio", Path(__file__).parent / "static")
 
@@ -101,7 +101,7 @@ class Studio:
         found = await asyncio.to_thread(catalogue, self._folder, self._options)
         return {"architectures": found, "only_dry": self._dry_run}
 
-    async def _roster(self) -> object:
+    async def _roster(self) -> dict[str, list[Row]]:
         woken = {mind: _standing(*pair) for mind, pair in self._sessions.items()}
         return {"minds": await roster(self._runtime, woken)}
 
@@ -112,13 +112,16 @@ class Studio:
         return {"lines": rows[:_LINES_SHOWN][::-1], "more": len(rows) > _LINES_SHOWN}
 
     async def _homes(self, asked: _Waking) -> object:
-        """Who would wake, and whether with a past."""
+        """Who would wake, how each stands now, and whether it would have a past."""
         file, overrides, dry = await self._source(asked)
         found, name = [], overrides.get("name")
-        for home in await asyncio.to_thread(homes_of, file, self._options, name, dry=dry):
+        homes = await asyncio.to_thread(homes_of, file, self._options, name, dry=dry)
+        states = {row["mind"]: row["state"] for row in (await self._roster())["minds"]}
+        for home, remembers in homes.items():
             state = await Recollection(self._runtime, home).state()
             is_imported = not state.life and (self._options["vault"] / home / "memory.md").exists()
-            found.append({"mind": home, "has_past": state.has_past or is_imported})
+            has_past = remembers and (state.has_past or state.heard > 0 or is_imported)
+            found.append({"mind": home, "has_past": has_past, "state": states.get(home)})
         return {"homes": found}
 
     async def _source(self, asked: _Waking) -> tuple[Path, dict[str, str | None], bool]:

@@ -1,5 +1,5 @@
 // The roster, the stream of whichever mind is chosen, and the architectures that can be woken.
-import { badge, dialog, empty, fill, format, h, table } from "../../static/kit.js";
+import { badge, dialog, empty, fill, form, format, h, table } from "../../static/kit.js";
 import { streamOf } from "./stream.js";
 import { architectures, wakeAgain } from "./waking.js";
 
@@ -21,11 +21,19 @@ function standing({ state, error, warnings = [] }) {
   ];
 }
 
+// Only the cells that differ are drawn again, so that a selection in the others stays.
+function update(holder, fresh) {
+  if (fresh.isEqualNode(holder.firstChild)) return;
+  const [cells, wanted] = [holder, fresh].map((it) => [...it.querySelectorAll("td")]);
+  if (cells.length === 0 || cells.length !== wanted.length) return fill(holder, fresh);
+  for (const [at, cell] of cells.entries())
+    if (!cell.isEqualNode(wanted[at])) fill(cell, [...wanted[at].childNodes]);
+}
+
 export default async function (view) {
   const [roster, stage, shelf] = [h(".stack"), h(".stack"), h(".stack")];
   fill(view.root, h("header", h("h1", "Studio")), roster, stage, shelf);
   let minds = [];
-  let drawn;
   let watched;
 
   function watch(mind) {
@@ -40,9 +48,11 @@ export default async function (view) {
     const sleep = (force) => view.post("studio/sleep", { mind, force }).then(readRoster);
     const all = company.length > 1 ? ` all ${company.length}` : "";
     const warning = `This stops ${company.join(", ")} with no last thought, which counts as a crash.`;
-    const force = () => dialog(`Stop${all} at once?`, h("p", warning), "Force", () => sleep(true));
-    const own = (label, onclick) =>
-      h("button.small", { onclick, "data-key": `controls of ${mind}` }, label);
+    // The warning takes the focus, or an Enter that is held on Sleep would go on to press Force.
+    const said = h("p", { tabindex: -1, autofocus: true }, warning);
+    const force = () => dialog(`Stop${all} at once?`, said, "Force", () => sleep(true));
+    const own = (label, act) =>
+      form(act, h("button.small", { "data-key": `controls of ${mind}` }, label));
     if (state === "awake") return own(`Sleep${all}`, () => sleep(false));
     if (state === "sleeping") return own("Force…", force);
     const canWake = ["asleep", "crashed"].includes(state);
@@ -68,9 +78,7 @@ export default async function (view) {
       ? table(COLUMNS, minds.map(row))
       : empty("No one is awake", "Choose an architecture below, and wake it.");
     // What is replaced between pressing and letting go is never clicked.
-    if (rows.isEqualNode(drawn) || roster.matches(":active")) return;
-    drawn = rows;
-    fill(roster, rows);
+    if (!roster.matches(":active")) update(roster, rows);
   }
 
   async function readRoster() {
@@ -86,8 +94,9 @@ export default async function (view) {
 
   view.signal.addEventListener("abort", () => watched?.close());
   await readRoster();
-  const first = minds.find(({ state }) => state === "awake") ?? minds[0];
-  if (view.query.mind || first) watch(view.query.mind ?? first.mind);
+  const asked = minds.find(({ mind }) => mind === view.query.mind);
+  const first = asked ?? minds.find(({ state }) => state === "awake") ?? minds[0];
+  if (first) watch(first.mind);
   view.poll(() => readRoster().catch(() => {}), ROSTER_EVERY_MS);
   fill(shelf, await architectures(view, onWoken));
 }

@@ -31,6 +31,11 @@ function entries(lines) {
   });
 }
 
+function folded(text) {
+  const line = format.brief(text, FOLDED_LENGTH);
+  return line.length < FOLDED_LENGTH ? line : line.replace(/ \S{0,30}…$/, "…");
+}
+
 function entry({ kind, text, time, burst, run, lead }, isFolded) {
   const [label, tone] = KINDS[kind];
   let words = text.trim().replace(/^> ⟂ |^\(aloud\) /, "");
@@ -38,7 +43,7 @@ function entry({ kind, text, time, burst, run, lead }, isFolded) {
   if (kind === "thought") {
     const whole = [h("span.muted", lead), lead ? text : words];
     const where = [" ", h("span.muted", `#${burst} `), runLink(run)];
-    words = [isFolded ? format.brief(lead + text, FOLDED_LENGTH) : whole, where];
+    words = [isFolded ? folded(lead + text) : whole, where];
   }
   const picture =
     kind === "picture" && h("img.picture", { src: `api/attachments/${run}`, alt: "" });
@@ -105,12 +110,14 @@ function liveWords(mind, steadily, onStructure) {
 
 export function streamOf(view, mind) {
   const life = new AbortController();
-  const [holder, trouble, parts] = [h("div"), h(".stack"), h("ul")];
+  const [holder, trouble, parts] = [h("div"), h(".stack"), h("details", { hidden: true })];
   let feed;
   const live = liveWords(
     mind,
     (change) => feed.steadily(change),
-    (tree) => fill(parts, outline(tree)),
+    (tree) => {
+      fill(parts, h("summary", "Components"), h("ul", outline(tree))).hidden = false;
+    },
   );
   const fold = h("input", { type: "checkbox", onchange: startAgain });
 
@@ -121,7 +128,10 @@ export function streamOf(view, mind) {
       footer: live.element,
       async load(before) {
         const { lines, more } = await view.get("studio/journal", { mind, before });
-        return { items: entries(lines).reverse(), before: more && lines[0].number };
+        // A page begins with a whole burst, or a thought would lose the words that led into it.
+        const second = lines.findIndex(({ burst }) => burst !== lines[0].burst);
+        const whole = more && second > 0 ? lines.slice(second) : lines;
+        return { items: entries(whole).reverse(), before: more && whole[0].number };
       },
       draw: (line) => entry(line, fold.checked),
     });
@@ -149,7 +159,7 @@ export function streamOf(view, mind) {
   const dropDraft = keepDraft(speak, `speak to ${mind}`);
   const heading = h(".actions", h("h2", mind), h("label.option", fold, "Fold thoughts"));
   return {
-    element: [heading, holder, trouble, speak, h("details", h("summary", "Components"), parts)],
+    element: [heading, holder, trouble, speak, parts],
     connect: (isAwake) => isAwake && live.connect(),
     close() {
       life.abort();

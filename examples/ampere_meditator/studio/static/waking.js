@@ -2,6 +2,8 @@
 import { button, dialog, field, fill, h, table } from "../../static/kit.js";
 
 function forecast(homes) {
+  const taken = homes.find(({ state }) => state && !["asleep", "crashed"].includes(state));
+  if (taken) return `${taken.mind} is ${taken.state}, and cannot be woken.`;
   const named = (hasPast) =>
     homes
       .filter((home) => home.has_past === hasPast)
