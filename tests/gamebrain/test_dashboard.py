@@ -1,10 +1,13 @@
 """The dashboard and the copilot's inbox, in Chromium."""
 
 import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from playwright.async_api import expect
 
+from ampere import Message
+from ampere.models import ModelReply
 from tests.gamebrain.helpers import chosen, engine, model, says, view
 from tests.support.browser import faults_of_access
 
@@ -61,7 +64,7 @@ async def test_each_game_has_its_own_totals_and_every_decision_is_in_reach(page,
         await page.goto(f"{game.url}dashboard")
         totals = page.locator("main .card").first
         await expect(totals).to_contain_text(re.compile("Brainmodel.*Decisions1.*Fallbacks0"))
-        await expect(totals).to_contain_text("Decisions in all 2 games105")
+        await expect(totals).to_contain_text("In all 2 games105 decisions, 1 fallback")
         assert (await game.get("coverage"))["decisions"] == 105
 
         games = page.get_by_label("Game", exact=True)
@@ -79,3 +82,62 @@ async def test_each_game_has_its_own_totals_and_every_decision_is_in_reach(page,
         await rows.get_by_role("link", name="(no surface)").click()
         await expect(page.get_by_text("World view")).to_be_visible()
         assert await faults_of_access(page) == []
+
+        await page.clock.set_fixed_time(datetime.now(UTC) + timedelta(days=2))
+        await page.get_by_role("link", name="All decisions").click()
+        await expect(games).to_have_value(first.brain.game_id)
+        await expect(rows).to_have_count(1)
+        await expect(rows).to_contain_text(re.compile(r", 20\d\d"))
+
+
+@pytest.mark.slow
+async def test_an_earlier_game_has_none_of_todays_state_and_a_lost_one_gives_way(page, db):
+    (state := db.with_name("result")).write_text('{"halted": "at dusk"}')
+    async with engine(db) as first:
+        await first.decide(view())
+    async with engine(db, dashboard_game_state=state) as game:
+        await game.decide(view())
+        await page.goto(f"{game.url}#/game?game=game-of-another-log&before=1")
+        await expect(page.get_by_role("link", name="base.production")).to_be_visible()
+        await expect(page.get_by_text("at dusk")).to_be_visible()
+        await page.get_by_label("Game", exact=True).select_option(first.brain.game_id)
+        await expect(page.locator(".figures")).to_contain_text(first.brain.game_id)
+        await expect(page.get_by_text("at dusk")).to_have_count(0)
+
+
+@pytest.mark.slow
+async def test_the_fallback_of_an_unpriced_model_has_an_unknown_cost(page):
+    class Unpriced:
+        name = "ours/unpriced"
+
+        async def complete(self, request, on_text):
+            return ModelReply(Message("assistant", "?"), 9, 9, cost=None)
+
+    async with engine(model=Unpriced()) as game:
+        await game.decide(view())
+        await page.goto(f"{game.url}dashboard")
+        await expect(page.locator(".figures")).to_contain_text("Fallbacks1Costunknown")
+
+
+@pytest.mark.slow
+async def test_a_game_that_goes_on_waits_for_its_reader(page):
+    async with engine() as game:
+        for turn in range(1, 41):
+            await game.decide(view(turn=turn, base=f"Base {turn}"))
+        await page.goto(f"{game.url}dashboard")
+        paused, totals = page.get_by_text("Paused while you read"), page.locator(".figures")
+
+        async def waits_until(leaving, turn):
+            await game.decide(view(turn=turn))
+            await expect(paused).to_be_visible()
+            await expect(totals).to_contain_text(f"Decisions{turn - 1}")
+            await leaving()
+            await expect(totals).to_contain_text(f"Decisions{turn}")
+            await expect(paused).to_be_hidden()
+
+        await page.get_by_text("Greens, Base 1", exact=True).scroll_into_view_if_needed()
+        await waits_until(totals.scroll_into_view_if_needed, 41)
+        await page.get_by_text("Greens, Base 40").select_text()
+        await waits_until(page.locator("h1").click, 42)
+        await page.get_by_label("Which").click()
+        await waits_until(lambda: page.keyboard.press("Escape"), 43)

@@ -34,15 +34,17 @@ from ampere_gamebrain.web.conventions import Cursor, contract
 _ACTIVE_SECONDS = 15
 _c = decisions.c
 _WHOLE = sa.select(decisions, fate).where(is_answered).order_by(_c.position.desc())
+_DEGRADED = _c.record["degraded"].as_boolean()
 _GAMES = (
     sa.select(_c.game.label("game_id"), sa.func.min(_c.arrived).label("began"))
     .add_columns(sa.func.count().label("decisions"))
+    .add_columns(sa.func.count().filter(_DEGRADED).label("fallbacks"))
     .where(is_answered)
     .group_by(_c.game)
     .order_by(sa.func.max(_c.position).desc())
 )
 _ONLY = {
-    "fallbacks": _c.record["degraded"].as_boolean(),
+    "fallbacks": _DEGRADED,
     "differing": _c.record["chosen", 0, "action_id"].as_string()
     != _c.record["native_choice"].as_string(),
     "diverged": fate == "diverged",
@@ -91,7 +93,9 @@ class Dashboard:
     async def live(self, game_id: str | None = None) -> object:
         rows = await self._latest(game_id)
         game = rows[0]["game"] if rows else ""
-        covered = coverage.summarise(await coverage.lines_of(self._runtime, game))
+        lines = await coverage.lines_of(self._runtime, game)
+        covered = coverage.summarise(lines)
+        costs = [line.cost_usd for line in lines if line.cost_usd != 0]
         shown = ("faction", "engine", "turn", "metrics", "fairness")
         return {
             "active": bool(rows) and time.time() - rows[0]["answered"] < _ACTIVE_SECONDS,
@@ -99,6 +103,12 @@ class Dashboard:
             "brain": await self._brain_of(rows[0]) if rows else self._services.settings.brain_name,
             "factions": [{name: as_view(row)[name] for name in shown} for row in rows],
             "spend": covered["brain"],
+            # `spend` leaves out a fallback whose price is unknown, and so may read as nothing.
+            "cost": {
+                "dollars": sum(filter(None, costs)),
+                "calls": len(costs),
+                "unpriced": costs.count(None),
+            },
             "coverage": covered,
             "game_state": self._game_state(),
         }

@@ -46,10 +46,21 @@ function seat(fairness) {
   return [fairness.slot, fairness.difficulty, handicaps].filter(Boolean).join(", ");
 }
 
-const decision = (it) => [
+// The game, the filters and the page go along to a decision, and come back from it.
+function address(view, place) {
+  const query = new URLSearchParams(Object.entries(view.query).filter(([, value]) => value));
+  return `#/${place}${query.size ? `?${query}` : ""}`;
+}
+
+const decision = (view, it) => [
   it.turn,
-  [[it.faction, it.base].filter(Boolean).join(", "), h(".muted", format.time(it.time))],
-  h("a", { href: `#/game/${it.position}`, "data-key": it.position }, it.surface_id || UNNAMED),
+  h("span.muted", format.time(it.time)),
+  [it.faction, it.base].filter(Boolean).join(", "),
+  h(
+    "a",
+    { href: address(view, `game/${it.position}`), "data-key": it.position },
+    it.surface_id || UNNAMED,
+  ),
   h(it.differs ? "b" : "span", it.chosen.join(", ") || "left to the engine"),
   it.native,
   [tier(it), " ", fate(it)],
@@ -63,6 +74,7 @@ function decisionList(view, refresh, { decisions, more }, surfaces) {
   const named = surfaces.map(({ surface_id: id }) => [id, id]).filter(([id]) => id);
   const columns = [
     "Turn|number",
+    "Time",
     "Faction",
     "Surface",
     "Chosen",
@@ -71,6 +83,7 @@ function decisionList(view, refresh, { decisions, more }, surfaces) {
     "Reason",
     "Took|number",
   ];
+  const rows = decisions.map((it) => decision(view, it));
   return section(
     "Decisions",
     h(
@@ -78,7 +91,7 @@ function decisionList(view, refresh, { decisions, more }, surfaces) {
       filter("Surface", "surface_id", [["", "All surfaces"], ...named]),
       filter("Which", "only", Object.entries(ONLY)),
     ),
-    decisions.length ? table(columns, decisions.map(decision)) : h("p.muted", "None matches."),
+    h(".decisions", rows.length ? table(columns, rows) : h("p.muted", "None matches.")),
     pager(view, refresh, more && decisions.at(-1).position),
   );
 }
@@ -101,6 +114,9 @@ async function overview(view, get, refresh) {
       "They appear here as an engine asks. To play a game of Freeciv:",
       "ampere gamebrain play --seed 1 --turns 50",
     );
+  // The address may name a game of a log that has since been replaced.
+  if (view.query.game && !games.some(({ game_id: id }) => id === view.query.game))
+    view.remember({ game: null, before: null, surface_id: null });
   const { before, surface_id, only } = view.query;
   const game = { game_id: view.query.game || games[0].game_id };
   const [live, strategy, { surfaces }, page] = await Promise.all([
@@ -108,7 +124,13 @@ async function overview(view, get, refresh) {
     get("decisions", { ...game, before, surface_id, only }),
   ]);
   const { coverage } = live;
-  const ofAll = games.reduce((sum, { decisions }) => sum + decisions, 0);
+  const ofAll = (name) => games.reduce((sum, it) => sum + it[name], 0);
+  const totals = [
+    format.count(ofAll("decisions"), "decision"),
+    format.count(ofAll("fallbacks"), "fallback"),
+  ];
+  // Directives, lessons and the result file are those of now, which an earlier game never had.
+  const isLatest = game.game_id === games[0].game_id;
   return [
     gameChoice(view, refresh, games),
     h(
@@ -120,9 +142,9 @@ async function overview(view, get, refresh) {
         Decisions: format.number(coverage.decisions),
         "By the brain": format.number(coverage.llm_decisions),
         Fallbacks: format.number(coverage.degraded_decisions),
-        Cost: format.dollars(live.spend.cost_usd),
+        Cost: format.cost(live.cost),
         Seats: coverage.fair_play ? "no handicap declared" : "handicapped",
-        [`Decisions in all ${games.length} games`]: games.length > 1 && format.number(ofAll),
+        [`In all ${games.length} games`]: games.length > 1 && totals.join(", "),
       }),
     ),
     listing(
@@ -143,24 +165,26 @@ async function overview(view, get, refresh) {
       ].map((name, at) => (at ? `${name}|number` : name)),
       surfaces.map(({ surface_id: id, ...counts }) => [id || UNNAMED, ...Object.values(counts)]),
     ),
-    listing(
-      "Directives",
-      ["Directive", "Whose", "Measure", "Priority|number", "Until|number"],
-      strategy.directives.map((it) => [
-        `${it.id}: ${it.intent}`,
-        it.side ?? "everyone",
-        `${it.metric} ${it.comparator.replace("_", " ")} ${it.target ?? it.baseline}`,
-        it.priority,
-        it.horizon_turn,
-      ]),
-    ),
+    isLatest &&
+      listing(
+        "Directives",
+        ["Directive", "Whose", "Measure", "Priority|number", "Until|number"],
+        strategy.directives.map((it) => [
+          `${it.id}: ${it.intent}`,
+          it.side ?? "everyone",
+          `${it.metric} ${it.comparator.replace("_", " ")} ${it.target ?? it.baseline}`,
+          it.priority,
+          it.horizon_turn,
+        ]),
+      ),
     decisionList(view, refresh, page, surfaces),
-    listing(
-      "Learned from earlier games",
-      ["Faction", "What it found|wide"],
-      strategy.learned.map((it) => [it.owner, it.text]),
-    ),
-    live.game_state && section("The game's last result file", block(live.game_state)),
+    isLatest &&
+      listing(
+        "Learned from earlier games",
+        ["Faction", "What it found|wide"],
+        strategy.learned.map((it) => [it.owner, it.text]),
+      ),
+    isLatest && live.game_state && section("The game's last result file", block(live.game_state)),
   ];
 }
 
@@ -203,14 +227,33 @@ async function detail(get, position) {
   ];
 }
 
+// Drawing again would move the rows being read, drop a selection, or shut an open menu.
+function isInUse(content) {
+  const top = (element) => element?.getBoundingClientRect().top;
+  const selection = getSelection();
+  return (
+    top(content.querySelector(".decisions")) < top(content.closest("main")) ||
+    (!selection.isCollapsed && content.contains(selection.anchorNode)) ||
+    content.querySelector(":is(select:open)") !== null
+  );
+}
+
 export default function (view) {
   const [content, [position]] = [h(".stack"), view.path];
   const get = (path, params) => view.get(`../dashboard/api/${path}`, params);
-  const back = position && h("a", { href: "#/game" }, "All decisions");
-  fill(view.root, h("header", h("h1", "Game"), back), content);
-  const refresh = view.keepFresh(content, position ? ["gamebrain.OutcomeReported"] : NEWS, () =>
-    position ? detail(get, position) : overview(view, get, refresh),
-  );
+  const back = position && h("a", { href: address(view, "game") }, "All decisions");
+  const paused = h("span.muted", { hidden: true }, "Paused while you read");
+  fill(view.root, h("header", h("h1", "Game"), back, paused), content);
+  let drawn;
+  const news = position ? ["gamebrain.OutcomeReported"] : NEWS;
+  const refresh = view.keepFresh(content, news, async () => {
+    const asked = address(view, "game");
+    const page = await (position ? detail(get, position) : overview(view, get, refresh));
+    paused.hidden = asked !== drawn || !isInUse(content);
+    drawn = asked;
+    return paused.hidden ? page : undefined;
+  });
+  view.poll(() => paused.hidden || isInUse(content) || refresh(), 500);
   // No event says that the engine has gone quiet.
   if (!position) view.poll(refresh, 15_000);
 }
