@@ -2,6 +2,7 @@ import asyncio
 import json
 import re
 from contextlib import aclosing
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from playwright.async_api import expect
@@ -59,6 +60,7 @@ async def test_every_thought_is_scored_dated_and_in_reach_and_the_list_stays_sti
         await thoughts(amplifier, 3, "tides")
         await amplifier.review(seed=0)
         await thoughts(amplifier, 70, "tides")
+        await page.clock.set_fixed_time(datetime.now(UTC) + timedelta(days=2))
         await page.goto(url)
         log = page.get_by_role("log")
         await expect(log.locator(".thought")).to_have_count(60)
@@ -67,6 +69,7 @@ async def test_every_thought_is_scored_dated_and_in_reach_and_the_list_stays_sti
         rows = log.locator(".thought").filter(has=page.get_by_text(re.compile(r"^thought \d+$")))
         await expect(rows).to_have_count(73)
         await expect(rows.locator(".badge")).to_have_count(73)
+        await expect(rows.last.locator("time")).to_contain_text(re.compile(r", 20\d\d"))
 
         reading = log.get_by_text("thought 30", exact=True)
         await reading.scroll_into_view_if_needed()
@@ -89,8 +92,10 @@ async def test_the_page_says_that_the_supervisor_is_on_and_shows_a_directives_le
             await expect(page.get_by_text("The supervisor looks every")).to_be_visible()
         await thoughts(amplifier, 3, "tides")
         await amplifier.review(by_model=True)
-        await page.get_by_label("Entries").select_option("Directives")
-        await expect(page.get_by_role("log").locator(".thought")).to_have_count(1)
+        await page.get_by_label("Entries").focus()
+        for shown in 4, 1:  # the thoughts, and then the directives
+            await page.keyboard.press("ArrowDown")
+            await expect(page.get_by_role("log").locator(".thought")).to_have_count(shown)
         await page.get_by_text("Its leads").click()
         await expect(page.get_by_role("listitem")).to_have_text(["Why two a day?"])
         assert await faults_of_access(page) == []
@@ -124,6 +129,8 @@ async def test_an_original_client_gets_the_past_then_what_is_new_and_its_routes(
             found, directives, system, state = [(await client.get(it)).json() for it in names]
     assert [it["content"] for it in found[::-1][:3]] == PROSE[:3]
     assert (directives, {it["type"] for it in system}) == ([], {"system"})
+    assert {*found[0]} == {"id", "timestamp", "type", "content", "metadata", "session"}
+    assert {*state} == {"latest_thought", "thought_count", "timestamp"}
     assert (state["thought_count"], state["latest_thought"]) == (23, found[0])
 
 

@@ -109,19 +109,23 @@ function conditions({ conditions: now, trust }) {
 
 export default function (view) {
   const [top, forming, note] = [h(".stack"), h("p.prose"), h(".stack")];
-  const { type = "" } = view.query;
   let latest;
-  const feed = new Feed({
-    label: "Journal",
-    async load(before) {
-      const page = await view.get("amplifier", { before, type });
-      latest = before ? latest : page;
-      return { items: page.entries, before: page.more && page.entries.at(-1).number };
-    },
-    draw: line,
-  });
-  const kinds = select("Entries", Object.entries(KINDS), type, (chosen) => {
-    location.hash = `#/amplifier?type=${chosen}`;
+  const feedOf = (type) =>
+    new Feed({
+      label: "Journal",
+      async load(before) {
+        const page = await view.get("amplifier", { before, type });
+        latest = before ? latest : page;
+        return { items: page.entries, before: page.more && page.entries.at(-1).number };
+      },
+      draw: line,
+    });
+  let feed = feedOf(view.query.type);
+  const kinds = select("Entries", Object.entries(KINDS), view.query.type, (type) => {
+    const { element } = feed;
+    feed = feedOf(type);
+    element.replaceWith(feed.element);
+    refresh({ type });
   });
   // It keeps its height between thoughts, or the list below would jump at each.
   const box = h(".card.forming", forming);
@@ -135,7 +139,7 @@ export default function (view) {
   );
 
   let drawn;
-  view.keepFresh(note, NEWS, async () => {
+  const refresh = view.keepFresh(note, NEWS, async () => {
     await feed.refresh();
     const { reviews, standing, review_every: every } = latest;
     const now = JSON.stringify([standing, every]);
