@@ -17,7 +17,7 @@ from ampere.bus.events.messages import Message, ToolRequest
 from ampere.errors import ModelError, storable
 from ampere.limits import Limits
 from ampere.propel.agent import Agent
-from ampere.relay.model import ModelReply, ModelRequest, OnText
+from ampere.relay.model import ModelReply, ModelRequest, OnText, Unbilled
 from ampere.runtime.history.replay import Replay, replay_file
 
 __all__ = ["ManualClock", "ModelRequest", "ScriptedModel", "ToolCall", "replay"]
@@ -34,7 +34,7 @@ class ToolCall:
 Reply = str | Event | Attachment | ToolCall | Sequence[ToolCall] | Exception
 
 
-class ScriptedModel:
+class ScriptedModel(Unbilled):
     """Gives each run these replies from the start, or asks a function for each one.
 
     A list of `ToolCall`s is one reply with parallel calls. An exception is raised.

@@ -104,6 +104,10 @@ class Model(Protocol):
         """Reply once, or raise `ModelError`. Give `on_text` each new piece as it comes."""
 
 
+class Unbilled:
+    """A `Model` whose replies report no cost of their own."""
+
+
 Models = str | Model | Sequence[str | Model]
 """A model, or a fallback chain of them."""
 

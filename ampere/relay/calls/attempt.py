@@ -1,7 +1,6 @@
 """One model's turn at a call: its retries and continuations, and what they consume."""
 
 import asyncio
-import itertools
 import random
 from dataclasses import replace
 from typing import Any
@@ -22,6 +21,7 @@ from ampere.relay.model import (
     ModelReply,
     ModelRequest,
     PieceKind,
+    Unbilled,
     reply_limit,
 )
 from ampere.relay.providers.registry import Providers
@@ -44,8 +44,10 @@ class Attempt:
         choice: Choice,
         request: ModelRequest,
         caller: Caller,
+        tried: int = 0,
     ) -> None:
         self.choice = choice
+        self.tried = tried  # requests since the last reply, under earlier reservations too
         self.usage: Usage | None = None  # billed, and on no event yet
         self.needs_another_reservation = False
         self._providers = providers
@@ -116,15 +118,16 @@ class Attempt:
             reply = replies.continued(self._paused, reply) if self._paused else reply
             if reply.finish != "paused":
                 return reply
-            self._paused = reply
+            self._paused, self.tried = reply, 0
         raise ModelError(f"it paused its turn {_MOST_CONTINUATIONS} times", code="cut_off")
 
     async def _with_retries(self, model: Model, deadline: float) -> ModelReply:
         assert self._permit
-        request, tries = within(self._permit, self._next_request()), itertools.count(1)
+        request = within(self._permit, self._next_request())
         errors: dict[str, None] = {}
         while True:
-            tried, self._draft = next(tries), replies.Draft(self._paused)
+            tried = self.tried = self.tried + 1
+            self._draft = replies.Draft(self._paused)
             try:
                 return await self._send(model, request)
             except ModelError as error:
@@ -154,7 +157,9 @@ class Attempt:
             if isinstance(error, BilledError) and error.received:
                 self._bill(usage_of(error.received, self.choice), None)
             elif isinstance(error, BilledError | asyncio.CancelledError) or self._draft.has_begun:
-                is_free = self.choice.info.cost(1, 1) == 0
+                # A user's own model passes for free only until its reply names a cost.
+                is_priced = isinstance(self.choice.model, str | Unbilled)
+                is_free = is_priced and self.choice.info.cost(1, 1) == 0
                 self._bill(Usage(cost=0.0 if is_free else None), None)
             elif self._used is not None:
                 self._used = _TURNED_AWAY

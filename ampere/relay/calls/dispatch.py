@@ -44,18 +44,17 @@ class Dispatch:
         self._failures: dict[str, AmpereError] = {}
 
     async def run(self, choices: Sequence[Choice], caller: Caller) -> ModelReply:
-        queue = deque((choice, choice.info.context_tokens, 0) for choice in choices)
+        queue = deque((choice, choice.info.context_tokens, 0, 0) for choice in choices)
         too_long: set[tuple[str, Trim | None]] = set()
         while queue:
-            choice, room, again = queue.popleft()
+            choice, room, halvings, tried = queue.popleft()
             request, trim = await self._fitter.fit(choice.name, room)
             if (choice.name, trim) in too_long:
                 continue
             if choice.settings is not request.settings:
                 request = replace(request, settings=choice.settings)
-            attempt = Attempt(
-                self._providers, self._admission, self._limits, self._log, choice, request, caller
-            )
+            services = self._providers, self._admission, self._limits, self._log
+            attempt = Attempt(*services, choice, request, caller, tried)
             try:
                 return await self._make(attempt, trim)
             except Denied as denied:
@@ -63,13 +62,13 @@ class Dispatch:
                 self._failures[choice.name] = denied
             except (ModelError, LimitError, UsageError) as error:
                 self._failures[choice.name] = error
-                if error.code == "too_long" and again < _MOST_HALVINGS:
+                if error.code == "too_long" and halvings < _MOST_HALVINGS:
                     too_long.add((choice.name, trim))
-                    queue.appendleft((choice, trimming.estimate(request) // 2, again + 1))
+                    queue.appendleft((choice, trimming.estimate(request) // 2, halvings + 1, tried))
                 elif error.code == "rejected" and self._fitter.simplify():
-                    queue.appendleft((choice, room, again))
-                elif attempt.needs_another_reservation and again < self._limits.model_retries:
-                    queue.appendleft((choice, room, again + 1))
+                    queue.appendleft((choice, room, halvings, tried))
+                elif attempt.needs_another_reservation:
+                    queue.appendleft((choice, room, halvings, attempt.tried))
         failure = _overall(list(self._failures.values()))
         if self._started:
             await self._log.give_up(_failed(self._started, failure))

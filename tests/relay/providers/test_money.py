@@ -1,5 +1,6 @@
 """What is recorded is what was billed, and a cap holds against all of it."""
 
+import asyncio
 import io
 
 import pypdf
@@ -8,8 +9,10 @@ import pytest
 from ampere import Agent, Attachment, Event, Limits, Runtime
 from ampere.config import Budget
 from ampere.events import ModelReplied
+from ampere.testing import ScriptedModel
 from tests.relay.providers.server import READ, WRITTEN, Say, calling
 from tests.relay.providers.ways import Talker, ask, only, streamed_and_whole, talker
+from tests.support.provider import Pieces, Status
 
 
 @only("chat", "responses", "anthropic", "gemini")
@@ -86,6 +89,34 @@ async def test_a_stream_cut_in_a_tool_call_keeps_its_reservation_and_shows_in_sp
         (spent,) = await runtime.spend()
     assert (got.run.code, len(way.server.requests), spent.calls) == ("over_budget", 1, 1)
     assert spent.output_tokens > 100 and spent.dollars == pytest.approx(got.trace.usage.cost)
+
+
+@pytest.mark.parametrize("faults", ["cut 503 503 503", "503 cut 503 503", "cut cut cut cut"])
+async def test_a_new_reservation_brings_no_more_attempts(provider, faults):
+    kinds = {"cut": Pieces(["Hal"], then="cut"), "503": Status(503, "busy")}
+    provider.replies = [kinds[fault] for fault in faults.split()]
+    agent = talker(budgets=[Budget(dollars=5, per="ever")], outage_seconds=0)
+    options = {"model": "openai/gpt-6-luna", "limits": Limits(model_retries=2)}
+    async with Runtime(":memory:", agents=[agent], **options) as runtime:
+        got = await ask(runtime, streamed=True)
+    assert (got.run.code, len(provider.requests)) == ("unavailable", 3)
+
+
+@pytest.mark.parametrize(("kind", "cost"), [(object, None), (ScriptedModel, 0)])
+async def test_an_interrupted_call_to_ones_own_model_has_an_unknown_cost(kind, cost):
+    class Silent(kind):
+        name = "house/silent"
+
+        def __init__(self):
+            pass
+
+        async def complete(self, request, on_text):
+            await asyncio.Event().wait()
+
+    options = {"model": Silent(), "limits": Limits(model_seconds=0.05)}
+    async with Runtime(":memory:", agents=[talker(outage_seconds=0)], **options) as runtime:
+        got = await ask(runtime)
+    assert (got.run.code, got.trace.usage.cost) == ("timeout", cost)
 
 
 @only("anthropic")
