@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from ampere.bus.encoding.record import Record, fingerprint_of
 from ampere.bus.events.builtin import EventsRemoved, KeyForgotten, RunEnded, RunStarted
 from ampere.bus.storage.log import PAGE, Log
-from ampere.bus.storage.table import LOCK_SECONDS, Selection
+from ampere.bus.storage.table import LOCK_SECONDS, Selection, pages_of
 from ampere.errors import AmpereError, StorageError, describe
 from ampere.idle import awaiting_thread
 from ampere.projections.base import BuiltinProjection, Projection
@@ -199,7 +199,7 @@ class StoreWorker:
                 if record.position > built_after and record.payload and record.is_a(EventsRemoved):
                     _apply(projection, db, batch)
                     batch, positions = [], record.expect(EventsRemoved).positions
-                    if not projection.remove_events(db, positions) and self._erases(record, types):
+                    if not _remove(projection, db, positions) and self._erases(record, types):
                         return self._start_over(db, kind)[0]
                 if takes(record) and (kind.forks or not record.fork) and _is_plausible(record):
                     batch.append(record)
@@ -305,6 +305,12 @@ class StoreWorker:
 def _apply(projection: Projection, db: sa.Connection, records: Sequence[Record]) -> None:
     if records:
         projection.apply_all(db, records)
+
+
+def _remove(projection: Projection, db: sa.Connection, positions: Sequence[int]) -> bool:
+    """A user's gets no more at once than one statement can take."""
+    pages = [positions] if isinstance(projection, BuiltinProjection) else pages_of(positions)
+    return all(projection.remove_events(db, page) for page in pages)
 
 
 def _handled_by(projection: Projection) -> Callable[[Record], bool]:

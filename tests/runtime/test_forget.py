@@ -335,6 +335,29 @@ async def test_the_work_follows_the_size_of_the_key_and_not_of_the_log(db, kind,
     assert projection.applied == applied
 
 
+@pytest.mark.slow
+async def test_a_projection_is_given_a_long_erasure_in_pages_that_sql_can_take(db):
+    class Paged(Counted):
+        def remove_events(self, db, positions):
+            pages.append(positions)
+            return True
+
+    class Busy(Picky):
+        async def plan(self, ctx, observation):
+            for _ in range(2100):
+                await ctx.emit(Tick())
+            return Plan("done")
+
+    pages = []
+    async with Runtime(db, agents=[Busy()], projections=[Paged()]) as runtime:
+        await runtime.run(Wrote(customer="ada", text="kettles"))
+        ticks = {it.position async for it in runtime.events() if it.is_a(Tick)}
+        await runtime.query(Paged, letters.select())
+        await runtime.forget("ada")
+        await runtime.query(Paged, letters.select())
+    assert max(map(len, pages)) == 2000 and ticks <= {at for page in pages for at in page}
+
+
 @pytest.mark.parametrize("seed", range(3))
 async def test_what_is_left_of_shared_memory_is_what_a_rebuild_gives(db, seed):
     chance, keys = random.Random(seed), [f"c{number}" for number in range(4)]

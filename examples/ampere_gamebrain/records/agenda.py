@@ -64,8 +64,7 @@ class Agenda(Projection):
 
     def remove_events(self, db: sa.Connection, positions: Sequence[int]) -> bool:
         """Pruning takes only decisions, since the other events start no run."""
-        gone = _c.position.in_(sa.bindparam("any_number", positions, literal_execute=True))
-        db.execute(agenda.delete().where(gone))
+        db.execute(agenda.delete().where(_c.position.in_(positions)))
         return True
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:

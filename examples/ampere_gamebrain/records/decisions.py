@@ -114,8 +114,7 @@ class GameDecisions(Projection):
 
     def remove_events(self, db: sa.Connection, positions: Sequence[int]) -> bool:
         """Outcomes and announcements start no run, and so are never pruned."""
-        gone = _c.position.in_(sa.bindparam("any_number", positions, literal_execute=True))
-        db.execute(decisions.delete().where(gone))
+        db.execute(decisions.delete().where(_c.position.in_(positions)))
         return True
 
     def apply_all(self, db: sa.Connection, records: Sequence[Record]) -> None:
