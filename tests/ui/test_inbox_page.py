@@ -1,12 +1,13 @@
 """What a person reads before deciding, and afterwards."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from playwright.async_api import expect
+from pydantic import BaseModel
 
-from ampere import Agent, Event, tool
+from ampere import Agent, Event, Runtime, tool
 from ampere.surfaces import (
     Choice,
     Confirmation,
@@ -57,6 +58,63 @@ async def test_an_approval_shows_each_argument_whole_and_the_short_ones_beside_y
         assert await faults_of_access(page) == []
 
 
+async def test_a_long_text_inside_an_argument_hides_neither_a_list_nor_the_verdict(page):
+    class Letter(BaseModel):
+        bcc: list[str]
+        body: str
+
+    class Office(Agent[Said, str]):
+        @tool(approval=True)
+        def send(self, letter: Letter) -> str:
+            return "sent"
+
+    letter = {"bcc": [f"eve{n}@example.com" for n in range(4)], "body": BODY}
+    model = ScriptedModel([ToolCall("send", {"letter": letter}), "ok"])
+    async with served(Office(), model=model) as (runtime, url):
+        run = await runtime.run(Said(text="write"))
+        await page.goto(f"{url}#/inbox")
+        await expect(page.locator("dt")).to_have_text(["letter.body", "letter.bcc"])
+        assert await page.locator("dd").first.inner_text() == BODY
+        await page.get_by_label("Your name").fill("ada")
+        await button(page, "No").click()
+        await expect(page.locator("dd").last).to_be_in_viewport(ratio=1)
+        await runtime.wait(run.id, until_ended=True)
+        await page.goto(f"{url}#/runs/{run.id}?call=execute.1.approval")
+        await expect(page.locator(".detail").get_by_text("ada", exact=True)).to_be_in_viewport()
+
+
+async def test_a_reason_is_kept_though_another_answer_has_changed_the_name(page):
+    async with served(Mailer(), model=ScriptedModel([SEND, "ok"])) as (runtime, url):
+        for text in "one", "two":
+            await runtime.run(Said(text=text))
+        await page.goto(f"{url}#/inbox")
+        first, last = page.get_by_role("article").first, page.get_by_role("article").last
+        await expect(page.get_by_role("article")).to_have_count(2)
+        await last.get_by_label("Reason").fill("wrong address")
+        await first.get_by_label("Your name").fill("ada")
+        await button(first, "Yes").click()
+        await expect(first.get_by_role("status")).to_contain_text("approved")
+        await page.get_by_role("link", name="Board").click()
+        await expect(page.get_by_text("The board is empty")).to_be_visible()
+        await page.go_back()
+        await expect(page.get_by_label("Your name")).to_have_value("ada")
+        await expect(page.get_by_label("Reason")).to_have_value("wrong address")
+
+
+@pytest.mark.parametrize("place", ["inbox", "runs/{}"])
+async def test_a_question_closes_at_its_deadline_though_no_process_says_so(page, db, place):
+    times = [datetime.now(UTC) - timedelta(hours=2)]
+    agent = asking(Confirmation("Now?"), timeout=3600)
+    async with Runtime(db, agents=[agent], clock=lambda: times[-1]) as runtime:
+        run = await runtime.run(Said(text=""))
+    async with served(db=db, clock=lambda: times[-1]) as (_, url):
+        await page.goto(f"{url}#/{place.format(run.id)}")
+        await expect(button(page, "Yes")).to_be_enabled()
+        times.append(datetime.now(UTC))
+        await expect(page.get_by_label("Now?").get_by_role("status")).to_have_text("Timed out")
+        await expect(button(page, "Yes")).to_be_disabled()
+
+
 async def test_a_closed_question_says_how_and_by_whom_and_that_a_reason_was_not_sent(page):
     async with served(Mailer(), model=ScriptedModel([SEND, "ok"])) as (runtime, url):
         runs = [await runtime.run(Said(text=str(number))) for number in range(4)]
@@ -79,15 +137,17 @@ async def test_a_closed_question_says_how_and_by_whom_and_that_a_reason_was_not_
 
 
 async def test_a_timeout_and_a_choice_made_elsewhere_say_so(page):
-    late = asking(Confirmation("Now?"), timeout=2)
+    times, late = [datetime.now(UTC)], asking(Confirmation("Now?"), timeout=3600)
     choosing = type("Chooser", (type(asking(Choice("Which?", ["tea", "milk"]))),), {})()
-    async with served(late, choosing) as (runtime, url):
+    async with served(late, choosing, clock=lambda: times[-1]) as (runtime, url):
         await page.goto(f"{url}#/inbox")
         await expect(page.get_by_text("Nothing waits for you")).to_be_visible()
         run = await runtime.run(Said(text=""), "Chooser")
-        await expect(page.get_by_label("Which?")).to_be_visible()
+        await expect(page.get_by_role("article")).to_have_count(2)
         await runtime.answer(run.questions[0].id, "milk")
         await expect(page.get_by_role("status")).to_contain_text(["Answered elsewhere: milk"])
+        times.append(times[0] + timedelta(hours=2))
+        await runtime.idle()
         await expect(page.get_by_label("Now?").get_by_role("status")).to_have_text("Timed out")
 
 

@@ -16,31 +16,53 @@ function argumentsOf({ arguments: given, surface }) {
   }
 }
 
-// Each is shown whole. The long ones come first, so that the rest stand beside the buttons.
+const isShort = (text) => text.length <= SHORT && text.split("\n").length <= 4;
+const partsOf = (value) =>
+  value && typeof value === "object" && !JSON.isRawJSON(value) ? Object.entries(value) : [];
+const hasProse = (value) =>
+  typeof value === "string"
+    ? value.includes("\n") || value.length > SHORT
+    : partsOf(value).some(([, part]) => hasProse(part));
+
+// JSON would put a long text on one line, so a value that holds one gets a row for each part.
+function flattened([name, value]) {
+  if (typeof value === "string" || !hasProse(value)) return [[name, value]];
+  return partsOf(value).flatMap(([key, part]) =>
+    flattened([Array.isArray(value) ? `${name}[${key}]` : `${name}.${key}`, part]),
+  );
+}
+
+// Each is shown whole. The longest come first, so that the rest stand beside the buttons.
 export function argumentRows(question) {
   const given = argumentsOf(question);
   if (!given) return null;
-  const rows = Object.entries(given).map(([name, value]) => {
-    const isText = typeof value === "string" && value.trim() !== "";
-    const text = isText ? value : JSON.stringify(value, null, 2);
-    const row = [h("dt", name), h(`dd.prose.${isText ? "" : "id"}`, text)];
-    return { row, isShort: text.length <= SHORT && text.split("\n").length <= 4 };
-  });
-  rows.sort((a, b) => a.isShort - b.isShort);
+  const rows = Object.entries(given)
+    .flatMap(flattened)
+    .map(([name, value]) => {
+      const isText = typeof value === "string" && value.trim() !== "";
+      const text = isText ? value : JSON.stringify(value, null, 2);
+      const row = [h("dt", name), h(`dd.prose.${isText ? "" : "id"}`, text)];
+      return { row, size: isShort(text) ? 0 : text.length };
+    });
+  rows.sort((a, b) => b.size - a.size);
   const drawn = rows.map(({ row }) => row);
   return rows.length ? h("dl.facts.arguments", drawn) : h("p.muted", "It takes no arguments.");
 }
 
 export function nameField({ approvers }, caller) {
   if (caller) return null; // the server knows who answers
-  const input = h("input", { maxlength: 500, value: localStorage.getItem(REMEMBERED) });
+  const input = h("input", { maxlength: 500 });
   const isNeeded = approvers.length > 0;
   const hint = isNeeded && `Only ${approvers.join(" or ")} may answer.`;
   function read() {
     localStorage.setItem(REMEMBERED, input.value.trim());
     return input.value.trim() || undefined;
   }
-  return { element: field(isNeeded ? "Your name" : "Your name (optional)", input, hint), read };
+  function recall() {
+    input.value ||= localStorage.getItem(REMEMBERED) ?? "";
+  }
+  const element = field(isNeeded ? "Your name" : "Your name (optional)", input, hint);
+  return { element, read, recall };
 }
 
 // `read` gives only those that were changed. Text is edited as it is, and the rest as JSON.

@@ -178,6 +178,13 @@ function questionCard(view, question) {
     );
   }
 
+  // No event announces a deadline while no process executes the run.
+  async function closeIfLate() {
+    if (controls.disabled || Date.now() < Date.parse(question.deadline)) return;
+    const verdict = await view.get(`inbox/${id}`).catch(() => null);
+    if (verdict?.status === "timed_out") close();
+  }
+
   const whole = form(
     submit,
     h("div", h("h2", surface.title), background(question)),
@@ -192,6 +199,8 @@ function questionCard(view, question) {
     isEdited = true;
   });
   const dropDraft = keepDraft(whole, id);
+  name?.recall(); // only now, since a draft is known by its form's first values
+  if (question.deadline) view.poll(closeIfLate);
   const tone = TONES[surface.severity] ?? "accent";
   const attributes = { "aria-label": surface.title, tabindex: -1, onkeydown };
   const card = h(`article.card.asked.${tone}`, attributes, whole);

@@ -65,7 +65,8 @@ function model(view, { start, end, notes, call }, { timeline, texts }) {
       Queued: queued && format.duration(1000 * queued),
       Reserved:
         reserved &&
-        `${format.count(reserved.tokens, "token")}, ${format.dollars(reserved.dollars)}`,
+        format.count(reserved.tokens, "token") +
+          (reserved.dollars ? `, ${format.dollars(reserved.dollars)}` : ""),
       Trimmed: trim && "to fit the model's context",
       Purpose: call.includes(".summary")
         ? "a summary of earlier messages"
@@ -116,11 +117,7 @@ function question(_, { start, end: closed, notes }) {
   const end = closed ?? early;
   const shown = argumentRows({ surface, arguments: approval?.arguments });
   return [
-    section(
-      "Question",
-      h("p.prose", surface.title),
-      shown ?? (surface.details && block(surface.details)),
-    ),
+    section("Question", h("p.prose", surface.title)),
     facts({
       Deadline: deadline && format.time(deadline),
       "Who may answer": approval?.approvers?.join(", "),
@@ -130,6 +127,7 @@ function question(_, { start, end: closed, notes }) {
       At: end?.data?.at && format.time(end.data.at),
     }),
     end?.data?.arguments && section("Changed arguments", block(end.data.arguments)),
+    shown ? section("Arguments asked for", shown) : surface.details && block(surface.details),
   ];
 }
 
