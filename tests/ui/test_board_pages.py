@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from ampere import Lesson
+from ampere import Lesson, Runtime
 from ampere.arcs import Arc, Board, BoardTools, Role
 from ampere.config import Config, ModelInfo
 from ampere.testing import ScriptedModel, ToolCall
@@ -37,6 +37,25 @@ async def test_a_ticket_and_its_leads_page_follow_each_call_with_the_teams_total
         assert await faults_of_access(page) == []
         await page.goto(f"{url}#/runs/{run.id}")
         await expect(page.locator(".figures")).to_contain_text("Cost, with its team$0.06")
+
+
+async def test_a_ticket_says_when_no_process_executes_its_team(page, db):
+    is_called = asyncio.Event()
+
+    async def reply(_):
+        is_called.set()
+        await asyncio.Future()
+
+    arc = Arc("a", [Role("code")])
+    async with served(db=db) as (_, url):
+        async with Runtime(db, agents=arc.agents, model=ScriptedModel(reply)) as runtime:
+            await runtime.publish(arc.goal("Count"))
+            await is_called.wait()
+            await page.goto(f"{url}#/board")
+            await page.get_by_role("link", name="T1").click()
+            await expect(page.get_by_role("row", name="Total")).to_be_visible()
+            await expect(page.locator("main")).not_to_contain_text("No process")
+        await expect(page.locator("main")).to_contain_text("No process is executing these runs")
 
 
 async def test_a_person_opens_moves_and_posts_and_a_cancelled_run_stops_waiting(page):

@@ -4,7 +4,8 @@ import { fill, h } from "../kit/dom.js";
 import { Feed } from "../kit/feed.js";
 import { time } from "../kit/format.js";
 import { agentFilter, button } from "../kit/forms.js";
-import { empty, runAddress, runLink } from "../kit/widgets.js";
+import { empty, runAddress } from "../kit/widgets.js";
+import { unattended } from "../unattended.js";
 import { builtin, inWords } from "../wording.js";
 
 const TYPES = `RunStarted RunCompleted RunFailed RunCancelled ModelReplied ModelFailed ModelRetried
@@ -12,7 +13,6 @@ const TYPES = `RunStarted RunCompleted RunFailed RunCancelled ModelReplied Model
   KnowledgeStored KnowledgeContradicted`.split(/\s+/);
 const REMEMBERED = 300;
 const LONGEST = 1200;
-const MOST_NAMED = 10;
 
 function line(about, { title, text, tone }, typing) {
   const href =
@@ -35,19 +35,6 @@ function line(about, { title, text, tone }, typing) {
 const isWorthShowing = (event) =>
   builtin(event) !== "KnowledgeRecalled" || event.data?.memories.length > 0;
 const numbered = (event) => ({ ...event, number: event.position });
-
-async function unattended(view) {
-  const { runs, more } = await view.get("runs", { status: "running", agent: view.query.agent });
-  const alone = runs.filter((run) => run.unattended);
-  const named = alone.slice(0, MOST_NAMED).map((run) => [runLink(run.id), " "]);
-  const rest =
-    (more || alone.length > MOST_NAMED) && h("a", { href: "#/runs?status=running" }, "and others");
-  const advice = h("p", "To carry them on: ", h("code", "ampere resume APP"));
-  return (
-    alone.length > 0 &&
-    h(".card.toned.warn", h("p", "No process is executing these runs: ", named, rest), advice)
-  );
-}
 
 export default async function (view) {
   const { agent } = view.query;
@@ -122,6 +109,6 @@ export default async function (view) {
     quiet,
     feed.element,
   );
-  view.poll(view.keepFresh(notice, ["RunResumed"], () => unattended(view)));
+  view.poll(view.keepFresh(notice, ["RunResumed"], () => unattended(view, { agent })));
   await listen();
 }

@@ -7,6 +7,7 @@ import { keepDraft } from "../kit/drafts.js";
 import { button, dialog, field, form } from "../kit/forms.js";
 import { unfolding } from "../kit/paging.js";
 import { facts, runLink, section, table } from "../kit/widgets.js";
+import { unattended } from "../unattended.js";
 import { NEWS, spoken, standing, toneOf } from "./board.js";
 
 const AT_ONCE = 200;
@@ -109,13 +110,21 @@ function composer(view, id) {
 
 export default function (view) {
   const [id] = view.path;
-  const [content, posting] = [h(".stack"), composer(view, id)];
+  const [notice, content, posting] = [h(".stack"), h(".stack"), composer(view, id)];
+  let run;
+  const warn = () =>
+    unattended(view, { q: run }, { caused_by: run }).then(
+      (it) => fill(notice, it),
+      () => {},
+    );
+  view.poll(() => run && warn());
   posting.hidden = true;
-  fill(view.root, content, posting);
+  fill(view.root, notice, content, posting);
   const fold = (name, total) => unfolding(view, refresh, name, total, AT_ONCE);
   const refresh = view.keepFresh(content, [...NEWS, ...BILLED], async () => {
     const { item, tasks, thread, moves } = await view.get(`board/${id}`);
     const isArc = item.run && !item.participants;
+    run = isArc && item.run;
     // Its run may have been pruned.
     const { team = [] } = isArc ? await view.get(`runs/${item.run}/team`).catch(() => ({})) : {};
     const [[someTasks, moreTasks], [somePosts, earlier]] = [
