@@ -5,8 +5,9 @@ import asyncio
 import pytest
 from playwright.async_api import expect
 
+from ampere import Runtime
 from ampere.testing import ScriptedModel
-from tests.support.browser import served
+from tests.support.browser import button, client_of, served
 from tests.support.chat_app import Model, Shop
 from tests.support.shop import Echo
 
@@ -70,6 +71,50 @@ async def test_text_streams_and_a_reply_can_be_stopped(page):
         await expect(page.locator(".markdown em")).to_have_text("far")
         await page.get_by_role("button", name="Stop").click()
         await expect(page.locator(".reply .badge")).to_have_text("cancelled")
+
+
+async def test_a_thread_follows_what_is_said_elsewhere_and_pages_back(page):
+    async with served(Shop(), model=ScriptedModel(["ok"])) as (_, url), client_of(url) as client:
+        await page.goto(f"{url}#/chat?thread=t")
+        await say(page, "0")
+        await expect(button(page, "Good")).to_be_visible()
+        await page.route("**/api/chat?*", lambda route: route.abort())
+        said = [str(number) for number in range(23)]  # more than a page
+        for text in said[1:]:
+            message = {"agent": "Shop", "thread": "t", "id": text, "text": text}
+            (await client.post("api/chat", json=message)).raise_for_status()
+        await page.unroute("**/api/chat?*")
+        await expect(page.locator(".said")).to_have_text(said)
+        await page.reload()
+        await expect(page.locator(".said")).to_have_text(said[3:])
+        await button(page, "Earlier messages").press("Enter")
+        await expect(page.locator(".said")).to_have_text(said)
+        await expect(page.locator(".scroller")).to_be_focused()
+
+
+async def test_a_chat_says_when_no_process_would_reply(page, db):
+    async with served(Shop(), db=db, model=Model(), execute=False) as (_, url):
+        await page.goto(url)
+        await say(page, "hi")
+        notice = page.get_by_text("No process is executing Shop")
+        await expect(notice).to_be_visible()
+        async with Runtime(db, agents=[Shop()], model=Model()):
+            await expect(page.locator(".markdown")).to_have_text("You said: hi")
+            await expect(notice).to_be_hidden()
+
+
+async def test_what_was_typed_about_one_reply_is_not_offered_for_another(page):
+    async with served(Shop(), model=Model()) as (_, url):
+        await page.goto(url)
+        for count in 1, 2:
+            await say(page, "hi")
+            await expect(button(page, "Bad")).to_have_count(count)
+        for index, kept in (0, ""), (1, ""), (0, "about 0"):
+            await button(page, "Bad").nth(index).click()
+            await expect(page.get_by_label("Why")).to_have_value(kept)
+            await page.get_by_label("Why").fill(f"about {index}")
+            await page.keyboard.press("Escape")
+            await expect(page.locator("dialog")).to_have_count(0)
 
 
 async def test_markdown_is_rendered_and_html_in_it_stays_text(page):

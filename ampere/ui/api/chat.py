@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
+from types import SimpleNamespace
 from typing import Any
 
 from pydantic_core import to_json
@@ -29,7 +30,12 @@ async def messages(
 ) -> object:
     with Chat(site.chats, caller, agent) as chat:
         found = await chat.messages(thread, limit + 1, before)
-        return {"messages": [_shown(chat, it) for it in found[:limit]], "more": len(found) > limit}
+        next_run = SimpleNamespace(id="", agent=chat.agent, status="running", fork_of=None)
+        return {
+            "messages": [_shown(chat, it) for it in found[:limit]],
+            "more": len(found) > limit,
+            "unattended": bool(await site.engine.unattended([next_run])),
+        }
 
 
 async def send(site: Site, caller: Caller, agent: str, thread: str, id: str, text: str) -> object:

@@ -28,6 +28,7 @@ export function feedbackControl(view, run) {
     expected.value = typeof right === "string" ? right : JSON.stringify(right);
     const hint = "The agent remembers it in place of its own answer. Text, or JSON for an event.";
     const fields = [
+      h("input", { type: "hidden", value: run }), // so that each run has a draft of its own
       field("Why (optional)", comment),
       field("The right answer (optional)", expected, hint),
     ];

@@ -72,30 +72,44 @@ export default async function (view) {
   sessionStorage.setItem("ampere.chat", JSON.stringify({ agent, thread }));
 
   const [turns, picker] = [h(".turns", { role: "log" }), h("span")];
-  const earlier = button("Earlier messages", () => load(oldest), "quiet");
-  let oldest;
+  const earlier = button("Earlier messages", () => load(oldest()), "quiet");
+  const notice = h(
+    "p.card.toned.warn",
+    { hidden: true },
+    `No process is executing ${agent}, so no reply will come. To start one: `,
+    h("code", "ampere ui APP"),
+  );
+  const positions = new Set();
+  const oldest = () => Math.min(...positions);
 
-  function turn(message) {
+  function add(message) {
+    const { position, text } = message;
+    if (positions.has(position)) return null;
+    positions.add(position);
     const reply = h(".reply");
-    const shown = showReply(view, agent, message, reply);
-    return [h("article.turn", h("p.said.prose", message.text), reply), shown];
+    const turn = Object.assign(h("article.turn", h("p.said.prose", text), reply), { position });
+    turns.insertBefore(turn, [...turns.children].find((it) => it.position > position) ?? null);
+    return showReply(view, agent, message, reply);
   }
-  // One reply at a time, since a browser allows a host only six connections.
   async function load(before) {
-    const { messages, more } = await view.get("chat", { agent, thread, before });
-    earlier.hidden = !more;
-    oldest = messages.at(-1)?.position;
-    for (const message of messages) {
-      const [element, shown] = turn(message);
-      turns.prepend(element);
-      await Promise.race([shown, new Promise((done) => setTimeout(done, 300))]);
+    const { messages, more, unattended } = await view.get("chat", { agent, thread, before });
+    const reached = messages.at(-1)?.position ?? 0;
+    const hasGap = more && reached > oldest() && !positions.has(reached);
+    notice.hidden = !unattended;
+    if (reached <= oldest()) {
+      if (!more && document.activeElement === earlier) scroller.focus({ preventScroll: true });
+      earlier.hidden = !more;
     }
+    // One reply at a time, since a browser allows a host only six connections.
+    for (const message of messages)
+      await Promise.race([add(message), new Promise((done) => setTimeout(done, 300))]);
+    if (hasGap) await load(reached);
   }
   async function drawPicker() {
     fill(picker, await threadPicker(view, agent, thread));
   }
   const box = composer(view, agent, thread, (message) => {
-    turns.append(turn(message)[0]);
+    add(message);
     scroller.scrollTop = 0;
     if (turns.children.length === 1) drawPicker().catch(() => {});
   });
@@ -108,7 +122,9 @@ export default async function (view) {
     picker,
     button("New thread", () => open({ agent })),
   );
-  fill(view.root, h("header", h("h1", "Chat"), choices), scroller, box);
+  fill(view.root, h("header", h("h1", "Chat"), choices), scroller, notice, box);
   box.querySelector("textarea").focus();
   await Promise.all([drawPicker(), load()]);
+  // For what is said in another tab, and for a process that comes or goes.
+  view.poll(() => load().catch(() => {}));
 }
