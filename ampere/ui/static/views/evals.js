@@ -2,9 +2,11 @@
 import { fill, h } from "../kit/dom.js";
 import * as format from "../kit/format.js";
 import { button, select } from "../kit/forms.js";
-import { badge, empty, table } from "../kit/widgets.js";
+import { badge, block, empty, table } from "../kit/widgets.js";
 
 const PAGE = 200;
+const LONGEST = 200;
+const LOOK_EVERY_MS = 5000;
 const TONES = { better: "good", worse: "bad", mixed: "warn" };
 const ORDER = ["worse", "mixed", "better", null, "same"];
 
@@ -25,7 +27,8 @@ async function listing(view) {
     outcome(it),
     [it.agents.join(", "), it.model && h(".muted.id", it.model)],
     ...[it.cases, it.changes.better ?? 0, it.changes.worse ?? 0].map(format.number),
-    format.dollars(it.dollars),
+    // Its dollars leave out calls with no known price, and those give it no score for cost.
+    format.dollars(it.dollars || "cost" in it.scores ? it.dollars : null),
     format.time(it.time),
   ]);
   const figures = ["Cases", "Better", "Worse", "Spent", "When"].map((name) => `${name}|number`);
@@ -46,6 +49,11 @@ function scoreRow([name, { mean, baseline, cases, interval, verdict }]) {
   ];
 }
 
+function output(value) {
+  const start = format.brief(value ?? "", LONGEST);
+  return start.endsWith("…") ? h("details", h("summary", start), block(value)) : start;
+}
+
 function caseRow(report, result, index) {
   const moves = Object.entries(result.scores)
     .filter(([name, value]) => report.scores[name].counts && result.baseline[name] !== value)
@@ -61,7 +69,7 @@ function caseRow(report, result, index) {
       : result.id,
     result.was_tried ? toned(result.change) : badge("not tried", "warn"),
     result.input,
-    [format.brief(result.output ?? "", 200), notes.map((note) => note && h(".toned.warn", note))],
+    [output(result.output), notes.map((note) => note && h(".toned.warn", note))],
     moves,
   ];
 }
@@ -108,5 +116,8 @@ async function one(view, name) {
 
 export default async function (view) {
   const [name] = view.path;
-  fill(view.root, h("header", h("h1", "Evals")), await (name ? one(view, name) : listing(view)));
+  const draw = (content) => fill(view.root, h("header", h("h1", "Evals")), content);
+  draw(await (name ? one(view, name) : listing(view)));
+  // Reports are files beside the log, so no event announces one.
+  if (!name) view.poll(() => listing(view).then(draw, () => {}), LOOK_EVERY_MS);
 }
