@@ -9,11 +9,12 @@ from playwright.async_api import expect
 from pydantic import BaseModel
 
 from ampere import Agent, Event, Plan, Runtime, tool
+from ampere.config import Budget, Config, ModelInfo
 from ampere.surfaces import Confirmation
 from ampere.testing import ScriptedModel, ToolCall
 from ampere.ui import serve
-from tests.support.browser import button, faults_of_access, port_of, served
-from tests.support.shop import A17, LOOK_UP, YES, Clerk, Echo, Said, ampere, planning
+from tests.support.browser import PHONE, button, faults_of_access, port_of, served
+from tests.support.shop import A17, LOOK_UP, YES, Clerk, Echo, Said, ampere, planning, using
 
 pytestmark = pytest.mark.slow
 
@@ -100,6 +101,35 @@ async def test_new_run_fills_in_nested_fields_keeps_them_and_says_who_declined(p
         assert await faults_of_access(page) == []
 
 
+async def test_new_run_describes_an_optional_part_and_keeps_what_is_typed_for_each_event(page):
+    class Address(BaseModel):
+        street: str
+        nearby: "list[Address]"
+
+    class Parcel(Event):
+        to: Address | None = None
+
+    class Post(Agent[Parcel, str]): ...
+
+    async with served(Post(), Echo(), model=ScriptedModel(["ok"])) as (_, url):
+        await page.goto(url)
+        await button(page, "New run").click()
+        kind, fields = page.get_by_label("Event", exact=True), page.get_by_label("Its fields")
+        await kind.select_option("Parcel")
+        hint = "to: {street: string, nearby: [Address]} or null"
+        await expect(page.get_by_role("dialog")).to_contain_text(hint)
+        await fields.fill("half a thought")
+        for name in "Said", "Parcel":
+            await kind.select_option(name)
+        await expect(fields).to_have_value("half a thought")
+        await page.keyboard.press("Escape")
+        for name in "Inbox", "Runs":
+            await page.get_by_role("link", name=name).click()
+            await expect(page.get_by_role("heading", name=name, exact=True)).to_be_visible()
+        await button(page, "New run").click()
+        await expect(fields).to_have_value("half a thought")
+
+
 async def test_a_failure_shows_where_it_was_raised_and_compares_as_a_difference(page):
     async def look_up(ctx):
         if ctx.trigger.text == "lines":
@@ -137,6 +167,62 @@ async def test_compare_marks_the_one_word_that_changed_and_brings_it_into_view(p
         around = await page.locator(".prose:has(ins)").inner_text()
         assert "line 49 is plain\nline 50 is blue\n" in around
         assert await faults_of_access(page) == []
+
+
+async def test_compare_breaks_the_lines_inside_json_and_leaves_them_unfolded(page):
+    class Letter(Event):
+        body: str
+
+    class Writer(Agent[Said, Letter]):
+        async def plan(self, ctx, observation):
+            lines = (f"line {n} is {ctx.trigger.text if n == 50 else 'plain'}" for n in range(60))
+            return Plan(Letter(body="\n".join(lines)))
+
+    async with served(Writer()) as (runtime, url):
+        first, second = [await runtime.run(Said(text=text)) for text in ("red", "blue")]
+        await page.goto(f"{url}#/compare/{first.id}/{second.id}")
+        cell = page.get_by_role("row", name="Output").get_by_role("cell").last
+        await expect(cell.locator("ins")).to_have_text("blue")
+        assert "\nline 50 is blue\\n\n" in await cell.locator(".prose:has(ins)").inner_text()
+        await cell.get_by_text("49 equal lines").click()
+        for _ in range(2):  # the page has drawn one reply before it asks for the next
+            async with page.expect_response(re.compile("api/diff")):
+                await runtime.run(Said(text="another"))
+        await expect(cell.get_by_text("line 7 is")).to_be_visible()
+
+
+async def test_a_long_name_stays_on_a_phones_screen(page):
+    name = "An_agent_whose_name_is_very_long_and_has_no_space_at_which_to_break_it"
+    agent = type(name, (type(planning(lambda c: c.ask_person(Confirmation(name)))),), {})()
+    other = type(f"{name}_2", (type(using()),), {})()
+    async with served(agent, other, model=ScriptedModel(["ok"], tokens=(7, 1))) as (runtime, url):
+        await runtime.publish(Said(text="hello"))
+        await runtime.idle()
+        first, second = await runtime.runs()
+        places = ["runs", "inbox", "thoughts", "spend", f"compare/{first.id}/{second.id}"]
+        for place in places:
+            await page.goto(f"{url}#/{place}")
+            await page.reload()
+            await expect(page.locator("main .card:visible").first).to_be_visible()
+            assert (place, await faults_of_access(page)) == (place, [])
+            await page.set_viewport_size(PHONE)
+            assert await page.locator("main").evaluate("it => it.scrollWidth <= it.clientWidth")
+
+
+async def test_a_cost_that_is_unknown_is_nowhere_shown_as_nothing(page, provider):
+    provider.replies += [{"content": "ok"}] * 2
+    options = {"model": "openai/unheard-of", "config": Config(budgets=[Budget(calls=9, per="day")])}
+    async with served(using(), **options) as (runtime, url):
+        first, second = [await runtime.run(Said(text="hello")) for _ in range(2)]
+        for place in "runs", "spend", f"runs/{first.id}?call=plan.1":
+            await page.goto(f"{url}#/{place}")
+            await page.reload()
+            await expect(page.locator("main")).to_contain_text("unknown")
+            await expect(page.locator("main")).not_to_contain_text("$")
+        await page.goto(f"{url}#/compare/{first.id}/{second.id}")
+        await expect(page.get_by_role("row", name="Cost")).to_contain_text("unknown")
+        await page.goto(f"{url}#/spend?measure=dollars")
+        await expect(page.locator(".chart h2")).to_contain_text("without 2 calls of unknown cost")
 
 
 async def test_a_fork_takes_the_tools_own_type_and_is_shown_to_store_nothing(page):
@@ -201,7 +287,8 @@ async def test_a_count_in_the_graph_leads_to_those_very_runs(page):
 
 async def test_thoughts_and_spend_reach_back_to_the_beginning_with_dates(page, db):
     model = ScriptedModel([YES], tokens=(7, 1))
-    async with Runtime(db, agents=[Clerk()], model=model, clock=long_ago) as runtime:
+    config = Config(models={"scripted": ModelInfo(input_price=1e6, output_price=0)})
+    async with Runtime(db, agents=[Clerk()], model=model, config=config, clock=long_ago) as runtime:
         await runtime.run(A17)
     async with served(Echo(), db=db) as (runtime, url):
         for number in range(90):
@@ -209,18 +296,22 @@ async def test_thoughts_and_spend_reach_back_to_the_beginning_with_dates(page, d
         await runtime.idle()
         await page.goto(f"{url}#/thoughts?agent=Clerk")
         await expect(page.locator(".thought").last).to_contain_text(f"{long_ago().year}")
-        await page.get_by_label("Agent").select_option("")
+        await page.get_by_label("Agent").press("Home")
         await expect(page.locator(".thought").first).to_contain_text("Echo")
+        await expect(page.get_by_label("Agent")).to_be_focused()
         while await button(page, "Older").is_visible():
             count = await page.locator(".thought").count()
             await button(page, "Older").click()
             await expect(page.locator(".thought")).not_to_have_count(count)
         await expect(page.locator(".thought").last).to_contain_text("woken by RefundRequested")
         await expect(page.get_by_text("by Said")).to_have_count(90)
+        await expect(page.locator(".thought:focus")).to_have_count(1)
         await page.goto(f"{url}#/spend?range=year")
         await expect(page.get_by_text("Nothing was spent")).to_be_visible()
-        await page.get_by_label("Time").select_option("All time")
+        await page.get_by_label("Time").press("End")
         await expect(page.locator(".figures")).to_contain_text("7 → 1")
+        await expect(page.locator(".chart h2")).to_have_text("Cost, in UTC")
+        await expect(page.get_by_label("Measure")).to_have_value("dollars")
         await expect(page.locator("rect title")).to_contain_text(f"{long_ago():%Y-%m}, Clerk")
 
 

@@ -283,6 +283,7 @@ async def test_a_large_result_and_a_long_number_are_shown_whole(page):
         await page.goto(f"{url}#/runs/{run.id}?call=execute.1")
         await page.get_by_role("button", name="Show all").click()
         await expect(page.locator(".detail")).to_contain_text("word the end")
+        await expect(page.locator("pre:focus")).to_contain_text("word the end")
         await expect(page.locator(".detail")).to_contain_text(str(2**63 - 1))
 
 

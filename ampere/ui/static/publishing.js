@@ -25,12 +25,18 @@ function blankOf(spec, definitions, within = []) {
   return Object.fromEntries(shown.map(([field, its]) => [field, inner(its)]));
 }
 
-const kindOf = (spec) =>
-  spec.enum?.join(" or ") ??
-  spec.anyOf?.map(kindOf).join(" or ") ??
-  spec.type ??
-  spec.$ref?.split("/").at(-1) ??
-  "any";
+// Each definition is spelled out once, and after that is only `named`.
+function kindOf(spec, definitions, named) {
+  const inner = (each) => kindOf(each, definitions, named);
+  const name = spec.$ref?.split("/").at(-1);
+  if (named.has(name)) return name;
+  if (name) return kindOf(definitions[name], definitions, named.add(name));
+  if (spec.items) return `[${inner(spec.items)}]`;
+  const fields = Object.entries(spec.properties ?? {});
+  if (fields.length) return `{${fields.map(([key, its]) => `${key}: ${inner(its)}`).join(", ")}}`;
+  const choices = spec.enum ?? (spec.anyOf ?? spec.oneOf)?.map(inner);
+  return choices?.join(" or ") ?? spec.format ?? spec.type ?? "any";
+}
 
 export function startRun(view) {
   const { triggers } = view.info;
@@ -38,13 +44,14 @@ export function startRun(view) {
     h("textarea", { rows: 8, spellcheck: "false", autofocus: true }),
     h("span"),
   ];
+  const typed = new Map();
   let type;
   function choose(chosen) {
+    typed.set(type, fields.value);
     type = chosen;
     const schema = triggers[type];
-    const specs = Object.entries(schema.properties ?? {});
-    fields.value = JSON.stringify(blankOf(schema, schema.$defs) ?? {}, null, 2);
-    fill(hint, specs.map(([name, spec]) => `${name}: ${kindOf(spec)}`).join("; "));
+    fields.value = typed.get(type) ?? JSON.stringify(blankOf(schema, schema.$defs) ?? {}, null, 2);
+    fill(hint, kindOf(schema, schema.$defs, new Set()));
   }
   const names = Object.keys(triggers);
   choose(names[0]);

@@ -1,7 +1,7 @@
 // The frame around every page: its navigation, its theme, and whether the server is there.
 import { listenForKeys, showKeys } from "./keys.js";
 import { get } from "./kit/api.js";
-import { fill, h } from "./kit/dom.js";
+import { fill, h, holdFocus } from "./kit/dom.js";
 import { dropDrafts } from "./kit/drafts.js";
 import { badge } from "./kit/widgets.js";
 import { forgetAnswers } from "./questions.js";
@@ -26,6 +26,7 @@ const [main, nav, offline] = ["main", "nav", "#offline"].map((selector) =>
 );
 let info = { pages: {} };
 let view;
+let lastPlace;
 let wasOffline = false;
 
 // Chat comes first where there is an agent to talk to. An app's own page of that name stays its own.
@@ -88,13 +89,18 @@ async function navigate() {
   await readInfo();
   if (asked !== location.hash) return;
   const { place, query, name } = address();
+  const isSamePlace = place === lastPlace; // only its query has changed, as by a filter
+  lastPlace = place || name;
   view?.close();
   const shown = (view = new View(place || name, query, info));
+  if (!place) shown.remember({}); // so that a page has one address, by which its drafts are known
   document.title = `${titles()[name] ?? "Runs"} · Ampere`;
+  const restoreFocus = holdFocus(main);
   fill(main, shown.root).focus();
   main.scrollTop = 0;
   try {
     await (await scriptOf(name, shown.path)).default(shown);
+    if (isSamePlace && document.activeElement === main) restoreFocus();
   } catch (error) {
     fill(shown.root, trouble(error));
     addEventListener("ampere-online", navigate, { signal: shown.signal });

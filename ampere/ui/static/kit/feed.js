@@ -88,7 +88,12 @@ export class Feed {
   async #loadOlder() {
     const { items, before } = await this.#page(this.#before);
     const height = this.element.scrollHeight;
-    for (const item of items) this.#insert(this.#row(item), this.oldestFirst);
+    const rows = items.map((item) => this.#row(item)).filter(Boolean);
+    for (const row of rows) this.#insert(row, this.oldestFirst);
+    if (!before && rows.length && this.#older.contains(document.activeElement)) {
+      rows[0].tabIndex = 0; // the button is about to go
+      rows[0].focus({ preventScroll: true });
+    }
     this.#setBefore(before);
     if (this.oldestFirst) this.element.scrollTop += this.element.scrollHeight - height;
   }

@@ -19,7 +19,7 @@ export function block(value) {
   const text = typeof value === "string" ? value : JSON.stringify(value ?? null, null, 2);
   const shown = h("pre.block", { tabindex: 0 }, text.slice(0, SHOWN_AT_FIRST));
   if (text.length <= SHOWN_AT_FIRST) return shown;
-  const onclick = () => (fill(shown, text), more.remove());
+  const onclick = () => (fill(shown, text).focus(), more.remove());
   const more = h("button.small", { onclick }, `Show all ${number(text.length)} characters`);
   return h(".stack.tight", shown, h(".actions", more));
 }

@@ -9,11 +9,19 @@ const LONGEST = 400;
 const textOf = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
 const differs = ([, a, b]) => JSON.stringify(a ?? null) !== JSON.stringify(b ?? null);
 
+// JSON writes a text of many lines as one. Its escapes stay, and each \n also ends a line.
+const unrolled = (value) =>
+  textOf(value).replace(/"[^"\\\n]*(?:\\.[^"\\\n]*)*"?/g, (quoted) =>
+    quoted.replace(/\\./g, (pair) => (pair === "\\n" ? "\\n\n" : pair)),
+  );
+
 function cells(row) {
   const [, a, b] = row;
-  if (a != null && b != null && differs(row)) return difference(textOf(a), textOf(b));
+  if (a != null && b != null && differs(row)) return difference(unrolled(a), unrolled(b));
   const alone = (text) => (text.length > LONGEST ? block(text) : h(".prose", text));
-  return [a, b].map((value) => (value == null ? h("span.muted", "nothing") : alone(textOf(value))));
+  return [a, b].map((value) =>
+    value == null ? h("span.muted", "nothing") : alone(unrolled(value)),
+  );
 }
 
 function sideBySide(headings, rows) {
@@ -49,11 +57,16 @@ export default function (view) {
       empty("Two runs are needed", "Tick two in the list of runs, and press Compare."),
     );
   const content = h(".stack");
+  let shown;
   fill(view.root, content);
   view.keepFresh(content, ["RunWaiting", "RunCompleted", "RunFailed", "RunCancelled"], async () => {
     const { first, second, decisions } = await (evaluation
       ? view.get(`evals/${encodeURIComponent(evaluation)}/${Number(index)}`)
       : view.get("diff", { first: view.path[0], second: view.path[1] }));
+    // Drawing the same again would fold what the reader has unfolded.
+    const latest = JSON.stringify([first, second, decisions]);
+    if (latest === shown && content.querySelector("table")) return undefined;
+    shown = latest;
     const both = (label, read) => [label, read(first), read(second)];
     const headings = evaluation
       ? ["Recorded", "Variant"]

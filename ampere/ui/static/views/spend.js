@@ -51,7 +51,7 @@ function periodsOf({ by, step, steps }) {
   return Array.from({ length: steps }, (_, index) => period(steps - 1 - index));
 }
 
-function chart(groups, periods, measure) {
+function chart(groups, periods, measure, unpriced) {
   const rest = groups.slice(MOST_SERIES).flatMap(([, rows]) => rows);
   const series = [...groups.slice(0, MOST_SERIES), ...(rest.length ? [["others", rest]] : [])].map(
     ([name, rows]) => {
@@ -65,7 +65,14 @@ function chart(groups, periods, measure) {
   const labels = periods.map((period) =>
     period.length === 7 ? period : period.slice(5).replace(/T(\d\d)/, " $1:00"),
   );
-  return barChart({ title: `${measure.title}, in UTC`, labels, series, format: measure.format });
+  const isPartial = measure === MEASURES.dollars && unpriced > 0;
+  const without = isPartial ? `, without ${format.count(unpriced, "call")} of unknown cost` : "";
+  return barChart({
+    title: `${measure.title}, in UTC${without}`,
+    labels,
+    series,
+    format: measure.format,
+  });
 }
 
 function budget({ budget, used, cap }) {
@@ -74,10 +81,12 @@ function budget({ budget, used, cap }) {
       most === null ? 0 : most ? used[name] / most : 1,
     ),
   );
-  const words = `${format.count(used.calls, "call")}, ${format.count(used.tokens, "token")}, ${format.dollars(used.dollars)}`;
+  const words = [format.count(used.calls, "call"), format.count(used.tokens, "token")];
+  // A budget counts an unknown cost as nothing, so the sum is true only of what it holds to a cap.
+  if (cap.dollars !== null) words.push(format.dollars(used.dollars));
   return [
     budget,
-    words,
+    words.join(", "),
     h("meter", { value: share, high: 0.8, optimum: 0, "aria-label": "Share used" }),
     `${Math.round(100 * share)}%`,
   ];
@@ -112,7 +121,9 @@ export default function (view) {
         value,
         (key) => refresh({ [name]: key }),
       );
-    if (!controls.contains(document.activeElement))
+    // Drawing the menus again would close one that is open.
+    if (controls.contains(document.activeElement)) controls.firstChild.value = measure;
+    else
       fill(
         controls,
         menu("measure", MEASURES, measure),
@@ -155,7 +166,7 @@ export default function (view) {
           "Calls with no known price": sum.unpriced > 0 && format.number(sum.unpriced),
         }),
       ),
-      chart(groups, periods, MEASURES[measure]),
+      chart(groups, periods, MEASURES[measure], sum.unpriced),
       table(
         [
           { agent: "Agent", model: "Model", tenant: "Tenant" }[by],
