@@ -1,25 +1,35 @@
-"""A damaged copy of any file that users write gives a result, or an error that names the file."""
+"""Damaged input gives a result or one of our errors, and that of a file names the file."""
 
+import asyncio
+import io
 import json
 import random
 import re
+import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from ampere import Agent, AmpereError, Event, Spark, SyncRuntime
+from ampere import Agent, AmpereError, Event, Runtime, Spark, SyncRuntime
 from ampere.arcs import Arc, Probe
+from ampere.bus.storage.tree import HeadDigest
 from ampere.config import Config
 from ampere.evals import Case
-from ampere.plugins import Manifest
+from ampere.plugins import Manifest, Permission
 from ampere.testing import ScriptedModel, replay
 from ampere_gamebrain import settings
 from ampere_gamebrain.directives import read_plan
+from ampere_gamebrain.freeciv.packets import LAYOUTS, Packet
+from ampere_gamebrain.freeciv.state import State
+from ampere_gamebrain.freeciv.wire import Wire
 from ampere_gamebrain.knowledge.alphax import read_rules
 from ampere_gamebrain.knowledge.doctrine import read_doctrine
+from ampere_gamebrain.records import lines
 from ampere_meditator import Meditator
 from ampere_meditator.models import Models
-from ampere_meditator.vault_format import read_memory
+from ampere_meditator.vault import read_manifest
+from ampere_meditator.vault_format import read_keepings, read_memory
 from tests.gamebrain.helpers import ALPHAX
 from tests.support.shop import ROOT
 
@@ -58,6 +68,10 @@ def example(name):
 
 def wake(file):
     return Meditator(file, dry_run=True)
+
+
+def kept(file):
+    return [*read_keepings(file.parents[1], None, "ada")]
 
 
 ARCHML = """<m-archetype name="base" pace="9s">Base. <m-timeout name="t" timeout="5m"/>
@@ -123,6 +137,7 @@ Lately.
 ## Tail
 And so
 <!-- end -->"""
+DECISION = {"game_id": "g", "turn": 3, "tier": "llm", "chosen": [{"action_id": "unit:0"}]}
 
 FILES = {
     "mind.archml": (ARCHML, wake),
@@ -130,6 +145,10 @@ FILES = {
     "tinker.archml": (example("ampere_meditator/minds/tinker.archml"), wake),
     "models.yaml": (MODELS, lambda file: Models(file, None, None, {}).resolve("voice", "voice")),
     "memory.md": (MEMORY, lambda file: read_memory(file, "ada")),
+    "ada/manifest.json": ('{"lineage": {"parent": null}}', lambda f: read_manifest(f.parent)),
+    "notes/notebook.md": ("Before.\n## 2026-01-02 Tea\nHot.\n## 2026-01-02 Tea\nCold.", kept),
+    "facts/tea.md": ('<!-- fact: {"key": "tea", "pinned": true} -->\nHot.', kept),
+    "decisions.jsonl": (f"{json.dumps(DECISION)}\n" * 2, lines.read),
     "alphax.txt": (ALPHAX, lambda file: read_rules(file, "thinker", "canonical")),
     "doctrine.toml": (
         example("ampere_gamebrain/knowledge/bundled/smac.toml"),
@@ -150,6 +169,7 @@ FILES = {
 
 def refusals(file, text, read, rounds=ROUNDS):
     """Any other kind of error fails the test, and leaves the file that raised it."""
+    file.parent.mkdir(exist_ok=True)
     file.write_text(text)
     read(file)
     chance, found = random.Random(file.name), []
@@ -159,7 +179,7 @@ def refusals(file, text, read, rounds=ROUNDS):
             read(file)
         except AmpereError as error:
             found.append(str(error))
-    assert 0 < len(found) < rounds
+    assert len(found) < rounds
     return found
 
 
@@ -167,9 +187,10 @@ def refusals(file, text, read, rounds=ROUNDS):
 def test_a_damaged_file_is_read_or_refused_by_name(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     line_or_whole_file = r"(, line \d+| has no <m-mind>| is not UTF-8)"
-    where = re.escape(name) + line_or_whole_file * name.endswith(".archml")
+    where = re.escape(Path(name).name) + line_or_whole_file * name.endswith(".archml")
     said = refusals(Path(name), *FILES[name])
-    assert [it[:200] for it in said if not re.search(where, it)] == []
+    assert said or name.endswith("notebook.md")  # any text is a notebook
+    assert [it[:200] for it in said if "\n" in it or not re.search(where, it)] == []
 
 
 def test_a_damaged_export_replays_or_is_refused(tmp_path):
@@ -177,3 +198,53 @@ def test_a_damaged_export_replays_or_is_refused(tmp_path):
         runtime.export(runtime.run(Asked(text="Hi")).id, file := tmp_path / "run.jsonl")
     said = refusals(file, file.read_text(), lambda it: replay(it, Clerk()), 60)
     assert any(re.search(r"run\.jsonl, line \d+", it) for it in said)
+
+
+TEXTS = {
+    "permission": ("file_read:~/notes/", Permission.parse),
+    "host": ("network_domain:example.com", Permission.parse),
+    "head digest": ("3:" + "Ab" * 16, HeadDigest.parse),
+}
+
+
+@pytest.mark.parametrize("name", TEXTS)
+def test_a_damaged_text_is_read_or_refused(name):
+    (text, read), chance = TEXTS[name], random.Random(name)
+    read(text)
+    for _ in range(ROUNDS):
+        with suppress(AmpereError):
+            read(damaged(text, chance))
+
+
+async def test_a_damaged_cron_expression_or_time_zone_is_set_or_refused():
+    chance, cron, zone = random.Random(0), "*/5 9-17 1,L jan-dec mon#2", "Europe/Oslo"
+    async with Runtime(":memory:") as runtime:
+        await runtime.schedule(Asked(text="Hi"), cron=cron, timezone=zone)
+        for _ in range(ROUNDS):
+            for given in (damaged(cron, chance), zone), (cron, damaged(zone, chance)):
+                with suppress(AmpereError):
+                    await runtime.schedule(Asked(text="Hi"), cron=given[0], timezone=given[1])
+
+
+async def test_any_packet_from_freeciv_is_read_or_ends_the_game_with_an_error():
+    def framed(typed):
+        return (len(typed) + 2).to_bytes(2) + typed
+
+    chance, endings = random.Random(0), set()
+    for _ in range(4 * ROUNDS):
+        body = bytes(chance.choices([0, 0, 1, 7, 255], k=chance.choice([0, 3, 40, 2000])))
+        sent = framed(chance.choice([*LAYOUTS]).to_bytes(2) + body)
+        if chance.random() < 0.3:
+            bundle = zlib.compress(sent)
+            sent = (16385 + 2 + len(bundle)).to_bytes(2) + bundle
+        if chance.random() < 0.3:
+            at = chance.choice([0, 1, chance.randrange(len(sent))])
+            sent = sent[:at] + chance.randbytes(1) + sent[at + 1 :]
+        reader, wire = asyncio.StreamReader(), Wire(io.BytesIO(), 60)
+        reader.feed_data(framed(bytes([Packet.JOINED, 1, 0])) + sent)
+        reader.feed_eof()
+        await wire.listen(reader, State().receive)
+        with pytest.raises(AmpereError) as raised:
+            await wire.until(lambda: False)
+        endings.add("cannot read" in str(raised.value))
+    assert endings == {True, False}

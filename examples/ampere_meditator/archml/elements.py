@@ -67,7 +67,9 @@ class Element:
 
     def about(self, what: str) -> str:
         named = f' name="{self.name}"' if self.name else ""
-        return f"{self.file}, line {self.line}, <{self.tag}{named}>: {what}"
+        # After a missing quote, a value runs on for lines.
+        said = " ".join(f"<{self.tag}{named}>: {what}".split())
+        return f"{self.file}, line {self.line}, {said}"
 
     def warn(self, what: str) -> None:
         gathered = _gathered.get()
