@@ -31,9 +31,12 @@ async def test_a_ticket_and_its_leads_page_follow_each_call_with_the_teams_total
         run = await anext(runtime.stream(arc.goal("Count")))
         await page.goto(f"{url}#/board")
         await page.get_by_role("link", name="T1").click()
+        await expect(page.get_by_role("row", name="Total")).to_be_visible()
+        await page.get_by_text("opened it").select_text()
         for spent in "$0.02", "$0.04", "$0.06":
             calls.release()
             await expect(page.get_by_role("row", name="Total")).to_contain_text(spent)
+        assert await page.evaluate("String(getSelection())") == "opened it"
         assert await faults_of_access(page) == []
         await page.goto(f"{url}#/runs/{run.id}")
         await expect(page.locator(".figures")).to_contain_text("Cost, with its team$0.06")

@@ -164,6 +164,7 @@ async def test_compare_marks_the_one_word_that_changed_and_brings_it_into_view(p
         await page.goto(f"{url}#/compare/{first.id}/{second.id}")
         await expect(page.locator("del, ins")).to_have_text(["red", "blue"])
         await expect(page.locator("ins")).to_be_in_viewport()
+        await expect(page.get_by_text("read {} → ok").first).to_be_visible()
         around = await page.locator(".prose:has(ins)").inner_text()
         assert "line 49 is plain\nline 50 is blue\n" in around
         assert await faults_of_access(page) == []
@@ -184,7 +185,7 @@ async def test_compare_breaks_the_lines_inside_json_and_leaves_them_unfolded(pag
         cell = page.get_by_role("row", name="Output").get_by_role("cell").last
         await expect(cell.locator("ins")).to_have_text("blue")
         assert "\nline 50 is blue\\n\n" in await cell.locator(".prose:has(ins)").inner_text()
-        await cell.get_by_text("49 equal lines").click()
+        await cell.get_by_text("48 equal lines").click()
         for _ in range(2):  # the page has drawn one reply before it asks for the next
             async with page.expect_response(re.compile("api/diff")):
                 await runtime.run(Said(text="another"))

@@ -47,7 +47,9 @@ function linesOf(words, marks) {
 function draw(lines, tag) {
   const line = (runs) => [runs.map((run) => (run.isMarked ? h(tag, run.text) : run.text)), "\n"];
   const hasChange = lines.map((runs) => runs.some((run) => run.isMarked));
+  // The first line stays too, since it says what the text is.
   const isNear = (index) =>
+    index === 0 ||
     hasChange.slice(Math.max(0, index - LINES_AROUND), index + LINES_AROUND + 1).includes(true);
   const stretches = [];
   for (const [index, runs] of lines.entries()) {

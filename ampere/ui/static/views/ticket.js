@@ -111,7 +111,9 @@ function composer(view, id) {
 export default function (view) {
   const [id] = view.path;
   const [notice, content, posting] = [h(".stack"), h(".stack"), composer(view, id)];
+  const talk = h(".stack");
   let run;
+  let drawn;
   const warn = () =>
     unattended(view, { q: run }, { caused_by: run }).then(
       (it) => fill(notice, it),
@@ -119,7 +121,7 @@ export default function (view) {
     );
   view.poll(() => run && warn());
   posting.hidden = true;
-  fill(view.root, notice, content, posting);
+  fill(view.root, notice, content, talk, posting);
   const fold = (name, total) => unfolding(view, refresh, name, total, AT_ONCE);
   const refresh = view.keepFresh(content, [...NEWS, ...BILLED], async () => {
     const { item, tasks, thread, moves } = await view.get(`board/${id}`);
@@ -135,18 +137,25 @@ export default function (view) {
       button(`Move to ${spoken(status)}…`, () => move(view, id, status), "small");
     const columns = ["Task|snug", "Status|snug", "What|wide", "Note|wide"];
     posting.hidden = item.thread === "resolved";
+    // Drawing the thread again at each model call would lose what is selected in it.
+    const latest = `${item.thread} ${thread.length} ${somePosts}`;
+    if (latest !== drawn)
+      fill(
+        talk,
+        section(
+          `Thread, ${spoken(item.thread)}`,
+          item.thread === "waiting_for_human" && h("a", { href: "#/inbox" }, "Answer in the inbox"),
+          earlier,
+          h(".card.flush", { role: "log" }, thread.slice(-somePosts).map(post)),
+        ),
+      );
+    drawn = latest;
     return [
       h(".actions", h("h1", item.id), standing(item.status), moves.map(moving)),
       isArc && tasks.length > 0 && graph(item.run, tasks),
       h(".columns", about(item), team.length > 0 && costs(team)),
       tasks.length > 0 && table(columns, tasks.slice(0, someTasks).map(task)),
       moreTasks,
-      section(
-        `Thread, ${spoken(item.thread)}`,
-        item.thread === "waiting_for_human" && h("a", { href: "#/inbox" }, "Answer in the inbox"),
-        earlier,
-        h(".card.flush", { role: "log" }, thread.slice(-somePosts).map(post)),
-      ),
     ];
   });
 }
