@@ -54,13 +54,15 @@ function address(view, place) {
 
 const decision = (view, it) => [
   it.turn,
-  h("span.muted", format.time(it.time)),
   [it.faction, it.base].filter(Boolean).join(", "),
-  h(
-    "a",
-    { href: address(view, `game/${it.position}`), "data-key": it.position },
-    it.surface_id || UNNAMED,
-  ),
+  [
+    h(
+      "a",
+      { href: address(view, `game/${it.position}`), "data-key": it.position },
+      it.surface_id || UNNAMED,
+    ),
+    h(".muted", format.time(it.time)),
+  ],
   h(it.differs ? "b" : "span", it.chosen.join(", ") || "left to the engine"),
   it.native,
   [tier(it), " ", fate(it)],
@@ -74,7 +76,6 @@ function decisionList(view, refresh, { decisions, more }, surfaces) {
   const named = surfaces.map(({ surface_id: id }) => [id, id]).filter(([id]) => id);
   const columns = [
     "Turn|number",
-    "Time",
     "Faction",
     "Surface",
     "Chosen",
