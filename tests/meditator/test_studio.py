@@ -155,6 +155,7 @@ async def test_a_lost_press_is_reported_and_a_fresh_log_shows_no_mind_of_the_old
         await page.goto(url)
         await wake(page)
         await page.route("**/studio/*", lambda route: route.abort())
+        await page.wait_for_event("requestfailed", lambda request: "roster" in request.url)
         await button(page, "Sleep").click()
         await expect(row(page, "ada")).to_contain_text("The server does not answer")
     await page.unroute_all()
