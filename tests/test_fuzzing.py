@@ -17,6 +17,7 @@ from ampere.bus.storage.tree import HeadDigest
 from ampere.config import Config
 from ampere.evals import Case
 from ampere.plugins import Manifest, Permission
+from ampere.relay.providers.clients.body_reader import BodyReader
 from ampere.testing import ScriptedModel, replay
 from ampere_gamebrain import settings
 from ampere_gamebrain.directives import read_plan
@@ -34,6 +35,7 @@ from tests.gamebrain.helpers import ALPHAX
 from tests.support.shop import ROOT
 
 ROUNDS = 150
+DEEP = "[" * 20_000
 PIECES = [
     *"<>/&;=\"'`#@$%*!?:,.|\\-{}[]()\n\t\r\0 \u2028\ufeff²é",
     *("<![", "<![CDATA[", "]]>", "<!--", "<?", "<!DOCTYPE [", "</", "&#x110000;", "&#99999999999;"),
@@ -173,8 +175,8 @@ def refusals(file, text, read, rounds=ROUNDS):
     file.write_text(text)
     read(file)
     chance, found = random.Random(file.name), []
-    for _ in range(rounds):
-        file.write_text(damaged(text, chance))
+    for given in DEEP, *(damaged(text, chance) for _ in range(rounds)):
+        file.write_text(given)
         try:
             read(file)
         except AmpereError as error:
@@ -200,10 +202,21 @@ def test_a_damaged_export_replays_or_is_refused(tmp_path):
     assert any(re.search(r"run\.jsonl, line \d+", it) for it in said)
 
 
+def events_in(text):
+    reader, data = BodyReader(), text.encode()
+    pieces = (data[at : at + 7] for at in range(0, len(data), 7))
+    return [*(event for piece in pieces for event in reader.feed(piece)), *reader.finish()]
+
+
 TEXTS = {
     "permission": ("file_read:~/notes/", Permission.parse),
     "host": ("network_domain:example.com", Permission.parse),
     "head digest": ("3:" + "Ab" * 16, HeadDigest.parse),
+    "server-sent events": (
+        ': ping\r\nevent: delta\ndata: {"a": [1,\ndata: "é"]}\n\ndata: [DONE]\n\n',
+        events_in,
+    ),
+    "whole reply": ('{"choices": [{"message": {"content": "Hi"}}]}', events_in),
 }
 
 
@@ -211,15 +224,17 @@ TEXTS = {
 def test_a_damaged_text_is_read_or_refused(name):
     (text, read), chance = TEXTS[name], random.Random(name)
     read(text)
-    for _ in range(ROUNDS):
+    for given in f"\n{text}", '{"a":' + DEEP, *(damaged(text, chance) for _ in range(ROUNDS)):
         with suppress(AmpereError):
-            read(damaged(text, chance))
+            read(given)
 
 
 async def test_a_damaged_cron_expression_or_time_zone_is_set_or_refused():
     chance, cron, zone = random.Random(0), "*/5 9-17 1,L jan-dec mon#2", "Europe/Oslo"
     async with Runtime(":memory:") as runtime:
         await runtime.schedule(Asked(text="Hi"), cron=cron, timezone=zone)
+        with pytest.raises(AmpereError, match="not a cron expression"):
+            await runtime.schedule(Asked(text="Hi"), cron="9" * 5000 + " * * * *")
         for _ in range(ROUNDS):
             for given in (damaged(cron, chance), zone), (cron, damaged(zone, chance)):
                 with suppress(AmpereError):

@@ -74,7 +74,7 @@ def _next_match(cron: str, timezone: str | None, after: datetime) -> datetime | 
         matches = (match.astimezone(UTC) for match in CronSim(str(cron), after.astimezone(zone)))
         # In an hour that repeats, the first match may be the earlier of its two times.
         return next((match for match in matches if match > after), None)
-    except CronSimError as error:
+    except (CronSimError, ValueError) as error:
         raise UsageError(f"{cron!r} is not a cron expression: {str(error).lower()}") from None
 
 

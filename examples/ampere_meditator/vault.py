@@ -34,7 +34,7 @@ def kept_in(home: Path) -> list[Path]:
 
 def read_manifest(home: Path) -> dict[str, Any]:
     file = home / "manifest.json"
-    with suppress(ValueError):
+    with suppress(ValueError, RecursionError):
         if isinstance(found := json.loads(read_text(file) if file.exists() else "{}"), dict):
             return found
     raise UsageError(f"{file} must be a JSON object")

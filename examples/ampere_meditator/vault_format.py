@@ -143,7 +143,7 @@ def read_keepings(home: Path, knowledge: Path | None, mind: str) -> Iterator[Rem
         try:
             meta = json.loads(first.strip().removeprefix("<!-- fact:").removesuffix("-->"))
             fact = kept("fact", meta["key"], value, bool(meta.get("pinned")))
-        except (ValueError, LookupError, TypeError):
+        except (ValueError, LookupError, TypeError, RecursionError):
             raise UsageError(f'{file} must start with <!-- fact: {{"key": …}} -->') from None
         yield fact
 

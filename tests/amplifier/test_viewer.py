@@ -80,6 +80,10 @@ async def test_every_thought_is_scored_dated_and_in_reach_and_the_list_stays_sti
 
         await page.set_viewport_size(PHONE)
         assert (await rows.first.locator(".prose").bounding_box())["width"] > 280
+        await page.locator("main").evaluate("it => { it.scrollTop = 100; }")  # to the charts
+        await thoughts(amplifier, 1, "tides")
+        await expect(rows).to_have_count(77)
+        assert await page.locator("main").evaluate("it => it.scrollTop") == 100
 
 
 @pytest.mark.slow

@@ -28,7 +28,7 @@ class BodyReader:
         if self.is_whole is None and (start := self._unread.lstrip(b"\xef\xbb\xbf \t\r\n")):
             self.is_whole, self._unread = start.startswith(b"{"), start
         if self.is_whole is False and b"\n" in data:
-            end = self._unread.rindex(b"\n") + 1
+            end = self._unread.rfind(b"\n") + 1
             lines = bytes(self._unread[:end]).splitlines()
             del self._unread[:end]
             yield from self._events(lines)
@@ -59,5 +59,5 @@ def _parsed(data: bytes) -> Any:
             return from_json(data)
         except ValueError:  # it refuses half a surrogate pair, and a chunk may end in one
             return json.loads(data.decode(errors="replace"))
-    except ValueError:
+    except (ValueError, RecursionError):
         raise BilledError("its reply broke off, or is not JSON", code="unavailable") from None

@@ -69,7 +69,8 @@ export class Feed {
     const follows = fromEnd < NEAR_THE_END && !isHeld;
     const edge = scroller.getBoundingClientRect().top;
     const top = (row) => row.getBoundingClientRect().top;
-    const anchor = !follows && [...this.#rows.children].find((r) => r.number && top(r) >= edge);
+    const isInSight = (row) => row.number && top(row) >= edge && top(row) < edge + clientHeight;
+    const anchor = !follows && [...this.#rows.children].find(isInSight);
     const before = anchor && top(anchor);
     change();
     if (anchor?.isConnected) scroller.scrollTop += top(anchor) - before;
