@@ -195,6 +195,27 @@ def test_a_damaged_file_is_read_or_refused_by_name(name, tmp_path, monkeypatch):
     assert [it[:200] for it in said if "\n" in it or not re.search(where, it)] == []
 
 
+@pytest.mark.parametrize(
+    ("name", "right", "wrong", "line"),
+    [
+        ("memory.md", '"bursts": 4', '"bursts": 4,', 2),
+        ("ada/manifest.json", "null", "\nnone", 2),
+        ("facts/tea.md", '"key"', "key", 1),
+        ("critic.md", "---json", "--json", 1),
+        ("critic.md", '"Always"', "Always", 2),
+        ("decisions.jsonl", "}\n{", "}\n", 2),
+        ("arc.yaml", "budget: ", "budget: : ", 2),
+        ("ampere.toml", "dollars = 5", "dollars 5", 4),
+    ],
+)
+def test_a_slip_of_syntax_is_refused_with_its_line(name, right, wrong, line, tmp_path):
+    (text, read), file = FILES[name], tmp_path / name
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(text.replace(right, wrong))
+    with pytest.raises(AmpereError, match=rf"{file.name}.* line {line}\b"):
+        read(file)
+
+
 def test_a_damaged_export_replays_or_is_refused(tmp_path):
     with SyncRuntime(":memory:", agents=[Clerk()], model=ScriptedModel(["Yes."])) as runtime:
         runtime.export(runtime.run(Asked(text="Hi")).id, file := tmp_path / "run.jsonl")

@@ -34,10 +34,13 @@ def kept_in(home: Path) -> list[Path]:
 
 def read_manifest(home: Path) -> dict[str, Any]:
     file = home / "manifest.json"
-    with suppress(ValueError, RecursionError):
-        if isinstance(found := json.loads(read_text(file) if file.exists() else "{}"), dict):
-            return found
-    raise UsageError(f"{file} must be a JSON object")
+    try:
+        found = json.loads(read_text(file) if file.exists() else "{}")
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{file} is not JSON: {error}") from None
+    if not isinstance(found, dict):
+        raise UsageError(f"{file} must be a JSON object")
+    return found
 
 
 def write_manifest(home: Path, manifest: dict[str, Any]) -> None:

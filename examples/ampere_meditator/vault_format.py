@@ -74,7 +74,8 @@ def read_memory(file: Path, mind: str) -> tuple[str | None, Inherited]:
     except ValidationError as error:
         fault = error.errors()[0]
         what = " ".join([*map(str, fault["loc"]), fault["msg"]])
-        raise UsageError(f"{file}: its meta comment is broken: {what}") from None
+        line = text.count("\n", 0, written.start() if written else 0) + 1
+        raise UsageError(f"{file}, line {line}: its meta comment is broken: {what}") from None
     if meta.format_version > VERSION:
         raise UsageError(
             f"{file} is in format {meta.format_version}; {VERSION} is the newest known"
@@ -144,7 +145,7 @@ def read_keepings(home: Path, knowledge: Path | None, mind: str) -> Iterator[Rem
             meta = json.loads(first.strip().removeprefix("<!-- fact:").removesuffix("-->"))
             fact = kept("fact", meta["key"], value, bool(meta.get("pinned")))
         except (ValueError, LookupError, TypeError, RecursionError):
-            raise UsageError(f'{file} must start with <!-- fact: {{"key": …}} -->') from None
+            raise UsageError(f'{file}, line 1: it must be <!-- fact: {{"key": …}} -->') from None
         yield fact
 
 

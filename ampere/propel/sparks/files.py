@@ -76,7 +76,9 @@ def read_spark(path: str | PathLike[str], make: Callable[..., T]) -> T:
     with reading(path) as text:
         parts = _FILE.fullmatch(text)
         if parts is None:
-            raise ValueError("a spark starts with a JSON header between `---json` and `---` lines")
+            raise ValueError(
+                "line 1: a spark starts with a JSON header between `---json` and `---`"
+            )
         # The blank lines keep the line numbers of a fault true.
         data, body = (
             json.loads(
