@@ -102,7 +102,7 @@ async def evaluate(
         async with runtime:
             await scratch.grant(cases)
             graded = await _grade_all(grader, cases, at_once, on_result)
-            dollars = sum(spend.dollars for spend in await runtime.spend())
+            spent = await runtime.spend()
     results = [result for result, _ in graded]
     sums = {it: summed(it, results, counts=it in grader.counted) for it in grader.scorers}
     found = {name: score for name, score in sums.items() if score}
@@ -110,7 +110,10 @@ async def evaluate(
     names = list(dict.fromkeys(case.agent or "" for case in cases))
     models = ", ".join(map(name_of, checked_chain(model))) or None
     now = datetime.now(UTC).isoformat()
-    evaluation = Evaluation(name, now, names, models, found, results, dollars, faults, not faults)
+    dollars, unpriced = sum(it.dollars for it in spent), sum(it.unpriced for it in spent)
+    evaluation = Evaluation(
+        name, now, names, models, found, results, dollars, faults, not faults, unpriced
+    )
     if kept:
         await asyncio.to_thread(kept.save, evaluation, [compared for _, compared in graded])
     return evaluation

@@ -49,7 +49,7 @@ class Score:
 class Evaluation:
     """True if it `passed`: every case was tried, no scorer raised, and no score got worse.
 
-    `dollars` is what it spent, on judges too, leaving out calls whose price is unknown.
+    `dollars` is what it spent, on judges too, leaving out the `unpriced` calls.
     """
 
     name: str
@@ -61,6 +61,7 @@ class Evaluation:
     dollars: float
     faults: list[str]
     passed: bool
+    unpriced: int = 0
 
     def __bool__(self) -> bool:
         return self.passed

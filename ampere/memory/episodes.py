@@ -75,3 +75,7 @@ class Episodes(BuiltinProjection):
         for table, rows in ((outcomes, ended), (recalls, recalled)):
             if rows:
                 db.execute(table.insert(), rows)
+
+
+def runs_that_recalled(entry: str) -> sa.Select[Any]:
+    return sa.select(recalls.c.run).where(recalls.c.entry == entry).distinct()

@@ -15,7 +15,7 @@ from ampere.bus.events.base import Builtin
 from ampere.bus.events.builtin import Memory
 from ampere.errors import UsageError
 from ampere.journal.recording import Recording
-from ampere.memory.episodes import Episodes, outcomes, recalls
+from ampere.memory.episodes import Episodes, outcomes, runs_that_recalled
 from ampere.memory.knowledge import Knowledge, entries, is_current, sources, space_of
 from ampere.memory.search import Query, as_memory
 from ampere.plugins.permissions.grants import checked_subject
@@ -28,8 +28,6 @@ from ampere.runtime.engine import Engine
 from ampere.runtime.history.lookup import run_of
 from ampere.runtime.results import Run, read_run, resolve_row
 
-_MOST_SOURCES = 10
-_MOST_RECALLS = 100
 _EVIDENCE = (builtin.ToolFinished, builtin.QuestionClosed, builtin.ModelReplied)
 
 
@@ -140,21 +138,19 @@ class Memories:
             for r in reversed(rows)
         ]
 
-    async def why(self, entry_id: str) -> Provenance:
-        """The events behind the last 10 times that an entry was learned, and who recalled it.
+    async def why(self, entry_id: str, *, times: int = 10, recalls: int = 100) -> Provenance:
+        """The events behind the last so many `times` that an entry was learned.
 
-        It gives the last 100 runs that recalled it, with how each ended.
+        It also gives the runs of its latest `recalls`, with how each ended.
         """
         log, row = self._engine.bus.log, await self._entry(entry_id)
         learned = sa.select(sources.c.event).where(sources.c.entry == row.id)
-        learned = learned.order_by(sources.c.position.desc()).limit(_MOST_SOURCES)
+        learned = learned.order_by(sources.c.position.desc()).limit(times)
         replaced = sa.select(entries.c.id).where(
             entries.c.space == row.space, entries.c.note == row.id
         )
-        readers = runs.select().where(
-            runs.c.id.in_(sa.select(recalls.c.run).where(recalls.c.entry == row.id))
-        )
-        readers = readers.order_by(runs.c.position.desc()).limit(_MOST_RECALLS)
+        readers = runs.select().where(runs.c.id.in_(runs_that_recalled(row.id)))
+        readers = readers.order_by(runs.c.position.desc()).limit(recalls)
 
         def read(db: sa.Connection) -> tuple[Sequence[str], Sequence[str], list[Run]]:
             found = [read_run(db, log, reader) for reader in db.execute(readers).all()[::-1]]

@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from ampere import Lesson, Runtime
+from ampere import Agent, Lesson, Runtime
 from ampere.arcs import Arc, Board, BoardTools, Role
 from ampere.config import Config, ModelInfo
 from ampere.testing import ScriptedModel, ToolCall
@@ -146,6 +146,26 @@ async def test_retracting_names_a_twin_and_retracted_entries_are_listed(page):
         await page.get_by_role("link", name="Memory").click()
         await page.get_by_label("Status").select_option("Retracted")
         await expect(page.locator("tbody a.whole")).to_have_attribute("data-key", entry)
+
+
+async def test_an_entry_leads_back_to_its_first_source_and_its_first_reader(page):
+    class Reader(Agent[Said, str]):
+        memory_mode = "shared"
+
+        async def learn(self, ctx, outcome):
+            return []
+
+    async with served(Reader(), model=ScriptedModel(["ok"])) as (runtime, url):
+        for _ in range(12):
+            entry = await runtime.memory.add("Reader", Lesson("a kettle", "refund it"))
+        first, *_ = [await runtime.run(Said(text="a kettle")) for _ in range(101)]
+        await page.goto(f"{url}#/memory/{entry}")
+        await expect(page.locator("tbody tr")).to_have_count(10 + 100)
+        await button(page, "Show 2 more of 12").click()
+        await expect(page.locator("tbody tr")).to_have_count(12 + 100)
+        await button(page, "Show 1 more of 101").click()
+        await expect(page.locator(f"a[data-key={first.id!r}]")).to_be_visible()
+        await expect(page.locator("main")).not_to_contain_text("Show")
 
 
 async def test_memory_pages_back_and_escape_leaves_the_search_and_its_list_alike(page):

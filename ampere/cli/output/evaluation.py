@@ -37,7 +37,8 @@ def show_evaluation(report: Evaluation) -> None:
     about = (
         render.count(len(report.cases), "case"),
         report.model or "",
-        f"${report.dollars:.4f} spent",
+        f"${report.dollars:.4f} spent" if report.dollars or not report.unpriced else "",
+        f"{render.count(report.unpriced, 'call')} of unknown cost" if report.unpriced else "",
     )
     say(
         ("Evaluation ", "bold"),

@@ -2,6 +2,9 @@
 
 from typing import Literal
 
+import sqlalchemy as sa
+
+from ampere.memory.episodes import Episodes, runs_that_recalled
 from ampere.memory.knowledge import Knowledge, entries
 from ampere.memory.search import as_memory
 from ampere.ui.api.events import as_json
@@ -31,14 +34,16 @@ async def listing(
     return {"memories": [*map(as_memory, rows[:limit])], "before": onward}
 
 
-async def why(site: Site, entry: str) -> object:
-    found = await site.runtime.memory.why(entry)
+async def why(site: Site, entry: str, times: Position = 10, recalls: Position = 100) -> object:
+    found = await site.runtime.memory.why(entry, times=times, recalls=recalls)
+    count = sa.select(sa.func.count()).select_from(runs_that_recalled(found.memory.id).subquery())
+    in_all = await site.engine.projector.read(lambda db: db.scalar(count), Episodes)
     readers = [
         {name: getattr(run, name) for name in ("id", "agent", "status", "started")}
         for run in found.recalled_by
     ]
     sources = [as_json(record, clip=True) for record in found.sources]
-    return vars(found) | {"sources": sources, "recalled_by": readers}
+    return vars(found) | {"sources": sources, "recalled_by": readers, "recalls": in_all}
 
 
 async def correct(site: Site, entry: str, lesson: str) -> object:

@@ -27,8 +27,7 @@ async function listing(view) {
     outcome(it),
     [it.agents.join(", "), it.model && h(".muted.id", it.model)],
     ...[it.cases, it.changes.better ?? 0, it.changes.worse ?? 0].map(format.number),
-    // Its dollars leave out calls with no known price, and those give it no score for cost.
-    format.dollars(it.dollars || "cost" in it.scores ? it.dollars : null),
+    it.unpriced && !it.dollars ? "unknown" : format.cost(it),
     format.time(it.time),
   ]);
   const figures = ["Cases", "Better", "Worse", "Spent", "When"].map((name) => `${name}|number`);

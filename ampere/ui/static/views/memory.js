@@ -10,7 +10,7 @@ import {
   select,
   tenantFilter,
 } from "../kit/forms.js";
-import { pager } from "../kit/paging.js";
+import { pager, unfolding } from "../kit/paging.js";
 import { badge, empty, facts, runAddress, runLink, section, table } from "../kit/widgets.js";
 import { inWords } from "../wording.js";
 
@@ -27,9 +27,15 @@ export default function (view) {
   const content = h(".stack");
   if (view.path.length) {
     fill(view.root, content).classList.add("narrow");
-    return void view.keepFresh(content, NEWS, async () =>
-      provenance(view, await view.get(`memory/${view.path[0]}`)),
-    );
+    const refresh = view.keepFresh(content, NEWS, async () => {
+      const { times, recalls } = view.query;
+      return provenance(
+        view,
+        await view.get(`memory/${view.path[0]}`, { times, recalls }),
+        refresh,
+      );
+    });
+    return;
   }
   const filter = (changes) => refresh({ before: null, ...changes });
   fill(
@@ -87,9 +93,11 @@ function listing(memories) {
   );
 }
 
-function provenance(view, entry) {
+function provenance(view, entry, refresh) {
   const { memory, status, note, corrects, task, tags, sources, recalled_by, twins } = entry;
   const isCurrent = status === "current";
+  const [times, moreSources] = unfolding(view, refresh, "times", memory.times, MOST_SOURCES);
+  const [recalls, moreReaders] = unfolding(view, refresh, "recalls", entry.recalls, MOST);
   const source = (event) => {
     const { title, text, tone } = inWords(event, 240);
     const link = event.run
@@ -144,11 +152,13 @@ function provenance(view, entry) {
         ),
     ),
     section(
-      memory.times > MOST_SOURCES ? `Learned from, the last ${MOST_SOURCES} times` : "Learned from",
+      moreSources ? `Learned from, the last ${times} times` : "Learned from",
+      moreSources,
       table(["Time|snug", "Event|snug", "|wide", "Run|snug.id"], sources.map(source)),
     ),
     section(
-      recalled_by.length === MOST ? `Recalled by, the latest ${MOST}` : "Recalled by",
+      moreReaders ? `Recalled by, the latest ${recalls}` : "Recalled by",
+      moreReaders,
       recalled_by.length
         ? table(["Agent", "Run", "Status", "Started|number"], recalled_by.map(reader))
         : h("p.muted", "No run yet."),
