@@ -18,7 +18,7 @@ function argumentsOf({ arguments: given, surface }) {
 
 const isShort = (text) => text.length <= SHORT && text.split("\n").length <= 4;
 const partsOf = (value) =>
-  value && typeof value === "object" && !JSON.isRawJSON(value) ? Object.entries(value) : [];
+  value && typeof value === "object" && !JSON.isRawJSON?.(value) ? Object.entries(value) : [];
 const hasProse = (value) =>
   typeof value === "string"
     ? value.includes("\n") || value.length > SHORT
