@@ -72,8 +72,16 @@ async def test_a_person_opens_moves_and_posts_and_a_cancelled_run_stops_waiting(
         for status in "ready", "in progress":
             await button(page, f"Move to {status}…").click()
             await button(page, "Move").click()
+            await expect(page.get_by_role("dialog")).to_have_count(0)
+        await expect(page.get_by_role("log")).to_contain_text("in_progress")
         await page.get_by_label("Message").fill("Please hurry.")
-        await button(page, "Post").click()
+        await button(page, "Post").hover()
+        await page.mouse.down()  # a post that arrives now must not move the button away
+        async with page.expect_response(re.compile("api/board/T1$")) as fetched:
+            await Board(runtime).post("T1", "One\nmore\nthing.")
+        await (await fetched.value).finished()
+        await page.evaluate("new Promise(requestAnimationFrame)")
+        await page.mouse.up()
         await expect(page.get_by_role("log")).to_contain_text("a personPlease hurry.")
         await Board(runtime).assign("T1", "User")
         run = await runtime.run(Said(text="go"))

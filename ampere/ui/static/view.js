@@ -58,6 +58,9 @@ export class View {
     this.#life.abort();
   }
 
+  // Await this before drawing what no click has asked for.
+  untilReleased = () => released;
+
   // Keep these in the address, so that it can be shared and reloaded.
   remember(changes) {
     this.query = { ...this.query, ...changes };
@@ -86,7 +89,7 @@ export class View {
         const began = performance.now();
         const content = await load().catch(failed);
         isLoaded = true;
-        await released;
+        await this.untilReleased();
         if (content !== undefined) fill(element, content);
         // However busy the log, a page takes a small share of the server's time.
         const pause = Math.max(SHORTEST_PAUSE_MS, 4 * (performance.now() - began));

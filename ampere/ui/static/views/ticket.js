@@ -139,6 +139,7 @@ export default function (view) {
     posting.hidden = item.thread === "resolved";
     // Drawing the thread again at each model call would lose what is selected in it.
     const latest = `${item.thread} ${thread.length} ${somePosts}`;
+    await view.untilReleased();
     if (latest !== drawn)
       fill(
         talk,
