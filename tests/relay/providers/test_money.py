@@ -18,7 +18,7 @@ from tests.support.provider import Pieces, Status
 @only("chat", "responses", "anthropic", "gemini")
 @streamed_and_whole
 async def test_cached_and_reasoning_tokens_are_counted_and_priced_as_litellm_does(way, streamed):
-    import litellm
+    from ampere.relay.providers.clients.through_litellm import litellm  # with its bundled prices
 
     way.script(Say("ok", cached=60, reasoning=15))
     usage = (await way.ask(Talker(), streamed=streamed)).trace.usage
@@ -41,7 +41,7 @@ async def test_cached_and_reasoning_tokens_are_counted_and_priced_as_litellm_doe
     ],
 )
 async def test_tiers_of_service_and_of_length_have_their_prices(provider, model, read, tier):
-    import litellm
+    from ampere.relay.providers.clients.through_litellm import litellm  # with its bundled prices
 
     provider.replies = [{"content": "ok", "usage": {"prompt_tokens": read, "completion_tokens": 9}}]
     settings = {"api_base": provider.url, "api_key": "none", "service_tier": tier}

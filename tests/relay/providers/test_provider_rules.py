@@ -300,7 +300,7 @@ print(run.output, "litellm" in sys.modules)
 
 
 async def test_a_program_that_configures_litellm_still_goes_through_it(monkeypatch):
-    import litellm
+    from ampere.relay.providers.clients.through_litellm import litellm  # with its bundled prices
 
     monkeypatch.setattr(litellm, "headers", {"X-Team": "tides"})
     with mocked("chat", monkeypatch) as way:

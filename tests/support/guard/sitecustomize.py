@@ -1,6 +1,7 @@
 """Refuses every address but loopback. On PYTHONPATH, it holds each process that a test starts.
 
-litellm falls back on a provider's real host when a variable is misnamed.
+litellm falls back on a provider's real host when a variable is misnamed. Native code is not held:
+import litellm through Ampere, or it downloads its price list.
 """
 
 import ipaddress
