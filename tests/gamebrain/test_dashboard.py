@@ -137,7 +137,10 @@ async def test_a_game_that_goes_on_waits_for_its_reader(page):
 
         await page.get_by_text("Greens, Base 1", exact=True).scroll_into_view_if_needed()
         await waits_until(totals.scroll_into_view_if_needed, 41)
-        await page.get_by_text("Greens, Base 40").select_text()
+        # Found and selected in one step, since the rows may yet be drawn again.
+        await page.evaluate("""getSelection().selectAllChildren(
+          [...document.querySelectorAll("td")].find((it) => it.textContent === "Greens, Base 40")
+        )""")
         await waits_until(page.locator("h1").click, 42)
         await page.get_by_label("Which").click()
         await waits_until(lambda: page.keyboard.press("Escape"), 43)

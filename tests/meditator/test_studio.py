@@ -221,14 +221,15 @@ async def test_a_selection_stays_a_failure_shows_and_an_unknown_cost_is_not_zero
     async with studio(Unpriced()) as url:
         await page.goto(url)
         await wake(page)
-        await page.get_by_role("log").get_by_text("Thought number 1 is").select_text()
+        # In its row, since the same words are first shown as they form.
+        thoughts = page.get_by_role("log").locator(".thought", has_text="thinks")
+        await thoughts.get_by_text("Thought number 1 is").select_text()
         await expect(page.get_by_role("log")).to_contain_text("Thought number 6")
         assert "Thought number 1" in await page.evaluate("String(getSelection())")
         await expect(row(page, "ada")).to_contain_text("unknown")
         failing.set()
         await expect(row(page, "ada")).to_contain_text(re.compile("failing.*the key was refused"))
         await expect(page.get_by_role("log")).to_contain_text("the key was refused")
-        thoughts = page.get_by_role("log").locator(".thought", has_text="thinks")
         await expect(thoughts.filter(has_not_text="Thought number")).to_have_count(0)
 
 

@@ -19,9 +19,10 @@ PRICED = Config(models={"scripted": ModelInfo(input_price=20_000, output_price=0
 
 
 async def test_a_ticket_and_its_leads_page_follow_each_call_with_the_teams_total(page):
-    calls = asyncio.Semaphore(0)
+    calls, is_asked = asyncio.Semaphore(0), asyncio.Event()
 
     async def reply(request):
+        is_asked.set()
         await calls.acquire()
         return ToolCall("list_tickets") if request.step < 7 else "done"
 
@@ -29,6 +30,7 @@ async def test_a_ticket_and_its_leads_page_follow_each_call_with_the_teams_total
     options = {"model": model, "config": PRICED, "grants": arc.grants("board")}
     async with served(*arc.agents, **options) as (runtime, url):
         run = await anext(runtime.stream(arc.goal("Count")))
+        await is_asked.wait()  # by when the thread has stopped growing
         await page.goto(f"{url}#/board")
         await page.get_by_role("link", name="T1").click()
         await expect(page.get_by_role("row", name="Total")).to_be_visible()

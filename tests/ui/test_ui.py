@@ -148,6 +148,19 @@ async def test_a_call_shows_its_prompt_its_route_and_what_was_withheld_and_recal
 
 
 @pytest.mark.slow
+async def test_a_key_works_from_the_moment_that_a_dialog_closes(page):
+    async with served() as (_, url):
+        await page.goto(url)
+        await expect(page.get_by_text("No runs yet")).to_be_visible()
+        await page.keyboard.press("?")
+        await page.get_by_role("dialog").evaluate("""(box) => {
+          box.close();
+          document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "2", bubbles: true }));
+        }""")
+        await expect(page).to_have_url(re.compile("#/inbox"))
+
+
+@pytest.mark.slow
 async def test_the_keyboard_finds_a_run_and_steps_through_it_and_the_address_keeps_up(page):
     async with served(Clerk(), Echo(), model=ScriptedModel([LOOK_UP, YES])) as (runtime, url):
         run = await runtime.run(A17)

@@ -41,7 +41,7 @@ export function listenForKeys(pageKeys) {
   addEventListener("keydown", (event) => {
     const isShortcut =
       event.metaKey || (event.ctrlKey !== event.altKey && event.key !== "[" && event.key !== "]");
-    if (isShortcut || document.querySelector("dialog")) return;
+    if (isShortcut || document.querySelector("dialog[open]")) return;
     if (event.target.matches("textarea, select, input:not([type=range], [type=checkbox])")) {
       if (event.key !== "Escape") return;
       event.preventDefault(); // or a search box would be emptied, and its list left filtered
